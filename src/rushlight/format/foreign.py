@@ -1,0 +1,66 @@
+"""Names files of other kinds from their first bytes, so that an error can say what it was given."""
+
+import re
+
+# `identify` tells a weight file from a program only if it sees the whole table.
+HEAD_SIZE = 1 << 20
+
+_SIGNATURES = (
+    (
+        rb"version https://git-lfs",
+        "a Git LFS pointer (`git lfs pull` fetches the file that it stands for)",
+    ),
+    (rb"....ET\d\d", "an ExecuTorch program (.pte)"),
+    (rb"....TFL3", "a TensorFlow Lite model"),
+    (rb"....ORTM", "an ONNX Runtime model (.ort)"),
+    (rb"GGUF", "a GGUF model"),
+    (rb"\x93NUMPY", "a NumPy array (.npy)"),
+    (rb"\x89HDF", "an HDF5 file"),
+    (rb"\x7fELF", "an ELF executable or shared library"),
+    (rb"\x1f\x8b", "a gzip archive"),
+    (rb'....\0\0\0\0\{["}\s]', "a safetensors file"),
+    (rb"\x80\x02\x8a\x0al\xfc\x9cF", "a PyTorch checkpoint"),
+    (rb"\x80(\x02|\x03|[\x04\x05]\x95)[^\0]", "a Python pickle"),
+    # A protocol buffer that starts with `ir_version`, and then another of ModelProto's fields.
+    (rb"\x08[\x01-\x1f][\x12\x1a\x22\x28\x32\x3a\x42]", "an ONNX model"),
+    (rb"(\xef\xbb\xbf)?\s*<(?i:!doctype html|html)", "a web page"),
+    (rb'(\xef\xbb\xbf)?\s*\{\s*"', "a JSON file"),
+)
+
+
+def identify(head: bytes) -> str | None:
+    """What the file that starts with `head` is, as in "an ONNX model".
+
+    None for a Rushlight program, and for a file of no known kind. Pass up to `HEAD_SIZE` bytes.
+    """
+    if not head:
+        return "an empty file"
+    if head[4:6] == b"FT" and head[8:10] == b"FH":
+        return _identify_flat_tensor(head)
+    if head.startswith((b"PK\x03\x04", b"PK\x05\x06")):
+        return _identify_archive(head)
+    return next((kind for start, kind in _SIGNATURES if re.match(start, head, re.DOTALL)), None)
+
+
+def _identify_flat_tensor(head: bytes) -> str | None:
+    end = int.from_bytes(head[16:24], "little") + int.from_bytes(head[24:32], "little")
+    base = int.from_bytes(head[32:40], "little")
+    if not 48 < end <= len(head) or head[6:12] != b"01FH01":
+        return None
+    # Up to the base, so that a damaged table size cannot hide a program's keys.
+    if re.search(rb"\.rushlight/(header|program)", head[: max(end, base)]):
+        return None
+    return "a weight file (.ptd)"
+
+
+def _identify_archive(head: bytes) -> str:
+    first_member = head[30 : 30 + int.from_bytes(head[26:28], "little")]
+    if first_member.endswith(b".npy"):
+        return "a NumPy archive (.npz)"
+    if first_member.endswith(b"/data.pkl"):
+        return "a PyTorch checkpoint"
+    if re.search(rb"/(archive_format|models/|data/(weights|constants|sample_))", first_member):
+        return "a PyTorch exported program (.pt2)"
+    if re.search(rb"/data/\d+$", first_member):
+        return "a TorchScript model"
+    return "a zip archive"
