@@ -1,0 +1,1 @@
+"""Rushlight measured beside its peers. Start with `python -m benchmarks --help`."""

@@ -1,0 +1,54 @@
+"""What the benchmark times: a model and the sizes at which it is called."""
+
+import random
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    title: str
+    model: str
+    calls: tuple[dict[str, int], ...]  # The named sizes of each call. Times are per call.
+    startup: bool = False  # Time the load and first call in fresh processes, not later calls.
+    in_mean: bool = True  # Counts towards the geometric mean of the speed-ups.
+
+
+def _sizes(**sizes: int) -> tuple[dict[str, int], ...]:
+    return (sizes,)
+
+
+def _random_lengths(count: int) -> tuple[dict[str, int], ...]:
+    """Lengths from 8 to 512, log-uniform, as short texts are the most common."""
+    generator = random.Random(0)
+    return tuple({"batch": 1, "seq": round(2 ** generator.uniform(3, 9))} for _ in range(count))
+
+
+CASES = (
+    Case("minilm-1x16", "MiniLM, 1×16", "minilm", _sizes(batch=1, seq=16)),
+    Case("minilm-1x128", "MiniLM, 1×128", "minilm", _sizes(batch=1, seq=128)),
+    Case("minilm-8x128", "MiniLM, 8×128", "minilm", _sizes(batch=8, seq=128)),
+    Case("minilm-1x512", "MiniLM, 1×512", "minilm", _sizes(batch=1, seq=512)),
+    Case("minilm-stream", "MiniLM, random lengths", "minilm", _random_lengths(12)),
+    Case("resnet50-1", "ResNet-50, batch 1", "resnet50", _sizes(batch=1)),
+    Case("resnet50-8", "ResNet-50, batch 8", "resnet50", _sizes(batch=8)),
+    Case("mobilenetv2", "MobileNetV2", "mobilenetv2", _sizes(batch=1)),
+    Case("dinov2", "DINOv2-small", "dinov2", _sizes(batch=1)),
+    Case("whisper-encoder", "whisper-tiny encoder", "whisper-encoder", _sizes(batch=1)),
+    Case("distilgpt2", "distilgpt2, 1×128", "distilgpt2", _sizes(batch=1, seq=128)),
+    # These two measure overheads. Their large ratios would swamp the mean of the others.
+    Case("mlp", "Three-layer MLP", "mlp", _sizes(batch=1), in_mean=False),
+    Case("startup", "MiniLM", "minilm", _sizes(batch=1, seq=16), startup=True, in_mean=False),
+)
+
+
+def select(prefixes: list[str]) -> list[Case]:
+    """The cases whose names start with one of `prefixes`; an exact name picks only that case."""
+    names = [case.name for case in CASES]
+    chosen: set[str] = set()
+    for prefix in prefixes:
+        matches = [prefix] if prefix in names else [n for n in names if n.startswith(prefix)]
+        if not matches:
+            raise ValueError(f"no case starts with {prefix!r}; the cases are {', '.join(names)}")
+        chosen.update(matches)
+    return [case for case in CASES if case.name in chosen]
