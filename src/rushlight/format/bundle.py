@@ -21,7 +21,7 @@ from rushlight.format.opcodes import Opcode
 from rushlight.format.program import FORMAT_VERSION, VARIADIC, Debug, Executable
 from rushlight.format.records import Header, Manifest
 
-__all__ = ["Bundle", "describe", "read", "write", "write_weights"]
+__all__ = ["Bundle", "describe", "is_program", "read", "write", "write_weights"]
 
 
 class Bundle:
@@ -32,7 +32,7 @@ class Bundle:
 
     def __init__(self, source: Source, weights_file: Source | None = None) -> None:
         self._container = container = Container(source, "a Rushlight program")
-        if not {records.HEADER_KEY, records.PROGRAM_KEY} & container.index.keys():
+        if not is_program(container):
             raise FormatError(f"{container.name} is a weight file (.ptd), not a Rushlight program.")
         self._folder = None
         if isinstance(source, str | os.PathLike):
@@ -113,6 +113,11 @@ class Bundle:
             return Container(os.path.join(self._folder, name), "a weight file (.ptd)")
         except FileNotFoundError:
             raise FormatError(f"{apart}, which is not beside it.") from None
+
+
+def is_program(container: Container) -> bool:
+    """Either key will do, so that damage to one does not turn a program into a weight file."""
+    return records.HEADER_KEY in container.index or records.PROGRAM_KEY in container.index
 
 
 def read(source: Source, weights_file: Source | None = None) -> Bundle:

@@ -21,10 +21,11 @@ HEADER_IDENTIFIER = b"FH01"
 
 
 class Container:
-    """The entries of one file. `expected` says, in an error, what the caller wanted it to be."""
+    """The entries of one file. Errors call it `name`, and say that it was to be `expected`."""
 
-    def __init__(self, source: Source, expected: str = "a FlatTensor file") -> None:
-        self._data, self.name = map_source(source)
+    def __init__(self, source: Source, expected: str = "a FlatTensor file", name: str = "") -> None:
+        self._data, source_name = map_source(source)
+        self.name = name or source_name
         self._check_kind(expected)
         table_end, self._base, data_size = self._read_header()
         self.table = bytes(self._data[:table_end])

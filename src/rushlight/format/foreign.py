@@ -5,7 +5,16 @@ import re
 # `identify` tells a weight file from a program only if it sees the whole table.
 HEAD_SIZE = 1 << 20
 
+# The kinds that some command reads.
+EXPORTED_PROGRAM = "a PyTorch exported program (.pt2)"
+JSON = "a JSON file"
+NUMPY_ARCHIVE = "a NumPy archive (.npz)"
+NUMPY_ARRAY = "a NumPy array (.npy)"
+SAFETENSORS = "a safetensors file"
+ZIP_ARCHIVE = "a zip archive"
+
 _SIGNATURES = (
+    (rb'....\0\0\0\0\{["}\s]', SAFETENSORS),
     (
         rb"version https://git-lfs",
         "a Git LFS pointer (`git lfs pull` fetches the file that it stands for)",
@@ -14,17 +23,16 @@ _SIGNATURES = (
     (rb"....TFL3", "a TensorFlow Lite model"),
     (rb"....ORTM", "an ONNX Runtime model (.ort)"),
     (rb"GGUF", "a GGUF model"),
-    (rb"\x93NUMPY", "a NumPy array (.npy)"),
+    (rb"\x93NUMPY", NUMPY_ARRAY),
     (rb"\x89HDF", "an HDF5 file"),
     (rb"\x7fELF", "an ELF executable or shared library"),
     (rb"\x1f\x8b", "a gzip archive"),
-    (rb'....\0\0\0\0\{["}\s]', "a safetensors file"),
     (rb"\x80\x02\x8a\x0al\xfc\x9cF", "a PyTorch checkpoint"),
     (rb"\x80(\x02|\x03|[\x04\x05]\x95)[^\0]", "a Python pickle"),
     # A protocol buffer that starts with `ir_version`, and then another of ModelProto's fields.
     (rb"\x08[\x01-\x1f][\x12\x1a\x22\x28\x32\x3a\x42]", "an ONNX model"),
     (rb"(\xef\xbb\xbf)?\s*<(?i:!doctype html|html)", "a web page"),
-    (rb'(\xef\xbb\xbf)?\s*\{\s*"', "a JSON file"),
+    (rb'(\xef\xbb\xbf)?\s*\{\s*"', JSON),
 )
 
 
@@ -56,11 +64,11 @@ def _identify_flat_tensor(head: bytes) -> str | None:
 def _identify_archive(head: bytes) -> str:
     first_member = head[30 : 30 + int.from_bytes(head[26:28], "little")]
     if first_member.endswith(b".npy"):
-        return "a NumPy archive (.npz)"
+        return NUMPY_ARCHIVE
     if first_member.endswith(b"/data.pkl"):
         return "a PyTorch checkpoint"
     if re.search(rb"/(archive_format|models/|data/(weights|constants|sample_))", first_member):
-        return "a PyTorch exported program (.pt2)"
+        return EXPORTED_PROGRAM
     if re.search(rb"/data/\d+$", first_member):
         return "a TorchScript model"
-    return "a zip archive"
+    return ZIP_ARCHIVE
