@@ -1,0 +1,1 @@
+"""The typed SSA graph: nodes, operators, and the tools that read it."""

@@ -1,0 +1,181 @@
+"""Nodes, and the graph that holds them in an order in which they can run."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from rushlight.compiler.graph import operators as ops
+from rushlight.compiler.graph.operator import Operator
+from rushlight.compiler.graph.types import DType, Shape, TensorType, Type
+from rushlight.compiler.site import Site
+from rushlight.compiler.symbolic.expr import Expr, Scalar
+from rushlight.compiler.symbolic.facts import Facts
+
+
+def _arithmetic(function: str, swapped: bool = False) -> Callable[[Node, Node | Scalar], Node]:
+    def method(self: Node, other: Node | Scalar) -> Node:
+        from rushlight.compiler.graph.build import apply
+
+        return apply(function, other, self) if swapped else apply(function, self, other)
+
+    return method
+
+
+class Node:
+    """One operator applied to earlier nodes. Python's arithmetic builds elementwise nodes."""
+
+    __slots__ = ("graph", "is_fixed", "op", "operands", "site", "types")
+
+    def __init__(self, graph: Graph, op: Operator, operands: tuple[Node, ...], types: Type) -> None:
+        self.graph, self.op, self.operands, self.types = graph, op, operands, types
+        self.site = graph.facts.site
+        # Whether its value is the same in every call: it depends on weights and literals alone.
+        self.is_fixed: bool = (
+            isinstance(types, TensorType)
+            and types.is_static
+            and not isinstance(op, ops.Input | ops.State)
+            and all(operand.is_fixed for operand in operands)
+            and not sizes_read(op)
+        )
+
+    @property
+    def type(self) -> TensorType:
+        assert isinstance(self.types, TensorType), f"{self.op.name} has several results"
+        return self.types
+
+    @property
+    def dtype(self) -> DType:
+        return self.type.dtype
+
+    @property
+    def shape(self) -> Shape:
+        return self.type.shape
+
+    @property
+    def rank(self) -> int:
+        return self.type.rank
+
+    def __repr__(self) -> str:
+        return f"<{self.op.name}: {self.types}>"
+
+    __add__, __radd__ = _arithmetic("add"), _arithmetic("add", swapped=True)
+    __sub__, __rsub__ = _arithmetic("subtract"), _arithmetic("subtract", swapped=True)
+    __mul__, __rmul__ = _arithmetic("multiply"), _arithmetic("multiply", swapped=True)
+    __truediv__, __rtruediv__ = _arithmetic("divide"), _arithmetic("divide", swapped=True)
+    __lt__, __gt__ = _arithmetic("less"), _arithmetic("less", swapped=True)
+    __le__, __ge__ = _arithmetic("less_equal"), _arithmetic("less_equal", swapped=True)
+    __and__, __or__ = _arithmetic("and"), _arithmetic("or")
+
+    def __neg__(self) -> Node:
+        return self.graph.add(ops.Elementwise("negate"), self)
+
+    def __invert__(self) -> Node:
+        return self.graph.add(ops.Elementwise("not"), self)
+
+
+def sizes_read(op: Operator) -> list[Expr]:
+    """The symbolic values among an operator's attributes."""
+    found: list[Expr] = []
+
+    def note(value: Expr) -> Expr:
+        found.append(value)
+        return value
+
+    op.map_sizes(note)
+    return found
+
+
+class Graph:
+    def __init__(self, facts: Facts | None = None) -> None:
+        self.facts = facts or Facts()
+        self.nodes: list[Node] = []
+        self.inputs: list[Node] = []
+        self.outputs: list[Node] = []
+        # What the call leaves behind: each `State` or `Input` that it mutates, with its new value.
+        self.updates: dict[Node, Node] = {}
+        self._known: dict[tuple[Any, ...], Node] = {}
+
+    def add(self, op: Operator, *operands: Node) -> Node:
+        """The node for `op(*operands)`, which is an earlier one if that computes the same."""
+        assert all(operand.graph is self for operand in operands), "capture what a subgraph reads"
+        op = op.map_sizes(self.facts.simplify)
+        known = self._known.get((op.key, operands))
+        if known is not None:
+            return known
+        return self.append(op, operands, op.infer(self.facts, *(x.types for x in operands)))
+
+    def append(self, op: Operator, operands: tuple[Node, ...], types: Type) -> Node:
+        """As `add`, for a node whose type is known and whose constraints are already recorded."""
+        known = None if op.has_effect else self._known.get((op.key, operands))
+        if known is not None:
+            return known
+        node = Node(self, op, operands, map_type(types, self.facts.simplify))
+        self.nodes.append(node)
+        if not op.has_effect:
+            self._known[op.key, operands] = node
+        return node
+
+    def add_input(self, type: TensorType) -> Node:
+        self.inputs.append(self.add(ops.Input(type, len(self.inputs))))
+        return self.inputs[-1]
+
+    @contextmanager
+    def at(self, site: Site) -> Iterator[None]:
+        """Nodes and constraints that are added within remember `site`."""
+        outer, self.facts.site = self.facts.site, site
+        try:
+            yield
+        finally:
+            self.facts.site = outer
+
+    @property
+    def results(self) -> list[Node]:
+        return [*self.outputs, *self.updates.values()]
+
+    def live_nodes(self) -> list[Node]:
+        live = {*self.results, *self.updates, *self.inputs}
+        for node in reversed(self.nodes):
+            if node in live or node.op.has_effect:
+                live.update((node, *node.operands))
+        return [node for node in self.nodes if node in live]
+
+    def readers(self) -> dict[Node, list[Node | None]]:
+        """For each live node in order, the nodes that read it, and None for each time it is a result."""
+        readers: dict[Node, list[Node | None]] = {node: [] for node in self.live_nodes()}
+        for node in readers:
+            for operand in node.operands:
+                readers[operand].append(node)
+        for node in self.results:
+            readers[node].append(None)
+        return readers
+
+
+def map_type(types: Type, function: Callable[[Any], Any]) -> Type:
+    if isinstance(types, TensorType):
+        return types.map_sizes(function)
+    return tuple(item.map_sizes(function) for item in types)
+
+
+def subgraphs(op: Operator) -> dict[str, Graph]:
+    if not isinstance(op, ops.Cond | ops.While):
+        return {}
+    return {name: value for name, value in op.attributes.items() if isinstance(value, Graph)}
+
+
+def ancestors(roots: Sequence[Node], stop: Callable[[Node], bool] = lambda _: False) -> list[Node]:
+    """The roots and all that they read, operands first. What `stop` accepts is listed, not entered."""
+    order: dict[Node, None] = {}
+    seen: set[Node] = set()
+    stack = [(root, False) for root in reversed(roots)]
+    while stack:
+        node, expanded = stack.pop()
+        if expanded:
+            order[node] = None
+        elif node not in seen:
+            seen.add(node)
+            stack.append((node, True))
+            if not stop(node):
+                stack.extend((operand, False) for operand in reversed(node.operands))
+    return list(order)

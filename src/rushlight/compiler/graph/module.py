@@ -1,0 +1,42 @@
+"""A whole traced model: what the frontend hands to the rest of the compiler."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from rushlight.compiler.graph.graph import Graph
+from rushlight.compiler.graph.types import Array, Shape
+
+
+@dataclass(frozen=True)
+class Case:
+    """One trace of a method.
+
+    `declared` has each input's shape as it was declared, before any constraint simplified it. Every
+    symbol there must be found, in some order, from a dimension that is `c*symbol` plus known terms.
+    A Python number is an int64 or float64 input of rank 0, which an `Item` reads.
+    """
+
+    graph: Graph
+    declared: tuple[Shape, ...]
+    # The case applies where each (input, axis, size) holds. An axis of None means a number's value.
+    when: tuple[tuple[int, int | None, int], ...] = ()
+
+
+@dataclass(frozen=True)
+class Function:
+    """One method. All its cases have the same element types and ranks, in and out."""
+
+    name: str
+    signature: dict[str, Any]  # as `format.program.Method` describes it
+    input_names: tuple[str, ...]
+    output_names: tuple[str, ...]
+    cases: tuple[Case, ...]  # the first that applies is taken; the last applies always
+
+
+@dataclass(frozen=True)
+class Module:
+    functions: tuple[Function, ...]
+    tensors: Mapping[str, Array]  # the value of every `Parameter` and `State`, by path
+    # The paths that a checkpoint lacks: constants, and buffers that are not persistent.
+    unsaved: frozenset[str] = field(default_factory=frozenset)

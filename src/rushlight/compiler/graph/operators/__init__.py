@@ -1,0 +1,61 @@
+"""The operators of the graph, each defined by its type rule and its NumPy evaluation."""
+
+from rushlight.compiler.graph.operators.arithmetic import FUNCTIONS, Bitcast, Cast, Elementwise
+from rushlight.compiler.graph.operators.attention import Attention, SparseAttention, SparseSoftmax
+from rushlight.compiler.graph.operators.control import (
+    Binding,
+    Cond,
+    HostCall,
+    HostTensor,
+    Item,
+    Result,
+    While,
+)
+from rushlight.compiler.graph.operators.indexing import Concat, Gather, Pad, Scatter
+from rushlight.compiler.graph.operators.products import PANEL_WIDTH, Contract, Conv, Matmul, Pool
+from rushlight.compiler.graph.operators.reductions import ArgSort, Normalize, Reduce, Scan, Softmax
+from rushlight.compiler.graph.operators.sources import Full, Input, Iota, Literal, Parameter, State
+from rushlight.compiler.graph.operators.views import Expand, Permute, Reshape, Slice, View, Windows
+
+__all__ = [
+    "FUNCTIONS",
+    "PANEL_WIDTH",
+    "ArgSort",
+    "Attention",
+    "Binding",
+    "Bitcast",
+    "Cast",
+    "Concat",
+    "Cond",
+    "Contract",
+    "Conv",
+    "Elementwise",
+    "Expand",
+    "Full",
+    "Gather",
+    "HostCall",
+    "HostTensor",
+    "Input",
+    "Iota",
+    "Item",
+    "Literal",
+    "Matmul",
+    "Normalize",
+    "Pad",
+    "Parameter",
+    "Permute",
+    "Pool",
+    "Reduce",
+    "Reshape",
+    "Result",
+    "Scan",
+    "Scatter",
+    "Slice",
+    "Softmax",
+    "SparseAttention",
+    "SparseSoftmax",
+    "State",
+    "View",
+    "While",
+    "Windows",
+]

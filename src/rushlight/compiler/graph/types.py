@@ -1,0 +1,112 @@
+"""The types of the values in a graph."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import Enum
+from functools import cached_property
+from typing import Any, TypeAlias
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import NDArray
+
+from rushlight.compiler.symbolic.expr import Size, product
+
+Array: TypeAlias = NDArray[Any]
+Shape: TypeAlias = tuple[Size, ...]
+
+
+class DType(Enum):
+    BOOL = "bool"
+    UINT8 = "uint8"
+    INT8 = "int8"
+    INT16 = "int16"
+    INT32 = "int32"
+    INT64 = "int64"
+    FLOAT16 = "float16"
+    BFLOAT16 = "bfloat16"
+    FLOAT32 = "float32"
+    FLOAT64 = "float64"
+
+    @cached_property
+    def numpy(self) -> np.dtype[Any]:
+        return np.dtype(ml_dtypes.bfloat16 if self is DType.BFLOAT16 else self.value)
+
+    @cached_property
+    def itemsize(self) -> int:
+        return self.numpy.itemsize
+
+    @cached_property
+    def is_float(self) -> bool:
+        return "float" in self.value
+
+    @cached_property
+    def is_integer(self) -> bool:
+        return "int" in self.value
+
+    @cached_property
+    def computed(self) -> DType:
+        """The type that arithmetic on this one is done in."""
+        return DType.FLOAT32 if self in (DType.FLOAT16, DType.BFLOAT16) else self
+
+    @property
+    def lowest(self) -> bool | int | float:
+        if self is DType.BOOL:
+            return False
+        return -np.inf if self.is_float else int(np.iinfo(self.numpy).min)
+
+    @property
+    def highest(self) -> bool | int | float:
+        if self is DType.BOOL:
+            return True
+        return np.inf if self.is_float else int(np.iinfo(self.numpy).max)
+
+    def hold(self, value: bool | int | float) -> bool | int | float:
+        """The value that an element of this type holds when `value` is stored in it."""
+        with np.errstate(all="ignore"):
+            return np.asarray(value).astype(self.numpy).item()  # type: ignore[no-any-return]
+
+
+@dataclass(frozen=True)
+class TensorType:
+    dtype: DType
+    shape: Shape
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def elements(self) -> Size:
+        return product(self.shape)
+
+    @property
+    def bytes(self) -> Size:
+        return self.elements * self.dtype.itemsize
+
+    @property
+    def is_static(self) -> bool:
+        return all(isinstance(size, int) for size in self.shape)
+
+    @property
+    def static_shape(self) -> tuple[int, ...]:
+        assert self.is_static, self
+        return self.shape  # type: ignore[return-value]
+
+    def with_shape(self, *shape: Size) -> TensorType:
+        return TensorType(self.dtype, shape)
+
+    def with_size(self, axis: int, size: Size) -> TensorType:
+        return self.with_shape(*self.shape[:axis], size, *self.shape[axis + 1 :])
+
+    def map_sizes(self, function: Callable[[Any], Any]) -> TensorType:
+        return self.with_shape(*map(function, self.shape))
+
+    def __str__(self) -> str:
+        return f"{self.dtype.value}[{', '.join(map(str, self.shape))}]"
+
+
+# An operator with several results has a tuple of types, and `Result` nodes take them apart.
+Type: TypeAlias = TensorType | tuple[TensorType, ...]

@@ -1,0 +1,114 @@
+"""Reads sizes and conditions that are spelt in Python's syntax. Nothing is ever executed."""
+
+import ast
+from collections.abc import Callable
+from functools import reduce
+from typing import Any
+
+from rushlight.compiler.symbolic import expr
+from rushlight.compiler.symbolic.expr import Kind, Scalar
+
+
+class SpellingError(Exception):
+    """The text is not an expression over sizes."""
+
+
+def power(base: Any, exponent: Any) -> Any:
+    if expr.kind_of(base) is Kind.INTEGER and type(exponent) is int and 0 <= exponent <= 64:
+        return expr.product([base] * exponent)
+    result = expr.call("pow", base, exponent)
+    whole = expr.kind_of(base) is Kind.INTEGER and expr.kind_of(exponent) is Kind.INTEGER
+    return expr.to_integer(result) if whole and isinstance(exponent, expr.Expr) else result
+
+
+def _rounding(name: str) -> Callable[[Any], Any]:
+    return lambda x: expr.to_integer(expr.call(name, x) if expr.kind_of(x) is Kind.FLOAT else x)
+
+
+def _floor_divide(a: Any, b: Any) -> Any:
+    if Kind.FLOAT in (expr.kind_of(a), expr.kind_of(b)):
+        return expr.call("floor", expr.divide(a, b))
+    return expr.floor_divide(a, b)
+
+
+def _modulo(a: Any, b: Any) -> Any:
+    if Kind.FLOAT in (expr.kind_of(a), expr.kind_of(b)):
+        return expr.add(a, -expr.multiply(_floor_divide(a, b), b))
+    return expr.modulo(a, b)
+
+
+def truth(value: Any) -> Any:
+    return value if expr.kind_of(value) is Kind.BOOLEAN else expr.unequal(value, 0)
+
+
+# Python's operations on numbers, by the names that `operator`, `math` and the builtins give them.
+FUNCTIONS: dict[str, Callable[..., Any]] = {
+    "add": expr.add,
+    "sub": lambda a, b: expr.add(a, -b),
+    "mul": expr.multiply,
+    "truediv": expr.divide,
+    "floordiv": _floor_divide,
+    "mod": _modulo,
+    "pow": power,
+    "neg": lambda a: -a,
+    "pos": lambda a: a,
+    "abs": lambda a: expr.maximum(a, -a),
+    "eq": expr.equal,
+    "ne": expr.unequal,
+    "lt": expr.less,
+    "le": expr.at_most,
+    "gt": lambda a, b: expr.less(b, a),
+    "ge": lambda a, b: expr.at_most(b, a),
+    "not": lambda a: expr.negate(truth(a)),
+    "min": lambda *args: reduce(expr.minimum, args),
+    "max": lambda *args: reduce(expr.maximum, args),
+    "float": expr.to_float,
+    "int": expr.to_integer,
+    "trunc": expr.to_integer,
+    "floor": _rounding("floor"),
+    "ceil": _rounding("ceil"),
+    "round": _rounding("nearbyint"),
+    "ite": expr.select,
+    "sqrt": lambda a: expr.call("sqrt", a),
+    "log2": lambda a: expr.call("log2", a),
+}
+
+_SYNTAX = {
+    **{ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "truediv", ast.Mod: "mod"},
+    **{ast.FloorDiv: "floordiv", ast.Pow: "pow", ast.USub: "neg", ast.UAdd: "pos", ast.Not: "not"},
+    **{ast.Eq: "eq", ast.NotEq: "ne", ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge"},
+}
+
+
+def parse(text: str, resolve: Callable[[ast.expr], Scalar | None]) -> Scalar:
+    """`resolve` is offered each part first, and gives the value of those that name a size."""
+
+    def read(node: ast.expr) -> Any:
+        if (value := resolve(node)) is not None:
+            return value
+        match node:
+            case ast.Constant(value=int() | float() as number):
+                return number
+            case ast.BinOp(left, op, right) if type(op) in _SYNTAX:
+                return FUNCTIONS[_SYNTAX[type(op)]](read(left), read(right))
+            case ast.UnaryOp(unary, operand) if type(unary) in _SYNTAX:
+                return FUNCTIONS[_SYNTAX[type(unary)]](read(operand))
+            case ast.Compare(left, ops, rest) if all(type(op) in _SYNTAX for op in ops):
+                values = [read(part) for part in (left, *rest)]
+                links = zip(ops, values, values[1:], strict=False)
+                return expr.every(FUNCTIONS[_SYNTAX[type(op)]](a, b) for op, a, b in links)
+            case ast.BoolOp(connective, parts):
+                join = expr.both if isinstance(connective, ast.And) else expr.either
+                return reduce(join, (truth(read(part)) for part in parts))
+            case ast.IfExp(test, body, otherwise):
+                return expr.select(truth(read(test)), read(body), read(otherwise))
+            case ast.Call(ast.Name(name) | ast.Attribute(attr=name), args, []):
+                function = FUNCTIONS.get(name.lstrip("_").removeprefix("sym_"))
+                if function is not None:
+                    return function(*map(read, args))
+        raise SpellingError(f"{ast.unparse(node)!r} is not arithmetic on sizes")
+
+    try:
+        return read(ast.parse(text.strip(), mode="eval").body)  # type: ignore[no-any-return]
+    except (SyntaxError, ValueError, TypeError, RecursionError) as error:
+        raise SpellingError(error.msg if isinstance(error, SyntaxError) else str(error)) from None
