@@ -1,0 +1,47 @@
+include(GNUInstallDirs)
+find_package(Threads REQUIRED)
+
+add_library(rushlight
+  src/call.c src/checksum.c src/code.c src/container.c src/context.c src/cpu.c src/error.c
+  src/flatbuffer.c src/host.c src/interpreter.c src/kernel.c src/memory.c src/model.c src/module.c
+  src/platform.c src/pool.c src/program.c src/state.c src/tensor.c src/verifier.c src/weights.c)
+add_library(rushlight::rushlight ALIAS rushlight)
+target_include_directories(rushlight PUBLIC
+  $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>
+  $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+target_compile_options(rushlight PRIVATE
+  ${RUSHLIGHT_WARNINGS} -Wpedantic -Wconversion -Wno-sign-conversion $<$<CONFIG:Release>:-O2>)
+target_compile_definitions(rushlight PRIVATE
+  $<$<BOOL:${BUILD_SHARED_LIBS}>:RL_BUILDING_SHARED>
+  $<$<BOOL:${RUSHLIGHT_PLAIN_POSIX}>:RL_PLAIN_POSIX>)
+target_link_libraries(rushlight PRIVATE Threads::Threads m)
+set_target_properties(rushlight PROPERTIES
+  C_VISIBILITY_PRESET hidden
+  POSITION_INDEPENDENT_CODE ON
+  VERSION ${PROJECT_VERSION}
+  SOVERSION ${PROJECT_VERSION_MAJOR})
+if(BUILD_SHARED_LIBS AND CMAKE_SYSTEM_NAME STREQUAL "Linux")
+  # The pool's threads outlive every model, so dlclose must leave their code in place.
+  target_link_options(rushlight PRIVATE "LINKER:-z,nodelete")
+endif()
+
+if(SKBUILD)
+  return()
+endif()
+
+add_executable(rushlight-run runner/main.c runner/npy.c)
+add_executable(rushlight-example examples/call_model.c)
+foreach(program rushlight-run rushlight-example)
+  target_link_libraries(${program} PRIVATE rushlight)
+  target_compile_options(${program} PRIVATE ${RUSHLIGHT_WARNINGS})
+endforeach()
+if(BUILD_SHARED_LIBS)
+  set_target_properties(rushlight-run PROPERTIES
+    INSTALL_RPATH "$<IF:$<PLATFORM_ID:Darwin>,@loader_path,$ORIGIN>/../${CMAKE_INSTALL_LIBDIR}")
+endif()
+
+install(TARGETS rushlight EXPORT rushlight-targets)
+install(TARGETS rushlight-run)
+install(FILES include/rushlight.h TYPE INCLUDE)
+install(EXPORT rushlight-targets NAMESPACE rushlight:: DESTINATION ${CMAKE_INSTALL_LIBDIR}/cmake/rushlight)
+install(FILES rushlight-config.cmake DESTINATION ${CMAKE_INSTALL_LIBDIR}/cmake/rushlight)

@@ -1,0 +1,36 @@
+// Releasing and taking the GIL.
+#pragma once
+
+#include <Python.h>
+#include <unistd.h>
+
+namespace rushlight {
+
+// While Python shuts down, it ends a daemon thread that asks for the GIL by unwinding its stack,
+// which would run destructors without the GIL. Such a thread waits for the exit instead.
+template <typename Take> auto take_gil_or_wait_for_exit(Take take) {
+    try {
+        return take();
+    } catch (...) {
+        for (;;)
+            pause();
+    }
+}
+
+template <typename Work> auto without_gil(Work work) {
+    PyThreadState *thread = PyEval_SaveThread();
+    auto result = work();
+    take_gil_or_wait_for_exit([=] { PyEval_RestoreThread(thread); });
+    return result;
+}
+
+// For callbacks from inside without_gil. An exception that `work` leaves set is still set when
+// without_gil returns.
+template <typename Work> auto with_gil(Work work) {
+    PyGILState_STATE state = take_gil_or_wait_for_exit(PyGILState_Ensure);
+    auto result = work();
+    PyGILState_Release(state);
+    return result;
+}
+
+} // namespace rushlight

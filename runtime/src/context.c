@@ -1,0 +1,147 @@
+#include "context.h"
+
+#include <inttypes.h>
+
+#include "error.h"
+
+/* A context and its arrays are one block. With a NULL `block`, this only measures it. */
+static size_t lay_out(const rl_demands *demands, uint8_t *block) {
+    const size_t sizes[] = {sizeof(rl_context),
+                            demands->scalars * sizeof(int64_t),
+                            demands->buffers * sizeof(void *),
+                            demands->arenas * sizeof(rl_arena),
+                            demands->operands * sizeof(void *),
+                            demands->operands * sizeof(int64_t),
+                            demands->host_arguments * sizeof(rl_argument),
+                            demands->host_dimensions * sizeof(int64_t),
+                            demands->host_results * sizeof(bool)};
+    enum { PARTS = sizeof sizes / sizeof *sizes };
+    void *parts[PARTS];
+    size_t total = 0;
+    for (int i = 0; i < PARTS; i++) {
+        parts[i] = block ? block + total : NULL;
+        total += rl_round_up(sizes[i], RL_ALIGNMENT);
+    }
+    if (block) {
+        memset(block, 0, total);
+        *(rl_context *)block = (rl_context){.scalars = parts[1],
+                                            .buffers = parts[2],
+                                            .arenas = parts[3],
+                                            .kernel_buffers = parts[4],
+                                            .kernel_sizes = parts[5],
+                                            .host_arguments = parts[6],
+                                            .host_dimensions = parts[7],
+                                            .host_results_made = parts[8]};
+    }
+    return total;
+}
+
+static rl_status create(const rl_module *module, rl_context **created, rl_error *error) {
+    const rl_program *program = &module->program;
+    size_t bytes = lay_out(&program->demands, NULL);
+    rl_context *context = rl_allocate(&module->region.allocator, bytes);
+    if (!context)
+        return rl_fail_memory(error, bytes);
+    lay_out(&program->demands, (uint8_t *)context);
+    context->module = module;
+    for (uint32_t i = 0; i < program->weight_count; i++)
+        context->buffers[i] = program->weights[i].tensor.data;
+    *created = context;
+    return RL_OK;
+}
+
+rl_status rl_context_take(rl_module *module, const rl_method *method, rl_context **taken,
+                          rl_error *error) {
+    /* Atomic slots and no lock, so that a fork at any moment leaves them usable. */
+    rl_context *context = NULL;
+    for (int i = 0; i < RL_IDLE_CONTEXTS && !context; i++) {
+        if (atomic_load_explicit(&module->idle_contexts[i], memory_order_relaxed))
+            context = atomic_exchange(&module->idle_contexts[i], NULL);
+    }
+    if (!context)
+        RL_TRY(create(module, &context, error));
+    if (context->method != method) {
+        context->method = method;
+        memcpy(context->scalars, method->constants, method->constant_count * sizeof(int64_t));
+    }
+    for (uint32_t i = 0; i < method->arenas; i++)
+        context->arenas[i].charged = 0;
+    context->charged = context->scratch.charged = context->scratch_stride = 0;
+    *taken = context;
+    return RL_OK;
+}
+
+static size_t bytes_held(const rl_context *context) {
+    size_t bytes = context->scratch.capacity;
+    for (size_t i = 0; i < context->module->program.demands.arenas; i++)
+        bytes += context->arenas[i].capacity;
+    return bytes;
+}
+
+void rl_context_give_back(rl_module *module, rl_context *context) {
+    /* Calls that each keep to the limit can still grow different arenas. */
+    bool keep = module->memory_limit == SIZE_MAX || bytes_held(context) <= module->memory_limit;
+    for (int i = 0; keep && i < RL_IDLE_CONTEXTS; i++) {
+        rl_context *empty = NULL;
+        if (atomic_compare_exchange_strong(&module->idle_contexts[i], &empty, context))
+            return;
+    }
+    rl_context_free(context);
+}
+
+void rl_context_free(rl_context *context) {
+    if (!context)
+        return;
+    for (size_t i = 0; i < context->module->program.demands.arenas; i++)
+        rl_release(context->arenas[i].data);
+    rl_release(context->scratch.data);
+    rl_release(context);
+}
+
+rl_status rl_context_charge(rl_context *context, size_t bytes, rl_error *error) {
+    size_t limit = context->module->memory_limit;
+    if (bytes > limit - context->charged)
+        return rl_fail(error, RL_ERROR_MEMORY,
+                       "the call needs at least %zu bytes of memory, but memory_limit is %zu.",
+                       context->charged + bytes, limit);
+    context->charged += bytes;
+    return RL_OK;
+}
+
+static rl_status grow(const rl_module *module, rl_arena *arena, size_t bytes, rl_error *error) {
+    /* Headroom, so that sizes that creep up from call to call do not reallocate each time. */
+    size_t roomy = module->memory_limit == SIZE_MAX ? arena->capacity + arena->capacity / 4 : 0;
+    rl_release(arena->data);
+    arena->capacity = roomy > bytes ? roomy : bytes;
+    arena->data = rl_allocate(&module->region.allocator, arena->capacity);
+    if (!arena->data && arena->capacity > bytes)
+        arena->data = rl_allocate(&module->region.allocator, arena->capacity = bytes);
+    if (arena->data)
+        return RL_OK;
+    arena->capacity = 0;
+    return rl_fail_memory(error, bytes);
+}
+
+rl_status rl_context_reserve(rl_context *context, rl_arena *arena, int64_t bytes, rl_error *error) {
+    if (bytes < 0)
+        return rl_fail(error, RL_ERROR_RUN, "a buffer has the negative size %" PRId64 ".", bytes);
+    size_t size = (size_t)bytes;
+    if (size > arena->charged) {
+        RL_TRY(rl_context_charge(context, size - arena->charged, error));
+        arena->charged = size;
+    }
+    return arena->data && size <= arena->capacity ? RL_OK
+                                                  : grow(context->module, arena, size, error);
+}
+
+rl_status rl_context_reserve_scratch(rl_context *context, int64_t bytes, rl_error *error) {
+    if (bytes <= (int64_t)context->scratch_stride)
+        return RL_OK;
+    size_t stride = rl_round_up((size_t)bytes, RL_ALIGNMENT);
+    int64_t total;
+    if (__builtin_mul_overflow(stride, context->module->threads, &total))
+        return rl_fail_memory(error, stride);
+    RL_TRY(rl_context_reserve(context, &context->scratch, total, error));
+    context->scratch_stride = stride;
+    return RL_OK;
+}

@@ -1,0 +1,62 @@
+/* What differs between x86-64 and aarch64: features, the floating-point mode, the spin hint. */
+#ifndef RL_CPU_H
+#define RL_CPU_H
+
+#include <stdint.h>
+
+/* A bit for each rl_feature that both the CPU and the operating system support. */
+uint64_t rl_cpu_features(void);
+/* The best target that a CPU with these features can run, as `--target` spells it. */
+const char *rl_best_target(uint64_t features);
+
+#if defined(__x86_64__)
+
+/* Round to nearest, keep subnormals, trap nothing. The low six bits are only sticky flags. */
+enum { RL_DEFAULT_FLOAT_MODE = 0x1f80 };
+
+static inline uint64_t rl_float_mode(void) {
+    uint32_t control;
+    __asm__ volatile("stmxcsr %0" : "=m"(control));
+    return control & ~0x3fu;
+}
+
+static inline void rl_set_float_mode(uint64_t mode) {
+    uint32_t control = (uint32_t)mode;
+    __asm__ volatile("ldmxcsr %0" : : "m"(control) : "memory");
+}
+
+static inline void rl_spin_hint(void) {
+    __asm__ volatile("pause");
+}
+
+#elif defined(__aarch64__)
+
+enum { RL_DEFAULT_FLOAT_MODE = 0 };
+
+static inline uint64_t rl_float_mode(void) {
+    uint64_t control;
+    __asm__ volatile("mrs %0, fpcr" : "=r"(control));
+    return control;
+}
+
+static inline void rl_set_float_mode(uint64_t mode) {
+    __asm__ volatile("msr fpcr, %0" : : "r"(mode) : "memory");
+}
+
+static inline void rl_spin_hint(void) {
+    __asm__ volatile("isb");
+}
+
+#else
+#error "Rushlight runs on x86-64 and aarch64"
+#endif
+
+/* Sets the floating-point mode of this thread, and returns what it was. */
+static inline uint64_t rl_swap_float_mode(uint64_t mode) {
+    uint64_t previous = rl_float_mode();
+    if (previous != mode)
+        rl_set_float_mode(mode);
+    return previous;
+}
+
+#endif

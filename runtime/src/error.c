@@ -1,0 +1,36 @@
+#include "error.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+rl_status rl_fail(rl_error *error, rl_status status, const char *format, ...) {
+    if (error) {
+        error->status = status;
+        error->system_error = 0;
+        va_list values;
+        va_start(values, format);
+        vsnprintf(error->message, sizeof error->message, format, values);
+        va_end(values);
+    }
+    return status;
+}
+
+void rl_append(rl_error *error, const char *format, ...) {
+    if (!error)
+        return;
+    size_t used = strlen(error->message);
+    va_list values;
+    va_start(values, format);
+    vsnprintf(error->message + used, sizeof error->message - used, format, values);
+    va_end(values);
+}
+
+rl_status rl_fail_damaged(rl_error *error, const char *file, const char *reason) {
+    return rl_fail(error, RL_ERROR_FORMAT, "%s is damaged: %s.", file, reason);
+}
+
+rl_status rl_fail_memory(rl_error *error, size_t bytes) {
+    return rl_fail(error, RL_ERROR_MEMORY, "out of memory: %zu bytes could not be allocated.",
+                   bytes);
+}

@@ -1,0 +1,23 @@
+/* Building the message of an rl_error, which may always be NULL. */
+#ifndef RL_ERROR_H
+#define RL_ERROR_H
+
+#include "rushlight.h"
+
+#define RL_PRINTF(position) __attribute__((cold, format(printf, position, position + 1)))
+
+/* Returns from the enclosing function unless `call` gives RL_OK. */
+#define RL_TRY(call)                                                                               \
+    do {                                                                                           \
+        rl_status tried = (call);                                                                  \
+        if (tried != RL_OK)                                                                        \
+            return tried;                                                                          \
+    } while (0)
+
+/* Starts a message, and returns `status`. */
+RL_PRINTF(3) rl_status rl_fail(rl_error *error, rl_status status, const char *format, ...);
+RL_PRINTF(2) void rl_append(rl_error *error, const char *format, ...);
+rl_status rl_fail_damaged(rl_error *error, const char *file, const char *reason);
+rl_status rl_fail_memory(rl_error *error, size_t bytes);
+
+#endif

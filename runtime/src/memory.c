@@ -1,0 +1,76 @@
+#include "memory.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "tables.h"
+
+_Static_assert(sizeof(size_t) == 8, "every target is 64-bit");
+
+/* Lies just before each aligned block. */
+typedef struct {
+    void *start;
+    void (*release)(void *user, void *memory);
+    void *user;
+} block_header;
+
+enum { REGION_BLOCK_BYTES = 16384, REGION_ALIGNMENT = 16 };
+
+void *rl_allocate(const rl_allocator *allocator, size_t bytes) {
+    if (bytes > SIZE_MAX / 4)
+        return NULL;
+    size_t padded = bytes + sizeof(block_header) + RL_ALIGNMENT - 1;
+    uint8_t *start =
+        allocator->allocate ? allocator->allocate(allocator->user, padded) : malloc(padded);
+    if (!start)
+        return NULL;
+    uint8_t *memory = start + sizeof(block_header);
+    memory += -(uintptr_t)memory % RL_ALIGNMENT;
+    ((block_header *)memory)[-1] = (block_header){start, allocator->release, allocator->user};
+    return memory;
+}
+
+void rl_release(void *memory) {
+    if (!memory)
+        return;
+    block_header header = ((block_header *)memory)[-1];
+    if (header.release)
+        header.release(header.user, header.start);
+    else
+        free(header.start);
+}
+
+void *rl_region_block(rl_region *region, size_t bytes) {
+    void **block = rl_allocate(&region->allocator, RL_ALIGNMENT + bytes);
+    if (!block) {
+        region->refused = RL_ALIGNMENT + bytes;
+        return NULL;
+    }
+    *block = region->last_block;
+    region->last_block = block;
+    return (uint8_t *)block + RL_ALIGNMENT;
+}
+
+void *rl_region_allocate(rl_region *region, size_t count, size_t size) {
+    size_t bytes = rl_round_up(count * size, REGION_ALIGNMENT);
+    if (bytes > region->left || !region->next) {
+        size_t capacity = bytes > REGION_BLOCK_BYTES ? bytes : REGION_BLOCK_BYTES;
+        uint8_t *block = rl_region_block(region, capacity);
+        if (!block)
+            return NULL;
+        region->next = block;
+        region->left = capacity;
+    }
+    void *memory = memset(region->next, 0, bytes);
+    region->next += bytes;
+    region->left -= bytes;
+    return memory;
+}
+
+void rl_region_release(rl_region *region) {
+    for (void **block = region->last_block; block;) {
+        void **earlier = *block;
+        rl_release(block);
+        block = earlier;
+    }
+}

@@ -1,0 +1,31 @@
+/* Aligned memory from the caller's allocator, or from malloc. */
+#ifndef RL_MEMORY_H
+#define RL_MEMORY_H
+
+#include "rushlight.h"
+
+/* Aligned to RL_ALIGNMENT, even when `bytes` is 0; NULL on failure. The block remembers its
+ * allocator, so it may outlive the model. */
+void *rl_allocate(const rl_allocator *allocator, size_t bytes);
+void rl_release(void *memory);
+
+/* Allocations that are released together. */
+typedef struct {
+    rl_allocator allocator;
+    void *last_block;
+    uint8_t *next;
+    size_t left;
+    size_t refused; /* the size of an allocation that failed, or 0 */
+} rl_region;
+
+/* A zeroed array, or NULL. */
+void *rl_region_allocate(rl_region *region, size_t count, size_t size);
+/* Uninitialised bytes aligned to RL_ALIGNMENT, or NULL. */
+void *rl_region_block(rl_region *region, size_t bytes);
+void rl_region_release(rl_region *region);
+
+static inline size_t rl_round_up(size_t bytes, size_t multiple) {
+    return (bytes + multiple - 1) / multiple * multiple;
+}
+
+#endif

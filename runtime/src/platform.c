@@ -1,0 +1,316 @@
+#if defined(__linux__) && !defined(RL_PLAIN_POSIX)
+#define RL_LINUX 1
+#define _GNU_SOURCE
+#else
+#define RL_LINUX 0
+#define _DEFAULT_SOURCE
+#define _DARWIN_C_SOURCE
+#endif
+
+#include "platform.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <pthread.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <time.h>
+#include <unistd.h>
+
+#if RL_LINUX
+#include <linux/futex.h>
+#include <sys/auxv.h>
+#include <sys/syscall.h>
+#elif defined(__APPLE__)
+#include <sys/sysctl.h>
+#endif
+
+#include "error.h"
+
+/* ---- Mappings ---- */
+
+static rl_status fail_system(rl_error *error, int number, const char *action, const char *what) {
+    rl_status status = number == ENOMEM ? RL_ERROR_MEMORY : RL_ERROR_SYSTEM;
+    rl_fail(error, status, "cannot %s %s: %s.", action, what, strerror(number));
+    if (error)
+        error->system_error = number;
+    return status;
+}
+
+static rl_status map_descriptor(int file, const char *path, rl_bytes *mapping, rl_error *error) {
+    struct stat facts;
+    if (fstat(file, &facts) != 0)
+        return fail_system(error, errno, "read", path);
+    if (S_ISDIR(facts.st_mode))
+        return fail_system(error, EISDIR, "open", path);
+    if (!S_ISREG(facts.st_mode))
+        return rl_fail(error, RL_ERROR_FORMAT, "%s is not a regular file, so it cannot be mapped.",
+                       path);
+    if (facts.st_size == 0)
+        return RL_OK;
+    void *data = mmap(NULL, (size_t)facts.st_size, PROT_READ, MAP_PRIVATE, file, 0);
+    if (data == MAP_FAILED)
+        return fail_system(error, errno, "map", path);
+    *mapping = (rl_bytes){data, (size_t)facts.st_size};
+    return RL_OK;
+}
+
+rl_status rl_map_file(const char *path, rl_bytes *mapping, rl_error *error) {
+    *mapping = (rl_bytes){0};
+    /* Without O_NONBLOCK, opening a named pipe would wait for a writer. */
+    int file = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    if (file < 0)
+        return fail_system(error, errno, "open", path);
+    rl_status status = map_descriptor(file, path, mapping, error);
+    close(file);
+    return status;
+}
+
+rl_status rl_map_code(rl_bytes code, rl_bytes *mapping, rl_error *error) {
+    *mapping = (rl_bytes){0};
+    if (code.size == 0)
+        return RL_OK;
+    int flags = MAP_PRIVATE | MAP_ANONYMOUS;
+#if RL_LINUX
+    flags |= MAP_POPULATE;
+#endif
+    char *pages = mmap(NULL, code.size, PROT_READ | PROT_WRITE, flags, -1, 0);
+    if (pages == MAP_FAILED)
+        return fail_system(error, errno, "map", "the machine code");
+    memcpy(pages, code.data, code.size);
+    if (mprotect(pages, code.size, PROT_READ | PROT_EXEC) != 0) {
+        int number = errno;
+        munmap(pages, code.size);
+        return fail_system(error, number, "make", "the machine code executable");
+    }
+    __builtin___clear_cache(pages, pages + code.size);
+    *mapping = (rl_bytes){(const uint8_t *)pages, code.size};
+    return RL_OK;
+}
+
+void rl_unmap(rl_bytes mapping) {
+    if (mapping.size)
+        munmap((void *)mapping.data, mapping.size);
+}
+
+/* ---- Clocks ---- */
+
+static int64_t read_clock(clockid_t clock) {
+    struct timespec now;
+    clock_gettime(clock, &now);
+    return (int64_t)now.tv_sec * 1000000000 + now.tv_nsec;
+}
+
+int64_t rl_nanoseconds(void) {
+    return read_clock(CLOCK_MONOTONIC);
+}
+
+int64_t rl_coarse_nanoseconds(void) {
+#if RL_LINUX
+    return read_clock(CLOCK_MONOTONIC_COARSE);
+#else
+    return read_clock(CLOCK_MONOTONIC);
+#endif
+}
+
+/* ---- Processors ---- */
+
+#if RL_LINUX
+
+/* A test gives this a folder of its own. */
+#ifndef RL_SYSTEM_ROOT
+#define RL_SYSTEM_ROOT ""
+#endif
+
+static bool read_text(const char *folder, const char *name, char *text, size_t capacity) {
+    char path[PATH_MAX + 32];
+    snprintf(path, sizeof path, "%s/%s", folder, name);
+    int file = open(path, O_RDONLY | O_CLOEXEC);
+    if (file < 0)
+        return false;
+    ssize_t length = read(file, text, capacity - 1);
+    close(file);
+    text[length > 0 ? length : 0] = '\0';
+    return length > 0;
+}
+
+/* The quota of one cgroup in CPUs, rounded up, or LONG_MAX if it has none. */
+static long cgroup_quota(const char *folder, bool unified) {
+    char text[64], *rest = text;
+    if (!read_text(folder, unified ? "cpu.max" : "cpu.cfs_quota_us", text, sizeof text))
+        return LONG_MAX;
+    long quota = strtol(text, &rest, 10);
+    if (quota <= 0)
+        return LONG_MAX;
+    if (!unified && !read_text(folder, "cpu.cfs_period_us", rest = text, sizeof text))
+        return LONG_MAX;
+    long period = strtol(rest, NULL, 10);
+    return period > 0 ? (quota - 1) / period + 1 : LONG_MAX;
+}
+
+/* Each ancestor's quota binds too. In a container, the group itself may be mounted at the root. */
+static long tightest_quota(const char *group, bool unified) {
+    const char *root =
+        unified ? RL_SYSTEM_ROOT "/sys/fs/cgroup" : RL_SYSTEM_ROOT "/sys/fs/cgroup/cpu";
+    char folder[PATH_MAX];
+    snprintf(folder, sizeof folder, "%s%s", root, strcmp(group, "/") ? group : "");
+    long tightest = LONG_MAX;
+    for (;;) {
+        long quota = cgroup_quota(folder, unified);
+        tightest = quota < tightest ? quota : tightest;
+        char *slash = strrchr(folder + strlen(root), '/');
+        if (!slash)
+            return tightest;
+        *slash = '\0';
+    }
+}
+
+static long quota_cpus = LONG_MAX;
+
+static void read_quota(void) {
+    char text[8192], *position;
+    if (!read_text(RL_SYSTEM_ROOT "/proc/self", "cgroup", text, sizeof text))
+        return;
+    /* Each line is "number:controllers:group". The unified hierarchy lists no controllers. */
+    for (char *line = strtok_r(text, "\n", &position); line;
+         line = strtok_r(NULL, "\n", &position)) {
+        char *controllers = strchr(line, ':');
+        char *group = controllers ? strchr(controllers + 1, ':') : NULL;
+        if (!group)
+            continue;
+        char list[128];
+        snprintf(list, sizeof list, ",%.*s,", (int)(group - controllers - 1), controllers + 1);
+        bool unified = group == controllers + 1;
+        long quota =
+            unified || strstr(list, ",cpu,") ? tightest_quota(group + 1, unified) : LONG_MAX;
+        quota_cpus = quota < quota_cpus ? quota : quota_cpus;
+    }
+}
+
+uint32_t rl_usable_cpus(void) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, read_quota);
+    cpu_set_t allowed[8]; /* room for the 8,192 CPUs that a kernel can be built for */
+    long cpus = sched_getaffinity(0, sizeof allowed, allowed) == 0
+                    ? CPU_COUNT_S(sizeof allowed, allowed)
+                    : sysconf(_SC_NPROCESSORS_ONLN);
+    cpus = quota_cpus < cpus ? quota_cpus : cpus;
+    return cpus > 1 ? (uint32_t)cpus : 1;
+}
+
+#else
+
+uint32_t rl_usable_cpus(void) {
+    long cpus = sysconf(_SC_NPROCESSORS_ONLN);
+    return cpus > 1 ? (uint32_t)cpus : 1;
+}
+
+#endif
+
+bool rl_system_has_dotprod(void) {
+#if RL_LINUX && defined(__aarch64__)
+    return getauxval(AT_HWCAP) & HWCAP_ASIMDDP;
+#elif defined(__APPLE__)
+    int present = 0;
+    size_t size = sizeof present;
+    return sysctlbyname("hw.optional.arm.FEAT_DotProd", &present, &size, NULL, 0) == 0 && present;
+#else
+    return false;
+#endif
+}
+
+/* ---- Threads ---- */
+
+bool rl_start_thread(void *(*run)(void *), void *argument) {
+    sigset_t all, previous;
+    sigfillset(&all);
+    /* Faults stay deliverable, so that the host's crash handler reports them. */
+    sigdelset(&all, SIGSEGV);
+    sigdelset(&all, SIGBUS);
+    sigdelset(&all, SIGILL);
+    sigdelset(&all, SIGFPE);
+    pthread_sigmask(SIG_SETMASK, &all, &previous);
+    pthread_t thread;
+    bool started = pthread_create(&thread, NULL, run, argument) == 0;
+    pthread_sigmask(SIG_SETMASK, &previous, NULL);
+    if (started)
+        pthread_detach(thread);
+    return started;
+}
+
+uintptr_t rl_thread_id(void) {
+    return (uintptr_t)pthread_self();
+}
+
+void rl_yield(void) {
+    sched_yield();
+}
+
+#if RL_LINUX
+
+void rl_wait(atomic_uint *word, unsigned expected, int milliseconds) {
+    struct timespec timeout = {milliseconds / 1000, milliseconds % 1000 * 1000000L};
+    syscall(SYS_futex, word, FUTEX_WAIT_PRIVATE, expected, milliseconds ? &timeout : NULL, NULL, 0);
+}
+
+void rl_wake(atomic_uint *word) {
+    syscall(SYS_futex, word, FUTEX_WAKE_PRIVATE, INT_MAX, NULL, NULL, 0);
+}
+
+#else
+
+static pthread_mutex_t sleepers_mutex = PTHREAD_MUTEX_INITIALIZER;
+static pthread_cond_t sleepers = PTHREAD_COND_INITIALIZER;
+
+void rl_wait(atomic_uint *word, unsigned expected, int milliseconds) {
+    int64_t end = read_clock(CLOCK_REALTIME) + milliseconds * INT64_C(1000000);
+    struct timespec deadline = {end / 1000000000, end % 1000000000};
+    pthread_mutex_lock(&sleepers_mutex);
+    if (atomic_load(word) == expected) {
+        if (milliseconds)
+            pthread_cond_timedwait(&sleepers, &sleepers_mutex, &deadline);
+        else
+            pthread_cond_wait(&sleepers, &sleepers_mutex);
+    }
+    pthread_mutex_unlock(&sleepers_mutex);
+}
+
+void rl_wake(atomic_uint *word) {
+    (void)word;
+    pthread_mutex_lock(&sleepers_mutex);
+    pthread_cond_broadcast(&sleepers);
+    pthread_mutex_unlock(&sleepers_mutex);
+}
+
+#endif
+
+/* ---- Forks ---- */
+
+static unsigned fork_generation;
+
+static void enter_child(void) {
+    fork_generation++;
+#if !RL_LINUX
+    sleepers_mutex = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+    sleepers = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
+#endif
+}
+
+static void register_fork_handler(void) {
+    pthread_atfork(NULL, NULL, enter_child);
+}
+
+void rl_watch_forks(void) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, register_fork_handler);
+}
+
+unsigned rl_fork_generation(void) {
+    return fork_generation;
+}

@@ -1,0 +1,44 @@
+/* Everything that the runtime asks of the operating system.
+ * Defining RL_PLAIN_POSIX makes Linux take the path of other systems. */
+#ifndef RL_PLATFORM_H
+#define RL_PLATFORM_H
+
+#include <stdatomic.h>
+
+#include "rushlight.h"
+
+typedef struct {
+    const uint8_t *data;
+    size_t size;
+} rl_bytes;
+
+/* Maps a whole file read-only, and keeps no descriptor. */
+rl_status rl_map_file(const char *path, rl_bytes *mapping, rl_error *error);
+/* Copies `code` to fresh pages, which become executable only once they are no longer writable. */
+rl_status rl_map_code(rl_bytes code, rl_bytes *mapping, rl_error *error);
+void rl_unmap(rl_bytes mapping);
+
+int64_t rl_nanoseconds(void);
+/* Good to a few milliseconds, and cheaper. */
+int64_t rl_coarse_nanoseconds(void);
+
+/* The CPUs that this process may keep busy, by its affinity and its cgroups' quotas. */
+uint32_t rl_usable_cpus(void);
+/* Whether an aarch64 CPU has the dot product instructions. */
+bool rl_system_has_dotprod(void);
+
+/* Starts a detached thread that takes no signals. */
+bool rl_start_thread(void *(*run)(void *), void *argument);
+uintptr_t rl_thread_id(void);
+void rl_yield(void);
+/* Sleeps while `*word` is `expected`, until rl_wake or the timeout, if that is not 0.
+ * It may return early. */
+void rl_wait(atomic_uint *word, unsigned expected, int milliseconds);
+void rl_wake(atomic_uint *word);
+
+/* How many forks lie between this process and the one that first loaded a model. Other threads
+ * do not survive a fork, so what they held in an earlier generation is free. */
+unsigned rl_fork_generation(void);
+void rl_watch_forks(void);
+
+#endif

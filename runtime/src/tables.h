@@ -1,0 +1,208 @@
+/* Generated from rushlight.format. To bring it up to date:
+ *     python runtime/tools/generate_tables.py > runtime/src/tables.h */
+// clang-format off
+#ifndef RL_TABLES_H
+#define RL_TABLES_H
+
+#define RL_FORMAT_VERSION 1
+#define RL_KERNEL_ABI_VERSION 1
+#define RL_ALIGNMENT 64
+#define RL_RANK_LIMIT 64
+#define RL_MIN_SCRATCH 64
+#define RL_VARIADIC (-1)
+#define RL_OPCODE_COUNT 32
+#define RL_LIBM_COUNT 30
+#define RL_FEATURE_COUNT 19
+
+typedef enum {
+    RL_OP_RETURN = 0,
+    RL_OP_JUMP = 1,
+    RL_OP_JUMP_UNLESS = 2,
+    RL_OP_CHECK = 3,
+    RL_OP_MOVE = 4,
+    RL_OP_ADD = 5,
+    RL_OP_MULTIPLY = 6,
+    RL_OP_FLOOR_DIVIDE = 7,
+    RL_OP_MODULO = 8,
+    RL_OP_MINIMUM = 9,
+    RL_OP_MAXIMUM = 10,
+    RL_OP_EQUAL = 11,
+    RL_OP_LESS = 12,
+    RL_OP_TO_FLOAT = 13,
+    RL_OP_TO_INTEGER = 14,
+    RL_OP_FLOAT_ADD = 15,
+    RL_OP_FLOAT_MULTIPLY = 16,
+    RL_OP_FLOAT_DIVIDE = 17,
+    RL_OP_FLOAT_EQUAL = 18,
+    RL_OP_FLOAT_LESS = 19,
+    RL_OP_FLOAT_CALL = 20,
+    RL_OP_DIMENSION = 21,
+    RL_OP_LOAD = 22,
+    RL_OP_INPUT = 23,
+    RL_OP_STATE = 24,
+    RL_OP_OUTPUT = 25,
+    RL_OP_RESERVE = 26,
+    RL_OP_OFFSET = 27,
+    RL_OP_SCRATCH = 28,
+    RL_OP_COPY = 29,
+    RL_OP_OP = 30,
+    RL_OP_OPN = 31,
+} rl_opcode;
+
+typedef enum {
+    RL_OPERAND_UNUSED = 0,
+    RL_OPERAND_READ = 1,
+    RL_OPERAND_WRITE = 2,
+    RL_OPERAND_BUFFER = 3,
+    RL_OPERAND_NEW_BUFFER = 4,
+    RL_OPERAND_INPUT = 5,
+    RL_OPERAND_AXIS = 6,
+    RL_OPERAND_OUTPUT = 7,
+    RL_OPERAND_STATE = 8,
+    RL_OPERAND_ARENA = 9,
+    RL_OPERAND_MESSAGE = 10,
+    RL_OPERAND_TARGET = 11,
+    RL_OPERAND_OPERATOR = 12,
+    RL_OPERAND_COUNT = 13,
+    RL_OPERAND_ARGUMENTS = 14,
+    RL_OPERAND_FUNCTION = 15,
+} rl_operand;
+
+#define RL_OPCODE_OPERANDS \
+    {RL_OPERAND_UNUSED, RL_OPERAND_UNUSED, RL_OPERAND_UNUSED}, /* RETURN */ \
+    {RL_OPERAND_TARGET, RL_OPERAND_UNUSED, RL_OPERAND_UNUSED}, /* JUMP */ \
+    {RL_OPERAND_READ, RL_OPERAND_TARGET, RL_OPERAND_UNUSED}, /* JUMP_UNLESS */ \
+    {RL_OPERAND_READ, RL_OPERAND_MESSAGE, RL_OPERAND_UNUSED}, /* CHECK */ \
+    {RL_OPERAND_WRITE, RL_OPERAND_READ, RL_OPERAND_UNUSED}, /* MOVE */ \
+    {RL_OPERAND_WRITE, RL_OPERAND_READ, RL_OPERAND_READ}, /* ADD */ \
+    {RL_OPERAND_WRITE, RL_OPERAND_READ, RL_OPERAND_READ}, /* MULTIPLY */ \
+    {RL_OPERAND_WRITE, RL_OPERAND_READ, RL_OPERAND_READ}, /* FLOOR_DIVIDE */ \
+    {RL_OPERAND_WRITE, RL_OPERAND_READ, RL_OPERAND_READ}, /* MODULO */ \
+    {RL_OPERAND_WRITE, RL_OPERAND_READ, RL_OPERAND_READ}, /* MINIMUM */ \
+    {RL_OPERAND_WRITE, RL_OPERAND_READ, RL_OPERAND_READ}, /* MAXIMUM */ \
+    {RL_OPERAND_WRITE, RL_OPERAND_READ, RL_OPERAND_READ}, /* EQUAL */ \
+    {RL_OPERAND_WRITE, RL_OPERAND_READ, RL_OPERAND_READ}, /* LESS */ \
+    {RL_OPERAND_WRITE, RL_OPERAND_READ, RL_OPERAND_UNUSED}, /* TO_FLOAT */ \
+    {RL_OPERAND_WRITE, RL_OPERAND_READ, RL_OPERAND_UNUSED}, /* TO_INTEGER */ \
+    {RL_OPERAND_WRITE, RL_OPERAND_READ, RL_OPERAND_READ}, /* FLOAT_ADD */ \
+    {RL_OPERAND_WRITE, RL_OPERAND_READ, RL_OPERAND_READ}, /* FLOAT_MULTIPLY */ \
+    {RL_OPERAND_WRITE, RL_OPERAND_READ, RL_OPERAND_READ}, /* FLOAT_DIVIDE */ \
+    {RL_OPERAND_WRITE, RL_OPERAND_READ, RL_OPERAND_READ}, /* FLOAT_EQUAL */ \
+    {RL_OPERAND_WRITE, RL_OPERAND_READ, RL_OPERAND_READ}, /* FLOAT_LESS */ \
+    {RL_OPERAND_WRITE, RL_OPERAND_FUNCTION, RL_OPERAND_READ}, /* FLOAT_CALL */ \
+    {RL_OPERAND_WRITE, RL_OPERAND_INPUT, RL_OPERAND_AXIS}, /* DIMENSION */ \
+    {RL_OPERAND_WRITE, RL_OPERAND_BUFFER, RL_OPERAND_UNUSED}, /* LOAD */ \
+    {RL_OPERAND_NEW_BUFFER, RL_OPERAND_INPUT, RL_OPERAND_UNUSED}, /* INPUT */ \
+    {RL_OPERAND_NEW_BUFFER, RL_OPERAND_STATE, RL_OPERAND_UNUSED}, /* STATE */ \
+    {RL_OPERAND_NEW_BUFFER, RL_OPERAND_OUTPUT, RL_OPERAND_UNUSED}, /* OUTPUT */ \
+    {RL_OPERAND_NEW_BUFFER, RL_OPERAND_ARENA, RL_OPERAND_READ}, /* RESERVE */ \
+    {RL_OPERAND_NEW_BUFFER, RL_OPERAND_BUFFER, RL_OPERAND_READ}, /* OFFSET */ \
+    {RL_OPERAND_READ, RL_OPERAND_UNUSED, RL_OPERAND_UNUSED}, /* SCRATCH */ \
+    {RL_OPERAND_BUFFER, RL_OPERAND_BUFFER, RL_OPERAND_READ}, /* COPY */ \
+    {RL_OPERAND_OPERATOR, RL_OPERAND_ARGUMENTS, RL_OPERAND_UNUSED}, /* OP */ \
+    {RL_OPERAND_OPERATOR, RL_OPERAND_COUNT, RL_OPERAND_ARGUMENTS}, /* OPN */
+
+typedef enum {
+    RL_OPERATOR_KERNEL = 0,
+    RL_OPERATOR_CONCATENATE = 1,
+    RL_OPERATOR_HOST = 2,
+} rl_operator_kind;
+
+typedef enum {
+    RL_FAILURE_SHAPE = 0,
+    RL_FAILURE_RUN = 1,
+} rl_failure;
+
+typedef enum {
+    RL_STORED_NONE = 0,
+    RL_STORED_BOOLEAN = 1,
+    RL_STORED_INTEGER = 2,
+    RL_STORED_FLOAT = 3,
+    RL_STORED_STRING = 4,
+    RL_STORED_TENSOR = 5,
+    RL_STORED_LIST = 6,
+} rl_stored_kind;
+
+typedef enum {
+    RL_KERNEL_OK = 0,
+    RL_KERNEL_INDEX_OUT_OF_RANGE = 1,
+    RL_KERNEL_DIVISION_BY_ZERO = 2,
+    RL_KERNEL_BAD_OFFSET = 3,
+} rl_kernel_status;
+
+typedef enum {
+    RL_FEATURE_X86_64 = 0,
+    RL_FEATURE_SSE4_2 = 1,
+    RL_FEATURE_POPCNT = 2,
+    RL_FEATURE_AVX2 = 3,
+    RL_FEATURE_FMA = 4,
+    RL_FEATURE_F16C = 5,
+    RL_FEATURE_BMI = 6,
+    RL_FEATURE_BMI2 = 7,
+    RL_FEATURE_LZCNT = 8,
+    RL_FEATURE_MOVBE = 9,
+    RL_FEATURE_AVX512F = 10,
+    RL_FEATURE_AVX512VL = 11,
+    RL_FEATURE_AVX512BW = 12,
+    RL_FEATURE_AVX512DQ = 13,
+    RL_FEATURE_AVX512CD = 14,
+    RL_FEATURE_AVX512VNNI = 15,
+    RL_FEATURE_AVXVNNI = 16,
+    RL_FEATURE_AARCH64 = 17,
+    RL_FEATURE_DOTPROD = 18,
+} rl_feature;
+
+#define RL_FEATURE_NAMES \
+    "x86-64", \
+    "sse4.2", \
+    "popcnt", \
+    "avx2", \
+    "fma", \
+    "f16c", \
+    "bmi", \
+    "bmi2", \
+    "lzcnt", \
+    "movbe", \
+    "avx512f", \
+    "avx512vl", \
+    "avx512bw", \
+    "avx512dq", \
+    "avx512cd", \
+    "avx512vnni", \
+    "avxvnni", \
+    "aarch64", \
+    "dotprod",
+
+#define RL_LIBM_FUNCTIONS(UNARY, BINARY) \
+    UNARY(sin) \
+    UNARY(cos) \
+    UNARY(tan) \
+    UNARY(asin) \
+    UNARY(acos) \
+    UNARY(atan) \
+    BINARY(atan2) \
+    UNARY(sinh) \
+    UNARY(cosh) \
+    UNARY(tanh) \
+    UNARY(asinh) \
+    UNARY(acosh) \
+    UNARY(atanh) \
+    UNARY(exp) \
+    UNARY(exp2) \
+    UNARY(expm1) \
+    UNARY(log) \
+    UNARY(log2) \
+    UNARY(log10) \
+    UNARY(log1p) \
+    BINARY(pow) \
+    UNARY(sqrt) \
+    UNARY(erf) \
+    UNARY(erfc) \
+    UNARY(lgamma) \
+    BINARY(fmod) \
+    BINARY(hypot) \
+    UNARY(floor) \
+    UNARY(ceil) \
+    UNARY(nearbyint)
+
+#endif

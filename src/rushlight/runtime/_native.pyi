@@ -1,0 +1,58 @@
+"""The binding of the C runtime.
+
+A "stored" array is aligned, C-contiguous and of the tensor's own type, with uint16 for bfloat16.
+"""
+
+from collections.abc import Callable
+from typing import Any, overload
+
+from numpy.typing import NDArray
+
+class Handle:
+    """A loaded model. It is freed once it is closed and no call is in flight."""
+
+    @property
+    def closed(self) -> bool: ...
+    def close(self) -> None: ...
+    def clone(self) -> Handle: ...
+    def methods(self) -> list[tuple[str, str, list[tuple[str, str, int, bool]]]]:
+        """Each method's name, JSON signature, and inputs as (name, dtype, rank, mutated)."""
+    def states(self) -> list[tuple[str, str, tuple[int, ...]]]:
+        """Each state tensor's name, dtype and shape."""
+    def read_state(self, index: int, stored: NDArray[Any], /) -> None: ...
+    def write_state(self, index: int, stored: NDArray[Any], /) -> None: ...
+    def reset(self) -> None: ...
+    def file_bytes(self) -> NDArray[Any]:
+        """The loaded file, which stays mapped while this array lives."""
+    def target(self) -> str: ...
+    def threads(self) -> int: ...
+
+def load(
+    program: bytes | memoryview,
+    weights: bytes | memoryview | None,
+    verify: bool,
+    threads: int,
+    memory_limit: int,
+    adapters: dict[str, Any],
+) -> Handle:
+    """Here `bytes` are a path, a memoryview is the contents of a file, and 0 means the default."""
+
+class Caller:
+    """Calls one method. Arguments that need any work go to the subclass's `_convert_and_call`."""
+
+    @overload
+    def __init__(self) -> None: ...
+    @overload
+    def __init__(
+        self,
+        handle: Handle,
+        method: int,
+        signature: dict[str, Any],
+        named_tuple_class: Callable[[str, tuple[str, ...]], type],
+        /,
+    ) -> None: ...
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any: ...
+    def _call_stored(self, stored: list[NDArray[Any]], /) -> Any: ...
+    def _profile_stored(
+        self, stored: list[NDArray[Any]], /
+    ) -> tuple[list[tuple[int, int, int]], list[int]]: ...

@@ -1,0 +1,86 @@
+"""Prepares the inputs of a call that the binding could not take as they were."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from rushlight.errors import InputError, ShapeError
+from rushlight.runtime import arrays
+from rushlight.runtime.arrays import Array
+from rushlight.runtime.signature import Port, Signature, format_shape
+
+# Past this much work, two strided arrays with interleaved bounds are taken to overlap.
+_OVERLAP_SEARCH_LIMIT = 100_000
+
+
+def _overlap(first: Array, second: Array) -> bool:
+    try:
+        return bool(np.shares_memory(first, second, max_work=_OVERLAP_SEARCH_LIMIT))  # type: ignore[arg-type]
+    except np.exceptions.TooHardError:
+        return True
+
+
+def _overlaps_itself(array: Array) -> bool:
+    extent = array.itemsize
+    for stride, size in sorted(zip(map(abs, array.strides), array.shape, strict=True)):
+        if size > 1 and stride < extent:
+            return array.size > 0
+        extent += stride * max(size - 1, 0)
+    return False
+
+
+def _why_not_writable(port: Port, value: object, array: Array, has_bits: bool) -> str | None:
+    if isinstance(value, list | tuple | int | float | np.generic):
+        return f"is a {type(value).__name__}, and only an array or a tensor can be written to"
+    if has_bits and port.dtype != "bfloat16":
+        return f"is bfloat16, and would have to be converted to {port.dtype}"
+    if not has_bits and array.dtype.name != arrays.visible_type(port.dtype).name:
+        return f"is {array.dtype.name}, and would have to be converted to {port.dtype}"
+    if not array.flags.writeable:
+        return "is read-only"
+    if _overlaps_itself(array):
+        return "has elements that share memory"
+    return None
+
+
+@contextmanager
+def stored_inputs(
+    signature: Signature, args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> Iterator[list[Array]]:
+    """The stored array for each flat input. Those that the call mutates are then written back."""
+    values = signature.flatten(args, kwargs)
+    stored, given = [], []
+    for index, (port, value) in enumerate(zip(signature.inputs, values, strict=True)):
+        array = arrays.as_array(value, port.name, port.dtype)
+        if array.ndim != port.rank:
+            raise ShapeError(
+                f"{port.name} has shape {format_shape(array.shape)}, of rank {array.ndim}, but "
+                f"must have shape {signature.input_shape(index)}, of rank {port.rank}."
+            )
+        given.append(array)
+        stored.append(arrays.convert(array, port.name, port.dtype))
+    if not any(port.mutated for port in signature.inputs):
+        yield stored
+        return
+
+    bits = [arrays.bfloat16_bits(value) for value in values]
+    memory = [array if raw is None else raw for array, raw in zip(given, bits, strict=True)]
+    mutated = [(index, port) for index, port in enumerate(signature.inputs) if port.mutated]
+    for index, port in mutated:
+        reason = _why_not_writable(port, values[index], memory[index], bits[index] is not None)
+        for other, other_port in enumerate(signature.inputs):
+            if reason is None and other != index and _overlap(memory[index], memory[other]):
+                reason = f"overlaps {other_port.name}"
+        if reason is not None:
+            raise InputError(
+                f"The model writes to {port.name}, but it {reason}. "
+                f"Pass a writable {arrays.visible_type(port.dtype)} array with memory of its own."
+            )
+    yield stored
+    for index, port in mutated:
+        if bits[index] is not None:
+            memory[index][...] = stored[index]
+        elif stored[index] is not memory[index]:
+            memory[index][...] = arrays.show(stored[index], port.dtype)

@@ -1,0 +1,234 @@
+"""`load`, and the `Model` that it gives."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from types import MappingProxyType
+from typing import Any, NamedTuple, Self, TypeAlias
+
+import numpy as np
+
+from rushlight.errors import FormatError, InputError
+from rushlight.runtime import _native
+from rushlight.runtime.arrays import Array
+from rushlight.runtime.inputs import stored_inputs
+from rushlight.runtime.operators import Adapter
+from rushlight.runtime.signature import Signature, named_tuple_class
+from rushlight.runtime.state import State
+
+Source: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview
+
+_MAX_THREADS = 2**32 - 1
+_MAX_BYTES = 2**64 - 1
+
+
+class _Origin(NamedTuple):
+    """What `load` was given, for pickling."""
+
+    path: str | None
+    options: dict[str, Any]
+
+
+class BoundMethod(_native.Caller):
+    """One method of a model. Call it as the module's method was called."""
+
+    def __init__(self, handle: _native.Handle, index: int, signature: Signature) -> None:
+        super().__init__(handle, index, signature.json, named_tuple_class)
+        self._signature = signature
+
+    def _convert_and_call(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        with stored_inputs(self._signature, args, kwargs) as stored:
+            return self._call_stored(stored)
+
+    def __repr__(self) -> str:
+        return f"<BoundMethod {self._signature}>"
+
+
+class Model(_native.Caller):
+    """A loaded model, as `load` gives it. Calling it calls `forward`.
+
+    Inputs are NumPy arrays, DLPack tensors, nested lists or Python numbers. Outputs are new NumPy
+    arrays, nested as the module nested them. Calls release the GIL; those on a model with state
+    take turns, and others may overlap.
+    """
+
+    def __init__(
+        self, handle: _native.Handle, signatures: Sequence[Signature], origin: _Origin
+    ) -> None:
+        self._handle = handle
+        self._signatures = signatures
+        self._origin = origin
+        self._state = State(handle)
+        self._methods = {s.name: BoundMethod(handle, i, s) for i, s in enumerate(signatures)}
+        if "forward" in self._methods:
+            index = list(self._methods).index("forward")
+            super().__init__(handle, index, signatures[index].json, named_tuple_class)
+        else:
+            super().__init__()
+
+    @property
+    def methods(self) -> Mapping[str, BoundMethod]:
+        """Every method, by name. They share the model's weights and state."""
+        return MappingProxyType(self._methods)
+
+    @property
+    def state(self) -> State:
+        """The buffers that the module mutates, as a mapping that copies them out and in."""
+        return self._state
+
+    @property
+    def target(self) -> str:
+        """The target whose machine code runs here, as in "x86-64-v3"."""
+        return self._handle.target()
+
+    @property
+    def threads(self) -> int:
+        """The most threads that one call uses."""
+        return self._handle.threads()
+
+    def describe(self) -> dict[str, Any]:
+        """The targets, methods, operators and weights of the loaded file, as JSON values."""
+        from rushlight.format import bundle
+
+        return bundle.read(self._handle.file_bytes().data).describe()
+
+    def reset(self) -> None:
+        """Restore the state to what it was at load."""
+        self._handle.reset()
+
+    def clone(self) -> "Model":
+        """A model with its own copy of the present state, over the same mapped weights."""
+        return Model(self._handle.clone(), self._signatures, self._origin)
+
+    def close(self) -> None:
+        """Release the file, as soon as calls in flight have ended. Outputs and clones live on."""
+        self._handle.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __copy__(self) -> "Model":
+        return self.clone()
+
+    def __deepcopy__(self, memo: object) -> "Model":
+        return self.clone()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickle as the path, the options and the state; without a path, as the file's bytes."""
+        source = self._origin.path or self._handle.file_bytes().tobytes()
+        return _reload, (source, self._origin.options, dict(self._state))
+
+    def __repr__(self) -> str:
+        closed = "closed " if self._handle.closed else ""
+        return f"<{closed}rushlight.Model {'; '.join(map(str, self._signatures))}>"
+
+    def _method(self, name: str) -> BoundMethod:
+        if name not in self._methods:
+            raise InputError(
+                f"The model has no method {name}. It has {', '.join(self._methods)}: "
+                "call one as model.methods[name](...)."
+            )
+        return self._methods[name]
+
+    def _convert_and_call(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        return self._method("forward")._convert_and_call(args, kwargs)
+
+    def _profile(
+        self, method: str, args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> tuple[list[tuple[int, int, int]], list[int]]:
+        """Call a method. Give (instruction, start ns, end ns) for each OP, OPN and COPY that ran,
+        and the final scalar registers."""
+        bound = self._method(method)
+        with stored_inputs(bound._signature, args, kwargs) as stored:
+            return bound._profile_stored(stored)
+
+
+def _reload(source: str | bytes, options: dict[str, Any], state: dict[str, Array]) -> Model:
+    model = load(source, **options)
+    model.state.update(state)
+    return model
+
+
+def _settle(source: Source, name: str) -> str | bytes:
+    """A path, or contents that cannot change under the runtime."""
+    if isinstance(source, str | os.PathLike):
+        return os.fsdecode(source)
+    try:
+        return source if isinstance(source, bytes) else memoryview(source).tobytes()
+    except TypeError:
+        raise InputError(
+            f"{name} is a {type(source).__name__}, but must be a path or the bytes of a file."
+        ) from None
+
+
+def _for_binding(source: str | bytes) -> bytes | memoryview:
+    return os.fsencode(source) if isinstance(source, str) else memoryview(source)
+
+
+def _absolute(path: str) -> str:
+    # Not `abspath`, which would fold "link/.." without following the link.
+    return path if os.path.isabs(path) else os.path.join(os.getcwd(), path)
+
+
+def _count(value: int | None, name: str, most: int) -> int:
+    """A positive limit, or 0 for the default."""
+    if value is None:
+        return 0
+    if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < 1:
+        raise InputError(f"{name} is {value!r}, but must be a positive integer or None.")
+    return min(int(value), most)
+
+
+def load(
+    path_or_bytes: Source,
+    *,
+    weights_file: Source | None = None,
+    threads: int | None = None,
+    verify: bool = False,
+    operators: Mapping[str, Callable[..., Any]] | None = None,
+    memory_limit: int | None = None,
+) -> Model:
+    """Load a `.rush` file. It holds machine code, so trust it as you would a shared library.
+
+    Args:
+        path_or_bytes: The path of the file, which is mapped, or its contents.
+        weights_file: Weights made by the same recipe, in place of those saved with the program.
+        threads: The most threads that one call uses. The default is as many CPUs as the
+            process's affinity and cgroup quota allow.
+        verify: Also check the checksums of the weights, which reads all of them.
+        operators: A callable for each custom operator, by name. It gets the operator's arguments
+            in schema order, with tensors as NumPy arrays, and returns its results.
+        memory_limit: The most bytes of working memory and outputs for one call.
+
+    Raises:
+        FormatError: The file is of another kind, damaged, too new, for another CPU, or has the
+            wrong weights.
+        InputError: An option is wrong, or a custom operator is missing.
+        OSError: A file cannot be opened.
+    """
+    program = _settle(path_or_bytes, "The model")
+    weights = None if weights_file is None else _settle(weights_file, "weights_file")
+    functions = dict(operators or {})
+    handle = _native.load(
+        _for_binding(program),
+        None if weights is None else _for_binding(weights),
+        bool(verify),
+        _count(threads, "threads", _MAX_THREADS),
+        _count(memory_limit, "memory_limit", _MAX_BYTES),
+        {name: Adapter(name, function) for name, function in functions.items()},
+    )
+    options = {
+        "weights_file": _absolute(weights) if isinstance(weights, str) else weights,
+        "threads": threads,
+        "verify": verify,
+        "operators": functions,
+        "memory_limit": memory_limit,
+    }
+    origin = _Origin(_absolute(program) if isinstance(program, str) else None, options)
+    try:
+        return Model(handle, [Signature(*method) for method in handle.methods()], origin)
+    except (LookupError, RuntimeError, TypeError, ValueError) as error:
+        handle.close()
+        raise FormatError(f"{origin.path or 'The data'} has an invalid signature.") from error
