@@ -1,5 +1,6 @@
 import struct
 
+import numpy as np
 import pytest
 
 from rushlight.errors import FormatError
@@ -63,7 +64,6 @@ def test_no_changed_byte_raises_anything_but_a_format_error(value):
 def test_a_small_buffer_cannot_unfold_into_a_huge_value():
     count = 1000
     offsets = [4 * (count - place) for place in range(count)]  # all to one long string
-    vector = struct.pack(f"<3I{count}II", 4, 4, count, *offsets, 4000) + b"x" * 4001
-    reader = Reader(vector, "the data")
+    vector = struct.pack(f"<8x2I{count}II", 4, count, *offsets, 4000) + b"x" * 4000 + b"\0"
     with pytest.raises(FormatError, match="overlap without end"):
-        Vector(STRING).read(reader, reader.root())
+        Vector(STRING).read(Reader(vector, "the data"), np.array([8]))

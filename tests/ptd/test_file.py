@@ -73,7 +73,7 @@ def test_odd_arrays_and_keys_round_trip_in_order(path):
         "empty": np.zeros((3, 0, 2), np.int16),
         "torch empty": torch.zeros(0, 2),
         "größe/重み": np.arange(12).reshape(3, 4)[::-1, ::2],
-        "big-endian": np.arange(4, dtype=">i4"),
+        "big\0endian": np.arange(4, dtype=">i4"),
         "": np.broadcast_to(np.int8(3), (2, 2)),
     }
     file = round_trip(path, tensors)

@@ -1,10 +1,9 @@
-"""Reads the FlatTensor container, checking every offset, size and index when it is opened."""
+"""Reads the FlatTensor container, checking it all at once but for layouts, which wait for use."""
 
 import re
 import struct
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
 from rushlight.errors import FormatError
@@ -28,14 +27,14 @@ class Container:
         self.name = name or source_name
         self._check_kind(expected)
         table_end, self._base, data_size = self._read_header()
-        self.table = bytes(self._data[:table_end])
+        self.table = self._data[:table_end]
 
-        reader = Reader(self.table, self.name)
-        version, segments, entries = reader.fields(reader.root(), 3)
-        if number := int(reader.numbers("<u4", version)[0]):
+        self._reader = reader = Reader(self.table, self.name)
+        version, segments, entries = reader.fields_of(reader.root, 3)
+        if number := reader.unpack("I", version)[0]:
             raise self._too_new(f"version {number}")
-        self._read_segments(reader, segments, data_size)
-        self._read_entries(reader, entries)
+        self._read_segments(reader, reader.tables(segments), data_size)
+        self._read_entries(reader, reader.tables(entries))
 
     def _too_new(self, version: str) -> FormatError:
         return FormatError(
@@ -67,8 +66,7 @@ class Container:
                 f"it has {len(self._data)} bytes, but needs at least {size}."
             )
 
-    def _read_segments(self, reader: Reader, vector: Positions, data_size: int) -> None:
-        tables = reader.follow(reader.items(vector, 4)[0])
+    def _read_segments(self, reader: Reader, tables: Positions, data_size: int) -> None:
         offsets, sizes = (reader.numbers("<u8", column) for column in reader.fields(tables, 2))
         ends = offsets + sizes
         if (ends < offsets).any() or int(ends.max(initial=0)) > data_size:
@@ -77,8 +75,7 @@ class Container:
             raise reader.damaged("its segments overlap or are out of order")
         self._offsets, self._ends = offsets, ends
 
-    def _read_entries(self, reader: Reader, vector: Positions) -> None:
-        tables = reader.follow(reader.items(vector, 4)[0])
+    def _read_entries(self, reader: Reader, tables: Positions) -> None:
         key_fields, segment_fields, layout_fields = reader.fields(tables, 3)
         keys = reader.strings(key_fields)
         self.index = dict(zip(keys, range(len(keys)), strict=True))
@@ -89,12 +86,7 @@ class Container:
         if keys and self._segments.max() >= len(self._offsets):
             key = keys[self._segments.argmax()]
             raise reader.damaged(f"{key!r} names a segment that does not exist")
-
         self._layouts = reader.follow(layout_fields)
-        scalar_types, sizes, dim_orders = reader.fields(self._layouts, 3)
-        self._scalar_types = reader.numbers("i1", scalar_types)
-        self._sizes = reader.spans(sizes, 4)
-        self._dim_orders = reader.spans(dim_orders, 1)
 
     def raw(self, key: str) -> memoryview:
         segment = self._segments[self.index[key]]
@@ -102,14 +94,12 @@ class Container:
         return self._data[self._base + start : self._base + end]
 
     def layout(self, key: str) -> Layout | None:
-        entry = self.index[key]
-        if not self._layouts[entry]:
+        reader, table = self._reader, int(self._layouts[self.index[key]])
+        if not table:
             return None
-        sizes, dim_order = (
-            np.frombuffer(self.table, code, counts[entry], starts[entry]).tolist()
-            for code, (starts, counts) in (("<i4", self._sizes), ("u1", self._dim_orders))
-        )
-        return Layout(scalar_type_name(int(self._scalar_types[entry])), sizes, dim_order)
+        scalar_type, sizes, dim_order = reader.fields_of(table, 3)
+        dtype = scalar_type_name(reader.unpack("b", scalar_type)[0])
+        return Layout(dtype, reader.vector("i", sizes), reader.vector("B", dim_order))
 
     def value(self, key: str) -> NDArray[Any] | memoryview:
         """The array over an entry's bytes, or the bytes themselves for a plain blob."""

@@ -43,11 +43,16 @@ def identify(head: bytes) -> str | None:
     """
     if not head:
         return "an empty file"
-    if head[4:6] == b"FT" and head[8:10] == b"FH":
+    if is_flat_tensor(head):
         return _identify_flat_tensor(head)
     if head.startswith((b"PK\x03\x04", b"PK\x05\x06")):
         return _identify_archive(head)
     return next((kind for start, kind in _SIGNATURES if re.match(start, head, re.DOTALL)), None)
+
+
+def is_flat_tensor(head: bytes | memoryview) -> bool:
+    """Whether this is a program or a weight file, of any version."""
+    return bytes(head[4:6]) == b"FT" and bytes(head[8:10]) == b"FH"
 
 
 def _identify_flat_tensor(head: bytes) -> str | None:

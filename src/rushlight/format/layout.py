@@ -145,4 +145,5 @@ class Layout:
                 f"{subject} is {self.dtype}, which NumPy lacks. "
                 "Run `pip install ml_dtypes`, or read its raw bytes."
             ) from None
-        return np.dtype(getattr(ml_dtypes, self.dtype))
+        scalar_class: type[np.generic] = getattr(ml_dtypes, self.dtype)
+        return np.dtype(scalar_class)

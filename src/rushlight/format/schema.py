@@ -77,8 +77,7 @@ def _load_instructions(words: tuple[int, ...]) -> tuple[Instruction, ...]:
     if len(words) % 4:
         raise ValueError("its last instruction is cut short")
     return tuple(
-        Instruction(Opcode(words[at]), *words[at + 1 : at + 4])  # type: ignore[call-arg]
-        for at in range(0, len(words), 4)
+        Instruction(Opcode(words[at]), *words[at + 1 : at + 4]) for at in range(0, len(words), 4)
     )
 
 
