@@ -1,0 +1,125 @@
+"""The `rushlight` command: its table of commands, and how errors become exit codes."""
+
+import io
+import os
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Annotated, NoReturn
+
+import typer
+
+from rushlight.cli import (
+    check,
+    compile,
+    inspect,
+    run,
+    weights_convert,
+    weights_diff,
+    weights_list,
+    weights_pack,
+)
+from rushlight.cli.terminal import print_error
+from rushlight.errors import CompileError, FormatError, InputError, RunError, ShapeError
+
+# 1 is for a comparison that finds a difference, and 2 also for a wrong command line.
+_EXIT_CODES = {InputError: 2, ShapeError: 2, FormatError: 3, CompileError: 4, RunError: 5}
+_SYSTEM_ERROR = 6
+_UNEXPECTED_ERROR = 70
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+app.command("compile")(compile.command)
+app.command("run")(run.command)
+app.command("inspect")(inspect.command)
+app.command("check")(check.command)
+
+_weights = typer.Typer(no_args_is_help=True, rich_markup_mode=None)
+_weights.command("list")(weights_list.command)
+_weights.command("diff")(weights_diff.command)
+_weights.command("convert")(weights_convert.command)
+_weights.command("pack")(weights_pack.command)
+app.add_typer(_weights, name="weights")
+
+
+@dataclass
+class _Settings:
+    traceback: bool = False
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"rushlight {version('rushlight')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    context: typer.Context,
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
+    ] = False,
+    traceback: Annotated[
+        bool, typer.Option("--traceback", help="Show Python's traceback on an error.")
+    ] = False,
+) -> None:
+    """Compile a PyTorch model into one file, and run it without PyTorch.
+
+    \b
+    Example:
+      rushlight compile model.pt2 -o model.rush
+      rushlight run model.rush --input x=x.npy -o out.npz
+    """
+    context.ensure_object(_Settings).traceback = traceback
+
+
+@_weights.callback()
+def _weights_root() -> None:
+    """List, compare, convert and pack weight files.
+
+    \b
+    Example:
+      rushlight weights convert model.safetensors model.ptd
+    """
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Run the command line, and exit."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    settings = _Settings()
+    try:
+        try:
+            app(arguments, prog_name="rushlight", obj=settings)
+        finally:
+            sys.stdout.flush()
+    except BrokenPipeError:
+        # The reader has had enough. Python would otherwise complain when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(1)
+    except Exception as error:
+        if settings.traceback:
+            raise
+        _fail(error)
+
+
+def _fail(error: Exception) -> NoReturn:
+    code = next((code for kind, code in _EXIT_CODES.items() if isinstance(error, kind)), None)
+    message = f"{type(error).__name__}: {error}"
+    if code is None and isinstance(error, OSError | ImportError | MemoryError):
+        code, message = _SYSTEM_ERROR, f"Error: {str(error) or 'out of memory'}"
+        if isinstance(error, OSError) and error.filename:
+            message = f"Error: {error.filename}: {error.strerror}."
+    elif code is None:
+        code = _UNEXPECTED_ERROR
+        message += "\nThis was not expected. `rushlight --traceback ...` shows where it happened."
+    print_error(message)
+    sys.exit(code)

@@ -1,0 +1,143 @@
+"""`rushlight compile`."""
+
+import contextlib
+import importlib
+import os
+import re
+import sys
+import time
+import traceback
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from rushlight.cli.options import AsJson, check_output
+from rushlight.cli.terminal import format_count, format_size, print_json, print_text
+from rushlight.errors import CompileError, FormatError, InputError, RushlightError
+
+
+def command(
+    source: Annotated[
+        str, typer.Argument(metavar="SOURCE", help="A .pt2 file, or package.module:function.")
+    ],
+    output: Annotated[
+        Path, typer.Option("-o", "--output", metavar="MODEL.rush", help="The file to write.")
+    ],
+    shape: Annotated[
+        list[str] | None,
+        typer.Option("--shape", metavar="NAME=SPEC", help="An input's dimensions. Repeatable."),
+    ] = None,
+    where: Annotated[
+        list[str] | None,
+        typer.Option("--where", metavar="CONSTRAINT", help="A limit on dimensions. Repeatable."),
+    ] = None,
+    target: Annotated[
+        list[str] | None,
+        typer.Option("--target", metavar="TARGET", help="A CPU to build for, or all. Repeatable."),
+    ] = None,
+    check: Annotated[bool, typer.Option(help="Compare the result with PyTorch.")] = True,
+    weights_file: Annotated[
+        Path | None,
+        typer.Option("--weights-file", metavar="W.ptd", help="Write the weights to this file."),
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Compile a model to a .rush file.
+
+    The function is called with no arguments. It returns an ExportedProgram, a rushlight.Method,
+    a module with a tuple of example arguments, or any other source of rushlight.compile.
+
+    \b
+    Example:
+      rushlight compile model.pt2 -o model.rush --shape "ids=batch, seq" --where "seq <= 512"
+    """
+    import rushlight
+
+    shapes = _parse_shapes(shape or [])
+    files = [output] if weights_file is None else [output, weights_file]
+    for file in files:
+        check_output(file, [source])
+
+    start = time.perf_counter()
+    # Whatever the model's code prints stays out of the result.
+    with contextlib.redirect_stdout(sys.stderr):
+        arguments = _resolve(source)
+        program = rushlight.compile(
+            *arguments,
+            shapes=shapes or None,
+            where=where or (),
+            targets="all" if target and "all" in target else target or None,
+            check=check,
+        )
+        program.save(output, weights_file=weights_file)
+    seconds = time.perf_counter() - start
+
+    description = program.describe()
+    sizes = {str(file): file.stat().st_size for file in files}
+    if as_json:
+        print_json({"files": sizes, "program": description, "report": program.report})
+        return
+    written = " and ".join(f"{name} ({format_size(size)})" for name, size in sizes.items())
+    print_text(
+        f"Wrote {written} in {seconds:.1f} s: "
+        f"{format_count(len(description['operators']), 'operator')} "
+        f"for {', '.join(description['targets'])}."
+    )
+
+
+def _parse_shapes(options: list[str]) -> dict[str, str]:
+    shapes: dict[str, str] = {}
+    for option in options:
+        name, equals, dimensions = (part.strip() for part in option.partition("="))
+        if not (name and equals):
+            raise InputError(f"--shape is {option!r}, but must be NAME=SPEC, as in x=batch,3.")
+        if shapes.setdefault(name, dimensions) != dimensions:
+            raise InputError(f"--shape gives {name} twice: {shapes[name]!r} and {dimensions!r}.")
+    return shapes
+
+
+def _resolve(source: str) -> tuple[Any, ...]:
+    """The positional arguments of `rushlight.compile`."""
+    import rushlight
+    from rushlight.format import foreign
+
+    if source.startswith("hf:"):
+        return (source,)
+    function = re.fullmatch(r"(\w+(?:\.\w+)*):(\w+)", source)
+    if function is None or os.path.exists(source):
+        with open(source, "rb") as file:
+            kind = foreign.identify(file.read(foreign.HEAD_SIZE))
+        if kind not in (foreign.EXPORTED_PROGRAM, foreign.ZIP_ARCHIVE):
+            raise FormatError(
+                f"{source} is {f'{kind}, ' if kind else ''}not {foreign.EXPORTED_PROGRAM}. "
+                "torch.export.save writes one."
+            )
+        return (source,)
+    result = _call(function[1].removesuffix(".py"), function[2])
+    if isinstance(result, rushlight.Method):
+        return ({"forward": result},)
+    if isinstance(result, tuple) and len(result) in (2, 3):
+        return result
+    return (result,)
+
+
+def _call(module_name: str, function_name: str) -> object:
+    sys.path.insert(0, os.getcwd())  # as `python -m` does
+    try:
+        function = getattr(importlib.import_module(module_name), function_name, None)
+        if not callable(function):
+            raise InputError(f"{module_name} has no function {function_name}.")
+        return function()
+    except RushlightError:
+        raise
+    except Exception as error:
+        missing = error.name if isinstance(error, ModuleNotFoundError) else None
+        if f"{module_name}.".startswith(f"{missing}."):
+            raise InputError(f"There is no module {module_name} here or installed.") from None
+        frame = traceback.extract_tb(error.__traceback__)[-1]
+        is_theirs = frame.filename != __file__ and not frame.filename.startswith("<frozen")
+        place = f" at {frame.filename}:{frame.lineno}" if is_theirs else ""
+        raise CompileError(
+            f"{module_name}:{function_name} raised {type(error).__name__}{place}: {error}"
+        ) from error

@@ -1,0 +1,28 @@
+"""The arguments that several commands share."""
+
+import errno
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from rushlight.errors import InputError
+
+ProgramPath = Annotated[Path, typer.Argument(metavar="MODEL.rush", help="A compiled model.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+WeightsFile = Annotated[
+    Path | None,
+    typer.Option("--weights-file", metavar="W.ptd", help="Weights in place of the model's own."),
+]
+
+
+def check_output(output: Path, inputs: Iterable[str | Path]) -> None:
+    """Refuse, before any slow work, an output that cannot be written or would replace an input."""
+    if output.is_dir():
+        raise OSError(errno.EISDIR, os.strerror(errno.EISDIR), str(output))
+    if not output.parent.is_dir():
+        raise OSError(errno.ENOENT, "No such folder", str(output.parent))
+    if any(os.path.realpath(output) == os.path.realpath(path) for path in inputs):
+        raise InputError(f"{output} is also an input. Write to another file.")

@@ -1,0 +1,128 @@
+"""Turns the `--input` options of `rushlight run` into an array for each input of a method."""
+
+import json
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rushlight.cli import tensor_files
+from rushlight.cli.tensor_files import Tensor
+from rushlight.errors import FormatError, InputError
+from rushlight.format import foreign
+from rushlight.format.files import map_source
+from rushlight.format.program import Input
+
+
+def gather_inputs(inputs: Sequence[Input], options: Sequence[str]) -> list[NDArray[Any]]:
+    """The arrays for `inputs`, in order. Each option is `NAME=FILE`, `NAME=JSON` or `FILE`."""
+    wanted = {each.name: each for each in inputs}
+    takes = f"The method takes {', '.join(wanted) or 'no inputs'}."
+    arrays: dict[str, NDArray[Any]] = {}
+    for option in options:
+        source, values = _read_option(option, list(wanted))
+        for name, value in values.items():
+            if name not in wanted:
+                raise InputError(f"There is no input {name!r} (from {source}). {takes}")
+            if name in arrays:
+                raise InputError(f"The input {name} is given twice.")
+            arrays[name] = _as_array(value, wanted[name], f"{name} in {source}")
+    if missing := [name for name in wanted if name not in arrays]:
+        raise InputError(f"No value for {', '.join(missing)}. Add --input {missing[0]}=FILE.npy.")
+    return [arrays[name] for name in wanted]
+
+
+def _read_option(option: str, names: list[str]) -> tuple[str, dict[str, Any]]:
+    """Where an option's values come from, and the values by input name."""
+    name, equals, source = option.partition("=")
+    if not equals or (name not in names and os.path.exists(option)):
+        content = _read_file(option)
+        if isinstance(content, dict) and content.keys() != {tensor_files.UNNAMED}:
+            return option, content
+        if len(names) != 1:
+            raise InputError(
+                f"{option} holds one array with no name, and the method has {len(names)} inputs. "
+                f"Write --input NAME={option}."
+            )
+        name, source = names[0], option
+    elif name not in names:
+        return f"--input {option}", {name: None}
+    elif os.path.exists(source) or not _is_literal(source):
+        content = _read_file(source)
+    else:
+        return "--input", {name: _parse_json(source.encode(), f"--input {name}")}
+
+    if not isinstance(content, dict):
+        return source, {name: content}
+    if name not in content and len(content) != 1:
+        raise InputError(f"{source} has no {name!r}. It has {', '.join(content) or 'nothing'}.")
+    return source, {name: content[name] if name in content else next(iter(content.values()))}
+
+
+def _is_literal(text: str) -> bool:
+    try:
+        float(text)
+    except ValueError:
+        return text in ("true", "false") or text.lstrip().startswith("[")
+    return True
+
+
+def _read_file(path: str) -> Any:
+    """Tensors by name, or whatever a JSON file holds."""
+    data, _ = map_source(path)
+    kind = foreign.identify(bytes(data[: foreign.HEAD_SIZE]))
+    if kind in (None, foreign.JSON) and not foreign.is_flat_tensor(data):
+        return _parse_json(bytes(data), path)
+    return tensor_files.parse(data, path)
+
+
+def _parse_json(text: bytes, source: str) -> Any:
+    def unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        result: dict[str, Any] = {}
+        for key, value in pairs:
+            if key in result:
+                raise InputError(f"{source} has the key {key!r} twice.")
+            result[key] = value
+        return result
+
+    try:
+        return json.loads(text, object_pairs_hook=unique)
+    except InputError:
+        raise
+    except (ValueError, RecursionError) as error:
+        raise FormatError(
+            f"{source} is not a .npy, .npz, .safetensors or .ptd file, nor valid JSON ({error})."
+        ) from None
+
+
+def _as_array(value: Any, wanted: Input, subject: str) -> NDArray[Any]:
+    if not isinstance(value, Tensor):
+        return _json_array(value, wanted, subject)
+    array = value.array(subject)
+    if array.dtype.name == "bfloat16" or array.dtype.name.startswith("float8"):
+        return array.astype(np.float32)
+    return array.copy() if wanted.mutated else array
+
+
+def _json_array(value: Any, wanted: Input, subject: str) -> NDArray[Any]:
+    try:
+        array = np.array(value)
+    except ValueError:
+        raise InputError(f"{subject} is not an array: its lists differ in length.") from None
+    if array.dtype.kind not in "biuf":
+        items = np.array(value, dtype=object).reshape(-1)
+        stranger = next((item for item in items if not isinstance(item, int | float)), items[0])
+        raise InputError(
+            f"{subject} must be a number or nested lists of numbers of at most 64 bits, "
+            f"but holds {json.dumps(stranger, ensure_ascii=False)[:60]}."
+        )
+    # JSON has one kind of number, so the input's type decides wherever no value would change.
+    dtype = np.dtype("float32" if wanted.dtype == "bfloat16" else wanted.dtype)
+    with np.errstate(invalid="ignore", over="ignore"):
+        converted = array.astype(dtype)
+    kept = np.isfinite(converted) == np.isfinite(array) if dtype.kind == "f" else converted == array
+    if not kept.all():
+        raise InputError(f"{subject} must be {wanted.dtype}, but holds {array[~kept][0]}.")
+    return converted

@@ -1,0 +1,81 @@
+"""Prints results. Names from files are shown as text, never obeyed as escapes or markup."""
+
+import contextlib
+import json
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+_LARGE_FILE = 64 << 20  # bytes from which work is slow enough to deserve a progress bar
+
+
+def printable(text: str) -> str:
+    """`text` on one line, with control characters spelled out."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def print_text(text: str) -> None:
+    print("\n".join(map(printable, text.split("\n"))))
+
+
+def print_error(text: str) -> None:
+    print("\n".join(map(printable, text.split("\n"))), file=sys.stderr)
+
+
+def print_json(value: Any) -> None:
+    """JSON has no NaN or Infinity, so those become strings."""
+    print(json.dumps(json.loads(json.dumps(value), parse_constant=str), indent=2))
+
+
+def print_heading(text: str) -> None:
+    from rich.console import Console
+    from rich.text import Text
+
+    console = Console(force_terminal=sys.stdout.isatty())
+    console.print(Text(printable(text), style="bold"), soft_wrap=True)
+
+
+def print_table(
+    rows: Sequence[Sequence[object]], heading: Sequence[str] = (), indent: str = ""
+) -> None:
+    """Aligned columns, never wrapped or cut, so that each row is one line for `grep`."""
+    from rich.cells import cell_len
+
+    cells = [[printable(str(cell)) for cell in row] for row in [heading, *rows] if row]
+    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
+    for place, row in enumerate(cells):
+        padded = (c + " " * (width - cell_len(c)) for c, width in zip(row, widths, strict=True))
+        line = indent + "  ".join(padded).rstrip()
+        (print_heading if heading and place == 0 else print)(line)
+
+
+def format_size(size: int) -> str:
+    for unit, scale in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
+        if size >= scale:
+            return f"{size / scale:.1f} {unit}"
+    return f"{size} B"
+
+
+def format_count(count: int, singular: str, plural: str = "") -> str:
+    return f"{count} {singular if count == 1 else plural or singular + 's'}"
+
+
+def format_type(tensor: dict[str, Any]) -> str:
+    """As in `float32[batch, 384]`, from a tensor's JSON description."""
+    return f"{tensor['dtype']}[{', '.join(map(str, tensor['shape']))}]"
+
+
+@contextlib.contextmanager
+def progress_bar(label: str, byte_count: int) -> Iterator[Callable[[int, int], None]]:
+    """A function of the steps done and their total. It draws only for much data on a terminal."""
+    if byte_count < _LARGE_FILE or not sys.stderr.isatty():
+        yield lambda done, total: None
+        return
+    from rich.console import Console
+    from rich.progress import Progress
+
+    with Progress(console=Console(stderr=True), transient=True) as progress:
+        task = progress.add_task(label)
+        yield lambda done, total: progress.update(task, completed=done, total=total)

@@ -1,0 +1,100 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+import safetensors.torch
+import torch
+
+from tests.cli import models
+
+X = np.linspace(-2, 2, 21, dtype=np.float32).reshape(7, 3)
+
+
+def expected(seed=0):
+    return models.network(seed)(torch.from_numpy(X)).detach().numpy()
+
+
+def run_on_x(cli, *options):
+    np.save("x.npy", X)
+    result = cli("run", "m.rush", "--input", "input=x.npy", "-o", "out.npz", *options)
+    assert result.code == 0, result.err
+    with np.load("out.npz") as archive:
+        (output,) = archive.values()
+    return output
+
+
+@pytest.fixture
+def compiled(cli):
+    shapes = ("--shape", "input=batch, 3", "--where", "batch <= 8")
+    files = ("-o", "m.rush", "--weights-file", "m.ptd")
+    result = cli("compile", "tests.cli.models:with_example", *shapes, *files, "--json")
+    assert result.code == 0, result.err
+    return result
+
+
+def test_a_pt2_compiles_and_runs_at_another_size(cli):
+    dynamic = ({0: torch.export.Dim("batch")},)
+    exported = torch.export.export(models.network(), (torch.ones(2, 3),), dynamic_shapes=dynamic)
+    torch.export.save(exported, "m.pt2")
+    result = cli("compile", "m.pt2", "-o", "m.rush", "--no-check")
+    assert result.out.startswith("Wrote m.rush"), result.err
+    np.testing.assert_allclose(run_on_x(cli, "--threads", 1), expected(), atol=1e-5)
+
+
+def test_a_function_compiles_and_what_it_prints_stays_out_of_the_json(cli, compiled):
+    assert list(compiled.json["files"]) == ["m.rush", "m.ptd"]
+    assert compiled.json["program"]["methods"]["forward"]["inputs"][0]["shape"] == ["batch", 3]
+    assert "building the model" in compiled.err
+    (output,) = cli("run", "m.rush", "-i", f"input={X.tolist()}", "--json").json["outputs"]
+    np.testing.assert_allclose(output["values"], expected(), atol=1e-5)
+
+
+def test_a_broken_constraint_and_an_unknown_method_are_reported(cli, compiled):
+    result = cli("run", "m.rush", "-i", f"input={[[0, 0, 0]] * 9}")
+    assert result.code == 2 and result.err.startswith("ShapeError: batch is 9")
+    assert "It has forward." in cli("run", "m.rush", "--method", "decode").err
+
+
+def test_nested_arguments_and_results_go_by_their_flat_names(cli):
+    assert cli("compile", "tests.cli.models:nested", "-o", "m.rush").code == 0
+    inputs = cli("inspect", "m.rush", "--json").json["methods"]["forward"]["inputs"]
+    values = ["[1, 2]", "[3, 4]", "[10, NaN]"]
+    options = [f"--input={each['name']}={v}" for each, v in zip(inputs, values, strict=True)]
+    outputs = cli("run", "m.rush", *options, "--json").json["outputs"]
+    assert [output["values"] for output in outputs] == [[14, "NaN"], [3, 8]]
+    assert "[3. 8.]" in cli("run", "m.rush", *options).out
+
+
+def test_a_packed_fine_tune_runs_under_the_first_program(cli, compiled):
+    safetensors.torch.save_file(models.network(seed=1).state_dict(), "tuned.safetensors")
+    assert cli("weights", "pack", "m.rush", "tuned.safetensors", "-o", "tuned.ptd").code == 0
+    output = run_on_x(cli, "--weights-file", "tuned.ptd")
+    np.testing.assert_allclose(output, expected(seed=1), atol=1e-5)
+
+
+def test_packing_names_a_missing_tensor_and_writes_nothing(cli, compiled):
+    state = models.network().state_dict()
+    del state["2.bias"]
+    safetensors.torch.save_file(state, "part.safetensors")
+    result = cli("weights", "pack", "m.rush", "part.safetensors", "-o", "part.ptd")
+    assert result.code == 3 and "2.bias" in result.err
+    assert not Path("part.ptd").exists()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "code", "message"),
+    [
+        (["absent.pt2"], 6, "absent.pt2: No such file"),
+        (["checkpoint.pt"], 3, "is a PyTorch checkpoint, not a PyTorch exported program"),
+        (["absent.module:build"], 2, "no module absent.module"),
+        (["tests.cli.models:absent"], 2, "has no function absent"),
+        (["tests.cli.models:broken"], 4, "raised KeyError at "),
+        (["m.pt2", "--shape", "batch, 3"], 2, "must be NAME=SPEC"),
+        (["m.pt2", "--weights-file", "absent/w.ptd"], 6, "absent: No such folder"),
+        (["m.rush"], 2, "is also an input"),
+    ],
+)
+def test_a_wrong_source_or_option_is_explained(cli, arguments, code, message):
+    torch.save(models.network().state_dict(), "checkpoint.pt")
+    result = cli("compile", *arguments, "-o", "m.rush")
+    assert result.code == code and message in result.err
