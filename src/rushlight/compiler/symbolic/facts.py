@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from enum import Enum
 from typing import Any, NoReturn
@@ -45,6 +47,7 @@ class Facts:
         self.examples = expr.Substitution({})  # each input symbol's value in the example
         self.site = NOWHERE  # what is asking, unless `require` is told
         self._outer: list[Constraint] = []
+        self._trusting = False
 
     def fork(self) -> Facts:
         """Facts for a branch or a loop body: what they add holds there alone."""
@@ -120,7 +123,7 @@ class Facts:
             simple = self.simplify(asked)
             if simple is False:
                 raise ShapeError(self._contradiction(asked, site))
-            if simple is True:
+            if simple is True or self._trusting:
                 continue
             if parts := _conjuncts(simple):
                 pending += reversed(parts)
@@ -129,6 +132,15 @@ class Facts:
             else:
                 self.constraints.append(Constraint(simple, site))
                 pending += self._learn(simple)
+
+    @contextmanager
+    def trusting(self) -> Iterator[None]:
+        """Within this, `require` records nothing: for restating what is already known to fit."""
+        outer, self._trusting = self._trusting, True
+        try:
+            yield
+        finally:
+            self._trusting = outer
 
     def assume(self, condition: Condition) -> None:
         """Adds what holds by construction, and so needs no check."""

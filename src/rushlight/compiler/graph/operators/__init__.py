@@ -12,7 +12,14 @@ from rushlight.compiler.graph.operators.control import (
     While,
 )
 from rushlight.compiler.graph.operators.indexing import Concat, Gather, Pad, Scatter
-from rushlight.compiler.graph.operators.products import PANEL_WIDTH, Contract, Conv, Matmul, Pool
+from rushlight.compiler.graph.operators.products import (
+    PANEL_WIDTH,
+    Contract,
+    Conv,
+    Matmul,
+    Pack,
+    Pool,
+)
 from rushlight.compiler.graph.operators.reductions import ArgSort, Normalize, Reduce, Scan, Softmax
 from rushlight.compiler.graph.operators.sources import Full, Input, Iota, Literal, Parameter, State
 from rushlight.compiler.graph.operators.views import Expand, Permute, Reshape, Slice, View, Windows
@@ -41,6 +48,7 @@ __all__ = [
     "Literal",
     "Matmul",
     "Normalize",
+    "Pack",
     "Pad",
     "Parameter",
     "Permute",

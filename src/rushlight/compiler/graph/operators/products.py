@@ -34,6 +34,21 @@ class Matmul(Operator):
 
 
 @dataclass(frozen=True, eq=False)
+class Pack(Operator):
+    """`[..., depth, columns]` as `[..., panels, depth, PANEL_WIDTH]`, filled up with zeros."""
+
+    def infer(self, facts: Facts, x: TensorType) -> TensorType:
+        *batch, depth, columns = x.shape
+        return x.with_shape(*batch, expr.ceil_divide(columns, PANEL_WIDTH), depth, PANEL_WIDTH)
+
+    def evaluate(self, result: TensorType, x: Array) -> Array:
+        *batch, panels, depth, _ = result.static_shape
+        if missing := panels * PANEL_WIDTH - x.shape[-1]:
+            x = np.concatenate([x, np.zeros((*batch, depth, missing), x.dtype)], -1)
+        return x.reshape(*batch, depth, panels, PANEL_WIDTH).swapaxes(-3, -2)
+
+
+@dataclass(frozen=True, eq=False)
 class Contract(Operator):
     """The product that kernels compute, for `Matmul` and `Conv` alike.
 

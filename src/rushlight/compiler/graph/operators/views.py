@@ -29,6 +29,28 @@ class Reshape(View):
         return x.reshape(result.static_shape)
 
 
+def reshape_groups(facts: Facts, old: Shape, new: Shape) -> list[tuple[list[int], list[int]]]:
+    """The runs of axes, old and new, that hold the same elements. Axes of size 1 are in none.
+
+    [2, 3, 8] to [6, 1, 2, 4] has the groups ([0, 1], [0]) and ([2], [2, 3]).
+    """
+    left, right = ([axis for axis, size in enumerate(s) if size != 1] for s in (old, new))
+    groups = []
+    while left or right:
+        splits = (
+            (i, j)
+            for total in range(2, len(left) + len(right))
+            for i in range(max(1, total - len(right) + 1), min(total, len(left)))
+            for j in [total - i]
+            if facts.simplify(expr.product(old[axis] for axis in left[:i]))
+            == facts.simplify(expr.product(new[axis] for axis in right[:j]))
+        )
+        i, j = next(splits, (len(left), len(right)))
+        groups.append((left[:i], right[:j]))
+        left, right = left[i:], right[j:]
+    return groups
+
+
 @dataclass(frozen=True, eq=False)
 class Permute(View):
     order: tuple[int, ...]

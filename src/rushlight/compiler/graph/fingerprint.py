@@ -1,0 +1,46 @@
+"""A digest of what a graph computes. It ignores sites, dead nodes and the order of the live ones."""
+
+from collections.abc import Iterable
+from enum import Enum
+from typing import Any
+
+from blake3 import blake3
+
+from rushlight.compiler.graph.graph import Graph, Node
+from rushlight.compiler.graph.operator import structure
+
+
+def digest(*parts: Any) -> bytes:
+    """Of nested tuples and lists of strings, bytes, integers, enumerations, None and graphs."""
+    pieces: list[bytes] = []
+    _encode(parts, pieces)
+    return blake3(b"".join(pieces)).digest(16)
+
+
+def _encode(values: Iterable[Any], pieces: list[bytes]) -> None:
+    pieces.append(b"(")
+    for value in values:
+        if isinstance(value, tuple | list):
+            _encode(value, pieces)
+        elif isinstance(value, Graph):
+            pieces += b"g", fingerprint(value, constraints=True)
+        elif isinstance(value, bytes):
+            pieces += b"b%d:" % len(value), value
+        else:
+            assert value is None or isinstance(value, str | int | Enum), value
+            pieces += ascii(value.name if isinstance(value, Enum) else value).encode(), b","
+    pieces.append(b")")
+
+
+def fingerprint(graph: Graph, constraints: bool = False) -> bytes:
+    digests: dict[Node, bytes] = {}
+    effects = []
+    for node in graph.live_nodes():
+        operands = [digests[operand] for operand in node.operands]
+        turn = len(effects) if node.op.has_effect else None
+        digests[node] = digest(node.op.key, structure(node.types), operands, turn)
+        if node.op.has_effect:
+            effects.append(node)
+    lists = (graph.inputs, graph.outputs, effects, graph.updates, graph.updates.values())
+    conditions = [c.condition.digest for c in graph.facts.constraints] if constraints else []
+    return digest([[digests[node] for node in nodes] for nodes in lists], conditions)

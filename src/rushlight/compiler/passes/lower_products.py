@@ -1,0 +1,118 @@
+"""Turns matrix products, convolutions and poolings into what the kernels compute.
+
+A product reads packed panels. A convolution is a product over the windows of a channels-last
+image, which are a view, so there is no im2col buffer.
+
+    conv(x, w)      ->      permute(contract(windows(pad(permute(x))), pack(w')))
+"""
+
+from collections.abc import Mapping
+from functools import partial
+
+from rushlight.compiler.graph import build
+from rushlight.compiler.graph import operators as ops
+from rushlight.compiler.graph.graph import Graph, Node
+from rushlight.compiler.graph.operators.products import Sliding
+from rushlight.compiler.graph.operators.reductions import identity
+from rushlight.compiler.graph.types import Shape
+from rushlight.compiler.passes.rewrite import Plan, rewrite
+from rushlight.compiler.passes.simplify import simplify_node
+from rushlight.compiler.passes.sink_permutes import sink_permute
+from rushlight.compiler.symbolic import expr
+
+
+def lower_products(graph: Graph) -> Graph:
+    return rewrite(graph, simplify_node, _lower, sink_permute, plan=_share_tied_tables)
+
+
+def contract(a: Node, b: Node, depth_rank: int = 1) -> Node:
+    return a.graph.add(ops.Contract(depth_rank, b.shape[-1]), a, a.graph.add(ops.Pack(), b))
+
+
+def _lower(node: Node) -> Node | None:
+    match node.op:
+        case ops.Matmul():
+            result = _matmul(node.shape[:-2], *node.operands)
+        case ops.Conv():
+            result = build.move_axis(_conv(node.op, *node.operands), -1, 1)
+        case ops.Pool():
+            result = _pool(node.op, *node.operands)
+        case _:
+            return None
+    return build.cast(result, node.dtype)
+
+
+def _matmul(batch: Shape, a: Node, b: Node) -> Node:
+    if all(size == 1 for size in b.shape[:-2]):
+        return contract(a, build.reshape(b, b.shape[-2:]))
+    panels = a.graph.add(ops.Pack(), b)
+    a, panels = (
+        build.expand(a, (*batch, *a.shape[-2:])),
+        build.expand(panels, (*batch, *panels.shape[-3:])),
+    )
+    return a.graph.add(ops.Contract(1, b.shape[-1]), a, panels)
+
+
+def _windows(op: Sliding, x: Node, window: Shape, fill: float) -> Node:
+    """`[batch, *positions, *window, channels]`."""
+    padded = build.pad(build.move_axis(x, 1, -1), [(0, 0), *op.padding, (0, 0)], fill)
+    return x.graph.add(ops.Windows(1, window, op.stride, op.dilation), padded)
+
+
+def _conv(op: ops.Conv, x: Node, weight: Node) -> Node:
+    """The result is channels-last."""
+    channels, group_inputs, *window = weight.shape
+    rank, group_outputs = len(window), channels // op.groups
+    windows = _windows(op, x, tuple(window), 0)
+    outer = windows.shape[: rank + 1]
+    filters = build.permute(weight, (*range(2, rank + 2), 1, 0))
+    if group_inputs == 1 and op.groups > 1 and group_outputs == 1:
+        wide = x.dtype.computed
+        filters = build.cast(build.reshape(filters, (*window, channels)), wide)
+        return build.reduce(
+            "add", build.cast(windows, wide) * filters, range(rank + 1, 2 * rank + 1), keep=False
+        )
+    depth = expr.product(window) * group_inputs
+    if op.groups == 1:
+        return contract(windows, build.reshape(filters, (depth, channels)), rank + 1)
+    windows = build.move_axis(
+        build.reshape(windows, (*outer, *window, op.groups, group_inputs)), -2, 0
+    )
+    filters = build.move_axis(build.reshape(filters, (depth, op.groups, group_outputs)), 1, 0)
+    return build.reshape(
+        build.move_axis(contract(windows, filters, rank + 1), 0, -2), (*outer, channels)
+    )
+
+
+def _pool(op: ops.Pool, x: Node) -> Node:
+    rank, fill = len(op.window), identity(op.function, x.dtype)
+    if isinstance(x.op, ops.Permute) and x.op.order[1] == x.rank - 1:
+        windows = _windows(op, x, op.window, fill)
+        pooled = build.reduce(op.function, windows, range(rank + 1, 2 * rank + 1), keep=False)
+        return build.move_axis(pooled, -1, 1)
+    padded = build.pad(x, [(0, 0), (0, 0), *op.padding], fill)
+    windows = x.graph.add(ops.Windows(2, op.window, op.stride, op.dilation), padded)
+    return build.reduce(op.function, windows, range(x.rank, windows.rank), keep=False)
+
+
+def _share_tied_tables(graph: Graph) -> Plan:
+    """An embedding that is also an output layer is read out of that layer's panels."""
+    nodes = graph.live_nodes()
+    matrices = [node.operands[1] for node in nodes if isinstance(node.op, ops.Matmul)]
+    tied = {
+        m.operands[0]
+        for m in matrices
+        if m.is_fixed and m.rank == 2 and isinstance(m.op, ops.Permute)
+    }
+
+    lookups = (n for n in nodes if isinstance(n.op, ops.Gather) and n.operands[0] in tied)
+    return {node: partial(_gather_from_panels, node) for node in lookups}
+
+
+def _gather_from_panels(node: Node, graph: Graph, copies: Mapping[Node, Node]) -> Node:
+    table, *indices = (copies[x] for x in node.operands)
+    panels = graph.add(ops.Pack(), build.transpose(table))
+    rows = build.reshape(
+        build.transpose(panels), (panels.shape[0] * ops.PANEL_WIDTH, table.shape[1])
+    )
+    return graph.add(node.op, build.take_range(rows, 0, 0, table.shape[0]), *indices)

@@ -1,0 +1,165 @@
+"""The weight recipe: how the stored weights are made from a model's tensors.
+
+It is stored as JSON: "steps", each `[operator, attributes, operands, type]`, and "weights", each
+`[key, step]`. It names the model's tensors but holds none of their values.
+"""
+
+import json
+import math
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from blake3 import blake3
+
+from rushlight.compiler.graph import operators as ops
+from rushlight.compiler.graph.evaluate import evaluate_operator
+from rushlight.compiler.graph.graph import Graph, Node, ancestors
+from rushlight.compiler.graph.types import Array, DType, TensorType
+from rushlight.errors import FormatError
+from rushlight.format.program import Weight
+
+
+class Recipe:
+    def __init__(self, unsaved: frozenset[str] = frozenset()) -> None:
+        """The `unsaved` tensors are in no checkpoint, so each one that is used is stored whole."""
+        self._graph = Graph()
+        self._unsaved = unsaved
+        self._copies: dict[Node, Node] = {}
+        self._origins: dict[Node, Node | None] = {}  # the largest tensor that a step comes from
+        self._keys: dict[Node, str] = {}
+        self._taken: Counter[str] = Counter()
+
+    def add(self, node: Node) -> str:
+        """The key of the weight that holds a fixed node's value."""
+        copies = self._copies
+        for step in ancestors([node], copies.__contains__):
+            if step not in copies:
+                operands = tuple(copies[x] for x in step.operands)
+                copy = copies[step] = self._graph.append(step.op, operands, step.types)
+                origins = [o for x in operands if (o := self._origins[x]) is not None]
+                largest = max(origins, key=lambda o: math.prod(o.type.static_shape), default=None)
+                self._origins[copy] = copy if isinstance(copy.op, ops.Parameter) else largest
+                if isinstance(copy.op, ops.Parameter) and copy.op.path in self._unsaved:
+                    self._key(copy)
+        return self._key(copies[node])
+
+    def add_tensor(self, path: str, type: TensorType) -> str:
+        return self.add(self._graph.add(ops.Parameter(type, path)))
+
+    def _key(self, step: Node) -> str:
+        if step not in self._keys:
+            origin = self._origins[step]
+            key = origin.op.path if origin and isinstance(origin.op, ops.Parameter) else "literal"
+            if origin is not step:
+                key += ":panels" if isinstance(step.op, ops.Pack) else ":folded"
+            self._taken[key] += 1
+            self._keys[step] = key if self._taken[key] == 1 else f"{key}:{self._taken[key]}"
+        return self._keys[step]
+
+    @property
+    def weights(self) -> tuple[Weight, ...]:
+        return tuple(
+            Weight(key, n.dtype.value, n.type.static_shape) for n, key in self._keys.items()
+        )
+
+    def encode(self) -> bytes:
+        numbers = {node: number for number, node in enumerate(ancestors(list(self._keys)))}
+        steps = [
+            [
+                type(n.op).__name__,
+                _encode(tuple(n.op.attributes.values())),
+                [numbers[x] for x in n.operands],
+                _encode(n.type),
+            ]
+            for n in numbers
+        ]
+        weights = [[key, numbers[node]] for node, key in self._keys.items()]
+        unsaved = [key for key in self._keys.values() if key in self._unsaved]
+        return json.dumps(
+            {"steps": steps, "weights": weights, "unsaved": unsaved}, separators=(",", ":")
+        ).encode()
+
+
+def digest(recipe: bytes) -> str:
+    return blake3(recipe).hexdigest(16)
+
+
+def _encode(value: Any) -> Any:
+    if isinstance(value, TensorType):
+        return {"dtype": value.dtype.value, "shape": value.shape}
+    if isinstance(value, DType):
+        return {"dtype": value.value}
+    if isinstance(value, float) and not math.isfinite(value):
+        return {"float": repr(value)}
+    return [_encode(item) for item in value] if isinstance(value, tuple) else value
+
+
+def _decode(value: Any) -> Any:
+    match value:
+        case {"dtype": dtype, "shape": shape}:
+            return TensorType(DType(dtype), tuple(shape))
+        case {"dtype": dtype}:
+            return DType(dtype)
+        case {"float": text}:
+            return float(text)
+    return tuple(map(_decode, value)) if isinstance(value, list) else value
+
+
+def unsaved_keys(recipe: bytes) -> list[str]:
+    """The tensors that the recipe reads and no checkpoint has. Each is a weight of that name."""
+    return list(json.loads(recipe)["unsaved"])
+
+
+def evaluate(recipe: bytes, tensors: Mapping[str, Array]) -> Iterator[Array]:
+    """The weights in order, each made only when it is asked for."""
+    document, graph = json.loads(recipe), Graph()
+    steps: list[Node] = []
+    for name, attributes, operands, result in document["steps"]:
+        if name not in ops.__all__:
+            raise FormatError(f"The weight recipe uses {name!r}, which needs a newer Rushlight.")
+        op = getattr(ops, name)(*_decode(attributes))
+        steps.append(graph.append(op, tuple(steps[x] for x in operands), _decode(result)))
+    _check_tensors([step.op for step in steps if isinstance(step.op, ops.Parameter)], tensors)
+    return _run([steps[number] for _, number in document["weights"]], steps, tensors)
+
+
+def _check_tensors(needed: list[ops.Parameter], tensors: Mapping[str, Array]) -> None:
+    problems = []
+    for parameter in needed:
+        if parameter.path not in tensors:
+            problems.append(f"{parameter.path} ({parameter.type}) is missing")
+            continue
+        given, wanted = tensors[parameter.path], parameter.type
+        convertible = wanted.dtype.is_float and "float" in given.dtype.name
+        if given.shape != wanted.shape or not (convertible or given.dtype == wanted.dtype.numpy):
+            problems.append(
+                f"{parameter.path} is {given.dtype.name}{list(given.shape)}, but must be {wanted}"
+            )
+    if problems:
+        more = [f"and {len(problems) - 10} more"] if len(problems) > 10 else []
+        listed = "\n  ".join(problems[:10] + more)
+        raise FormatError(
+            f"These tensors are not those of the model that was compiled:\n  {listed}"
+        )
+
+
+def _run(weights: list[Node], steps: list[Node], tensors: Mapping[str, Array]) -> Iterator[Array]:
+    waiting = Counter([*weights, *(x for step in steps for x in step.operands)])
+    values: dict[Node, Array] = {}
+
+    def take(step: Node) -> Array:
+        waiting[step] -= 1
+        return values[step] if waiting[step] else values.pop(step)
+
+    for weight in weights:
+        for step in ancestors([weight], values.__contains__):
+            if step in values:
+                continue
+            if isinstance(step.op, ops.Parameter):
+                values[step] = tensors[step.op.path].astype(step.dtype.numpy, copy=False)
+            else:
+                values[step] = evaluate_operator(
+                    step.op, step.type, [take(x) for x in step.operands]
+                )
+        yield take(weight)
