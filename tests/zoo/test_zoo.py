@@ -1,0 +1,20 @@
+"""Whole models, each compiled once with dynamic shapes and compared with eager at several sizes."""
+
+import pytest
+
+from tests.zoo import pretrained, small
+
+
+def slow_except(names, *quick):
+    assert set(quick) <= set(names)
+    return [pytest.param(name, marks=() if name in quick else pytest.mark.slow) for name in names]
+
+
+@pytest.mark.parametrize("name", slow_except(pretrained.PRETRAINED, "minilm"))
+def test_pretrained_model_matches_eager_at_every_size(name, tmp_path):
+    pretrained.build(name).assert_one_file_serves_every_size(tmp_path)
+
+
+@pytest.mark.parametrize("name", slow_except(small.SMALL, "llama", "vit", "convnext", "unet"))
+def test_small_model_matches_eager_at_every_size(name, tmp_path):
+    small.build(name).assert_one_file_serves_every_size(tmp_path)
