@@ -35,7 +35,7 @@ CASES = (
     Case("mobilenetv2", "MobileNetV2", "mobilenetv2", _sizes(batch=1)),
     Case("dinov2", "DINOv2-small", "dinov2", _sizes(batch=1)),
     Case("whisper-encoder", "whisper-tiny encoder", "whisper-encoder", _sizes(batch=1)),
-    Case("distilgpt2", "distilgpt2, 1×128", "distilgpt2", _sizes(batch=1, seq=128)),
+    Case("distilgpt2", "distilgpt2, 1×128", "distilgpt2", _sizes(seq=128)),
     # These two measure overheads. Their large ratios would swamp the mean of the others.
     Case("mlp", "Three-layer MLP", "mlp", _sizes(batch=1), in_mean=False),
     Case("startup", "MiniLM", "minilm", _sizes(batch=1, seq=16), startup=True, in_mean=False),

@@ -11,11 +11,11 @@ from benchmarks.artefacts import EngineError
 from benchmarks.cases import Case
 from benchmarks.reference import reference, relative_error
 from benchmarks.results import Row
-from benchmarks.session import Session, Startup
+from benchmarks.session import Session, Startup, Turn
 from benchmarks.worker import Worker
 
 # Float32 rounding stays under this in every case, and half-precision arithmetic does not.
-TOLERANCE = 2e-4
+TOLERANCE = 1e-4
 
 T = TypeVar("T")
 
@@ -82,8 +82,9 @@ class Comparison:
         for engine in turns(list(row.samples), self._rounds):
             if engine in row.samples:
                 with _dropping_on_failure(engine, row):
-                    seconds = self._workers[engine].ask("time", self._round_seconds)
-                    row.samples[engine].append(seconds)
+                    turn: Turn = self._workers[engine].ask("time", self._round_seconds)
+                    row.samples[engine].append(turn.call_seconds)
+                    row.interference.append(turn.interference)
         return row
 
     def _startup(self, case: Case, folders: dict[str, Path]) -> list[Row]:

@@ -124,10 +124,10 @@ def minilm() -> Subject:
 def distilgpt2() -> Subject:
     return Subject(
         LanguageModel(pretrained(transformers.AutoModelForCausalLM, "distilbert/distilgpt2")),
-        shapes={"input_ids": "batch, seq"},
-        make_inputs=lambda batch, seq: (tokens(batch, seq),),
-        example={"batch": 2, "seq": 128},
-        bounds={"batch": 8, "seq": 1024},
+        shapes={"input_ids": "1, seq"},  # ExecuTorch cannot export it with a dynamic batch too.
+        make_inputs=lambda seq: (tokens(1, seq),),
+        example={"seq": 128},
+        bounds={"seq": 1024},
         where=["seq <= 1024"],
     )
 

@@ -20,6 +20,11 @@ class Row:
     samples: dict[str, list[float]] = field(default_factory=dict)
     errors: dict[str, float] = field(default_factory=dict)  # Against eager; see relative_error.
     failures: dict[str, str] = field(default_factory=dict)
+    interference: list[float] = field(default_factory=list)  # Cores used by others in each turn.
+
+    def disturbed(self) -> bool:
+        """Whether other work took a fifth of a core in over a quarter of the turns."""
+        return sum(cores > 0.2 for cores in self.interference) > len(self.interference) / 4
 
     def medians(self) -> dict[str, float]:
         return {engine: statistics.median(values) for engine, values in self.samples.items()}

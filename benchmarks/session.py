@@ -4,20 +4,26 @@ import gc
 import statistics
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from time import perf_counter
+from time import perf_counter, process_time
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from benchmarks.engines import import_engine
+from benchmarks.machine import busy_seconds
 
 Inputs = Sequence[tuple[np.ndarray, ...]]
 
 # Quick calls are timed in groups of at least this long, so that reading the clock is negligible.
 GROUP_SECONDS = 1e-3
 # Time to wake the threads and refill the caches, after another engine's turn. A pass that lasts
-# ten times as long does that by itself.
+# five times as long does that by itself.
 WARM_UP_SECONDS = 0.03
+
+
+class Turn(NamedTuple):
+    call_seconds: float
+    interference: float  # The mean number of cores that other processes kept busy meanwhile.
 
 
 class Startup(NamedTuple):
@@ -57,11 +63,14 @@ class Session:
         self._pass_seconds = self._passes(1)
         return outputs
 
-    def time(self, seconds: float) -> float:
+    def time(self, seconds: float) -> Turn:
         """The median time of a call, over passes through the inputs that last about `seconds`."""
-        if self._pass_seconds < 10 * WARM_UP_SECONDS:
+        began, foreign = perf_counter(), busy_seconds() - process_time()
+        if self._pass_seconds < 5 * WARM_UP_SECONDS:
             self._sample(WARM_UP_SECONDS)
-        return self._sample(seconds) / len(self._calls)
+        call_seconds = self._sample(seconds) / len(self._calls)
+        foreign = busy_seconds() - process_time() - foreign
+        return Turn(call_seconds, foreign / (perf_counter() - began))
 
     def trace(self, inputs: Inputs) -> list[tuple[float, int]]:
         """The time of each call, made once and with no warm-up, and the private memory after it."""

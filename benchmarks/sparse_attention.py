@@ -68,7 +68,7 @@ def main() -> None:
         checked_error(outputs[OURS], outputs["eager"])
         samples: dict[str, list[float]] = {engine: [] for engine in workers}
         for engine in turns(list(workers), options.rounds):
-            samples[engine].append(workers[engine].ask("time", ROUND_SECONDS))
+            samples[engine].append(workers[engine].ask("time", ROUND_SECONDS).call_seconds)
 
     sparse, dense = (statistics.median(samples[engine]) for engine in (OURS, "eager"))
     case = f"{options.tokens} tokens, {HEADS} heads of {HEAD_SIZE}, window of {options.window}"

@@ -38,7 +38,11 @@ def _cells(row: Row, results: Results) -> list[str]:
             cells.append("failed" if engine in row.failures else "")
     ratio = row.ratio()
     shares = (row.share(engine, results.flop_limit) for engine in (OURS, row.best_peer()))
-    return [*cells, f"{ratio:.2f}×" if ratio else "", *(f"{s:.0%}" if s else "" for s in shares)]
+    return [
+        *cells,
+        f"{ratio:.2f}×" if ratio else "",
+        *(f"{s:.0%}" if s and s > 0.005 else "" for s in shares),
+    ]
 
 
 def report(results: Results) -> str:
@@ -56,6 +60,11 @@ def report(results: Results) -> str:
         paragraphs.append(
             f"Speed-up over the best peer of each case: geometric mean {mean:.2f}×, lowest "
             f"{min(ratios):.2f}× (cases: {len(ratios)}; the MLP and start-up are left out)."
+        )
+    if disturbed := [row.name for row in results.rows if row.disturbed()]:
+        paragraphs.append(
+            f"Other processes were busy during {', '.join(disturbed)}. That slows some engines "
+            "far more than others, so measure these again."
         )
     failures = [
         f"- {row.title}, {ENGINES[engine].title}: {reason}"

@@ -9,11 +9,14 @@ import multiprocessing
 import os
 import signal
 import sys
+import traceback
 from collections.abc import Callable
 from multiprocessing.connection import Connection
 from typing import Any, Self
 
-from benchmarks.artefacts import EngineError, summary
+from benchmarks.artefacts import CACHE, EngineError, summary
+
+LOG = CACHE / "workers.log"  # Engines print a great deal, which would bury the report.
 
 _PR_SET_PDEATHSIG = 1
 
@@ -71,7 +74,7 @@ class Worker:
 
     def _ended(self) -> EngineError:
         self._process.join()
-        return EngineError(f"its process ended with status {self._process.exitcode}")
+        return EngineError(f"its process ended with status {self._process.exitcode}; see {LOG}")
 
 
 def _serve(
@@ -79,12 +82,16 @@ def _serve(
 ) -> None:
     if sys.platform == "linux":  # A stopped process cannot notice that its parent has gone.
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # Engines' chatter stays out of the report.
+    LOG.parent.mkdir(parents=True, exist_ok=True)
+    with LOG.open("a") as log:
+        for stream in (sys.stdout, sys.stderr):
+            os.dup2(log.fileno(), stream.fileno())
     try:
         target = factory(*args)
     except Exception as error:
+        traceback.print_exc()
         connection.send((summary(error), None))
-        connection.poll(None)
+        connection.poll(None)  # Until the parent, which has the reason now, ends this process.
         return
     connection.send((None, None))
     while True:
@@ -92,4 +99,5 @@ def _serve(
         try:
             connection.send((None, getattr(target, method)(*args)))
         except Exception as error:
+            traceback.print_exc()
             connection.send((summary(error), None))

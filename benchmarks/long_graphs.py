@@ -1,0 +1,150 @@
+"""Time the compiler on long graphs: running sums of symbolic integers, and a chain of operators.
+
+Rushlight's time is that of a cold compile from the exported program, plus that of building,
+fingerprinting and printing the same graph. PyTorch's export is reported apart. Every measurement
+has a fresh process and an empty cache.
+"""
+
+import argparse
+import itertools
+import os
+import sys
+import tempfile
+from pathlib import Path
+from time import perf_counter
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from benchmarks.machine import describe_machine
+from benchmarks.table import markdown, quantity
+from benchmarks.worker import Worker
+from rushlight.compiler.graph import build
+from rushlight.compiler.graph.fingerprint import fingerprint
+from rushlight.compiler.graph.graph import Graph
+from rushlight.compiler.graph.printer import format_graph
+from rushlight.compiler.graph.types import DType, TensorType
+from rushlight.compiler.symbolic.expr import symbol
+
+
+class RunningSums(nn.Module):
+    def __init__(self, length: int) -> None:
+        super().__init__()
+        self.example = torch.arange(length)
+        self.dynamic_shapes = None
+
+    def forward(self, x: Tensor) -> list[int]:
+        return list(itertools.accumulate(x.tolist()))
+
+    def graph(self) -> Graph:
+        graph, length = Graph(), len(self.example)
+        x = graph.add_input(TensorType(DType.INT64, (length,)))
+        items = [build.item(build.reshape(build.narrow(x, 0, i, 1), ())) for i in range(length)]
+        graph.outputs = [build.full(graph, (), s, DType.INT64) for s in itertools.accumulate(items)]
+        return graph
+
+
+class Chain(nn.Module):
+    def __init__(self, length: int) -> None:
+        super().__init__()
+        self.pairs = length // 2
+        self.example = torch.linspace(-1, 1, 32)
+        self.dynamic_shapes = ({0: torch.export.Dim("size")},)
+
+    def forward(self, x: Tensor) -> Tensor:
+        for _ in range(self.pairs):
+            x = (x + 1.0).sin()
+        return x
+
+    def graph(self) -> Graph:
+        graph = Graph()
+        x = graph.add_input(TensorType(DType.FLOAT32, (symbol("size"),)))
+        for _ in range(self.pairs):
+            x = build.apply("sin", x + 1.0)
+        graph.outputs = [x]
+        return graph
+
+
+GRAPHS: dict[str, type[RunningSums | Chain]] = {"sums": RunningSums, "chain": Chain}
+
+
+class Times(NamedTuple):
+    export: float
+    printing: float  # Building, fingerprinting and printing the graph.
+    compiling: float
+
+    @property
+    def ours(self) -> float:
+        return self.printing + self.compiling
+
+
+class Compilers:
+    def __init__(self, name: str, length: int, cache: Path) -> None:
+        os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(cache)
+        self._module = GRAPHS[name](length).eval()
+        self._cache = cache
+
+    def rushlight(self) -> Times:
+        import torch._dynamo
+
+        from rushlight import compile as compile_program
+
+        module, x = self._module, self._module.example
+        began = perf_counter()
+        graph = module.graph()
+        fingerprint(graph)
+        format_graph(graph)
+        printed = perf_counter()
+        source = torch.export.export(module, (x,), dynamic_shapes=module.dynamic_shapes)
+        exported = perf_counter()
+        program = compile_program(source, check=False, cache=self._cache)
+        compiled = perf_counter()
+        np.testing.assert_allclose(program.load()(x.numpy()), np.asarray(module(x)), atol=1e-5)
+        return Times(exported - printed, printed - began, compiled - exported)
+
+    def torch_compile(self) -> float:
+        import torch._inductor.compile_fx
+
+        torch._dynamo.config.capture_scalar_outputs = True
+        began = perf_counter()
+        torch.compile(self._module, fullgraph=True)(self._module.example)
+        return perf_counter() - began
+
+
+def fresh(method: str, name: str, length: int) -> Any:
+    print(f"{name} of {length}: {method}", file=sys.stderr)
+    with tempfile.TemporaryDirectory() as cache, Worker(Compilers, name, length, Path(cache)) as w:
+        return w.ask(method)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("python -m benchmarks.long_graphs", description=__doc__)
+    add = parser.add_argument
+    add("--graphs", nargs="+", choices=GRAPHS, default=list(GRAPHS))
+    add("--lengths", nargs="+", type=int, default=[2000, 20000])
+    add("--no-peer", action="store_true", help="leave out torch.compile on the first sums")
+    options = parser.parse_args()
+    first = options.lengths[0]
+
+    times: dict[tuple[str, int], Times] = {}
+    rows = []
+    for name, length in itertools.product(options.graphs, options.lengths):
+        time = times[name, length] = fresh("rushlight", name, length)
+        growth = f"{time.ours / times[name, first].ours:.1f}×"
+        rows.append([f"{name} of {length:,}", *map(quantity, time), growth])
+    header = ["Graph", "torch.export", "Build, fingerprint, print", "Compile", "Growth of ours"]
+    print(f"{describe_machine()}.\n\n{markdown(header, rows)}", flush=True)
+
+    if "sums" in options.graphs and not options.no_peer:
+        peer, time = fresh("torch_compile", "sums", first), times["sums", first]
+        print(
+            f"\ntorch.compile takes {quantity(peer)} for the sums of {first:,}: "
+            f"{peer / time.ours:.1f} times Rushlight's time, and "
+            f"{peer / (time.ours + time.export):.1f} times that with the export."
+        )
+
+
+if __name__ == "__main__":
+    main()
