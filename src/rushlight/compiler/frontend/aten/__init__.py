@@ -1,0 +1,23 @@
+"""Maps PyTorch's ATen and prims operators onto the graph, with one module of rules per family."""
+
+from rushlight.compiler.frontend.aten import (  # noqa: F401 (importing a family registers it)
+    activations,
+    attention,
+    convolution,
+    creation,
+    data_dependent,
+    indexing,
+    joining,
+    normalization,
+    pointwise,
+    pooling,
+    products,
+    reductions,
+    updates,
+    views,
+)
+from rushlight.compiler.frontend.aten.lowering import lower
+from rushlight.compiler.frontend.aten.promotion import dtype_of
+from rushlight.compiler.frontend.aten.registry import UnsupportedError
+
+__all__ = ["UnsupportedError", "dtype_of", "lower"]

@@ -1,0 +1,151 @@
+"""Activation functions, softmax and dropout."""
+
+import math
+from functools import partial
+
+from rushlight.compiler.frontend.aten.dimensions import along, with_axis
+from rushlight.compiler.frontend.aten.pointwise import clamp, in_floats
+from rushlight.compiler.frontend.aten.promotion import compute, widen
+from rushlight.compiler.frontend.aten.registry import UnsupportedError, rule
+from rushlight.compiler.graph import build
+from rushlight.compiler.graph import operators as ops
+from rushlight.compiler.graph.build import apply, cast, where
+from rushlight.compiler.graph.graph import Node
+from rushlight.compiler.graph.types import DType
+from rushlight.compiler.symbolic.expr import Scalar
+
+
+@rule("relu")
+def relu(x: Node) -> Node:
+    return apply("maximum", x, 0)
+
+
+@rule("hardtanh relu6")
+def hardtanh(x: Node, low: Scalar = 0, high: Scalar = 6) -> Node:
+    return cast(clamp(x, low, high), x.dtype)
+
+
+def _tanh_gelu(x: Node) -> Node:
+    # (1 + tanh(y)) / 2 is sigmoid(2y), which is cheaper.
+    scale = 2 * math.sqrt(2 / math.pi)
+    return x * apply("sigmoid", x * (x * x * (0.044715 * scale) + scale))
+
+
+@rule("gelu")
+def gelu(x: Node, approximate: str) -> Node:
+    return in_floats(_tanh_gelu if approximate == "tanh" else partial(apply, "gelu"), x)
+
+
+rule("silu")(partial(in_floats, lambda x: x * apply("sigmoid", x)))
+rule("hardsigmoid")(partial(in_floats, lambda x: hardtanh(x + 3) * (1 / 6)))
+rule("hardswish")(partial(in_floats, lambda x: x * hardtanh(x + 3) * (1 / 6)))
+
+
+@rule("mish")
+def mish(x: Node) -> Node:
+    def formula(x: Node) -> Node:
+        # tanh(log(1 + e)) is n / (n + 2) for n = e * (e + 2), and rounds to 1 long before e^20.
+        power = apply("exp", apply("minimum", x, 20))
+        n = power * (power + 2)
+        return x * (n / (n + 2))
+
+    return in_floats(formula, x)
+
+
+@rule("leaky_relu")
+def leaky_relu(x: Node, slope: Scalar) -> Node:
+    return in_floats(lambda x: where(x > 0, x, x * slope), x)
+
+
+@rule("prelu")
+def prelu(x: Node, weight: Node) -> Node:
+    slope = along(weight, 1, x.rank) if x.rank > 1 else build.reshape(weight, ())
+    return compute(lambda x, slope: where(x > 0, x, x * slope), x.dtype, x, slope)
+
+
+def _exp_minus_one(x: Node) -> Node:
+    """For negative `x`. In float32 it avoids a call of libm for each element."""
+    if x.dtype is DType.FLOAT64:
+        return apply("expm1", x)
+    half = apply("tanh", x * 0.5)
+    return (half + half) / (1 - half)
+
+
+@rule("elu")
+def elu(x: Node, alpha: float, scale: float, input_scale: float) -> Node:
+    def formula(x: Node) -> Node:
+        inner = x if input_scale == 1 else x * input_scale
+        curve = _exp_minus_one(inner) if input_scale > 0 else apply("expm1", inner)
+        return where(x > 0, x if scale == 1 else x * scale, curve * (alpha * scale))
+
+    return in_floats(formula, x)
+
+
+def _log_one_plus(x: Node) -> Node:
+    """For `x` between 0 and 1. The quotient makes up for the rounding of `1 + x`."""
+    total = x + 1
+    return where(apply("equal", total, 1), x, apply("log", total) * (x / (total - 1)))
+
+
+def _softplus(x: Node) -> Node:
+    return relu(x) + _log_one_plus(apply("exp", -apply("abs", x)))
+
+
+@rule("softplus")
+def softplus(x: Node, beta: Scalar, threshold: Scalar) -> Node:
+    if beta == 1:
+        return in_floats(lambda x: where(x > threshold, x, _softplus(x)), x)
+    return in_floats(lambda x: where(x * beta > threshold, x, _softplus(x * beta) / beta), x)
+
+
+rule("log_sigmoid")(partial(in_floats, lambda x: -_softplus(-x)))
+
+
+@rule("glu")
+def glu(x: Node, dim: int) -> Node:
+    half = x.shape[dim] // 2
+    x.graph.facts.unify(x.shape[dim] % 2, 0)
+    value, gate = (build.take_range(x, dim, start, half) for start in (0, half))
+    return in_floats(lambda value, gate: value * apply("sigmoid", gate), value, gate)
+
+
+@rule("softmax.int special_softmax")
+def softmax(x: Node, dim: int, dtype: DType | None = None) -> Node:
+    rows = with_axis(cast(x, dtype or x.dtype))
+    result = x.graph.add(ops.Softmax(dim % rows.rank), widen(rows))
+    return build.reshape(cast(result, rows.dtype), x.shape)
+
+
+@rule("log_softmax.int special_log_softmax")
+def log_softmax(x: Node, dim: int, dtype: DType | None = None) -> Node:
+    dtype = dtype or x.dtype
+    rows = widen(with_axis(cast(x, dtype)))
+    shifted = rows - build.reduce("maximum", rows, [dim])
+    result = shifted - apply("log", build.reduce("add", apply("exp", shifted), [dim]))
+    return build.reshape(cast(result, dtype), x.shape)
+
+
+@rule("_softmax")
+def core_softmax(x: Node, dim: int, half_to_float: bool) -> Node:
+    return softmax(x, dim, x.dtype.computed if half_to_float else None)
+
+
+@rule("_log_softmax")
+def core_log_softmax(x: Node, dim: int, half_to_float: bool) -> Node:
+    return log_softmax(x, dim, x.dtype.computed if half_to_float else None)
+
+
+@rule("dropout feature_dropout alpha_dropout feature_alpha_dropout")
+def dropout(x: Node, probability: float, train: bool) -> Node:
+    if train and probability == 1:
+        return x * 0
+    if train and probability != 0:
+        raise UnsupportedError("dropout in training mode is random sampling; call model.eval()")
+    return x
+
+
+@rule("native_dropout")
+def dropout_with_mask(x: Node, probability: float, train: bool | None) -> tuple[Node, Node]:
+    train = train is not False
+    kept = build.full(x.graph, x.shape, not (train and probability == 1), DType.BOOL)
+    return dropout(x, probability, train), kept

@@ -1,0 +1,57 @@
+"""Scaled dot-product attention."""
+
+from rushlight.compiler.frontend.aten.dimensions import broadcast_to, settle_ones
+from rushlight.compiler.frontend.aten.registry import UnsupportedError, rule
+from rushlight.compiler.graph import build
+from rushlight.compiler.graph import operators as ops
+from rushlight.compiler.graph.graph import Node
+from rushlight.compiler.graph.operators.arithmetic import broadcast_shape
+from rushlight.compiler.graph.types import DType, Shape
+from rushlight.compiler.symbolic import expr
+from rushlight.compiler.symbolic.expr import Scalar
+
+
+def _one_batch(x: Node, batch: Shape) -> Node:
+    """`[..., heads, rows, columns]` with exactly one dimension before the heads."""
+    inner = x.shape[-3:]
+    return build.reshape(broadcast_to(x, (*batch, *inner)), (expr.product(batch), *inner))
+
+
+@rule("scaled_dot_product_attention")
+def attention(
+    query: Node,
+    key: Node,
+    value: Node,
+    mask: Node | None,
+    dropout: float,
+    causal: bool,
+    scale: Scalar | None,
+    grouped: bool = False,
+) -> Node:
+    if dropout != 0:
+        raise UnsupportedError("attention dropout is random sampling; call model.eval()")
+    facts, rank = query.graph.facts, max(query.rank, key.rank, value.rank)
+    query, key, value = (build.with_rank(x, max(rank, 4)) for x in (query, key, value))
+    for sizes in zip(*(x.shape[:-3] for x in (query, key, value)), strict=True):
+        settle_ones(facts, sizes)
+    batch = broadcast_shape(facts, [x.shape[:-3] for x in (query, key, value)])
+    groups = broadcast_shape(facts, [key.shape[-3:-2], value.shape[-3:-2]])
+    heads = query.shape[-3:-2] if grouped else broadcast_shape(facts, [query.shape[-3:-2], groups])
+    operands = [
+        build.transpose(
+            _one_batch(build.expand(x, (*x.shape[:-3], *n, *x.shape[-2:])), batch), 1, 2
+        )
+        for x, n in ((query, heads), (key, groups), (value, groups))
+    ]
+    if mask is not None:
+        mask = build.with_rank(mask, query.rank)
+        if mask.dtype not in (DType.BOOL, query.dtype):
+            mask = build.cast(mask, query.dtype.computed)
+        broadcast_to(mask, (*batch, *heads, query.shape[-2], key.shape[-2]))
+        shared = all(size == 1 for size in mask.shape[:-3])
+        operands.append(build.transpose(_one_batch(mask, mask.shape[:-3] if shared else batch)))
+    if scale is None:
+        scale = expr.divide(1, expr.call("sqrt", expr.maximum(query.shape[-1], 1)))
+    result = query.graph.add(ops.Attention(expr.to_float(scale), causal), *operands)
+    shape = (*batch, *heads, query.shape[-2], value.shape[-1])
+    return build.reshape(build.transpose(build.cast(result, query.dtype), 1, 2), shape[-rank:])

@@ -1,0 +1,77 @@
+"""Element types, and PyTorch's rules for mixing them."""
+
+from collections.abc import Callable
+from functools import reduce
+from typing import TypeAlias
+
+import torch
+
+from rushlight.compiler.frontend.aten.dimensions import broadcastable
+from rushlight.compiler.frontend.aten.registry import UnsupportedError
+from rushlight.compiler.graph import build
+from rushlight.compiler.graph.graph import Graph, Node
+from rushlight.compiler.graph.types import DType
+from rushlight.compiler.symbolic import expr
+from rushlight.compiler.symbolic.expr import Kind, Scalar
+
+Operand: TypeAlias = Node | Scalar
+
+TORCH_DTYPES: dict[DType, torch.dtype] = {dtype: getattr(torch, dtype.value) for dtype in DType}
+_DTYPES = {theirs: ours for ours, theirs in TORCH_DTYPES.items()}
+_OF_NUMBERS = {Kind.BOOLEAN: DType.BOOL, Kind.INTEGER: DType.INT64, Kind.FLOAT: DType.FLOAT32}
+
+
+def dtype_of(dtype: torch.dtype) -> DType:
+    if dtype not in _DTYPES:
+        kind = "complex numbers" if dtype.is_complex else f"tensors of {dtype}"
+        raise UnsupportedError(f"{kind} are not supported")
+    return _DTYPES[dtype]
+
+
+def promote_types(a: DType, b: DType) -> DType:
+    return a if a is b else _DTYPES[torch.promote_types(TORCH_DTYPES[a], TORCH_DTYPES[b])]
+
+
+def _category(dtype: DType) -> int:
+    return 2 if dtype.is_float else int(dtype.is_integer)
+
+
+def result_type(*operands: Operand) -> DType:
+    """Tensors of rank 0, and after them numbers, count only if they are of a higher category."""
+    tensors = [x for x in operands if isinstance(x, Node)]
+    tiers = (
+        [x.dtype for x in tensors if x.rank],
+        [x.dtype for x in tensors if not x.rank],
+        [_OF_NUMBERS[expr.kind_of(x)] for x in operands if not isinstance(x, Node)],
+    )
+    return max((reduce(promote_types, tier) for tier in tiers if tier), key=_category)
+
+
+def float_type(*operands: Operand) -> DType:
+    dtype = result_type(*operands)
+    return dtype if dtype.is_float else DType.FLOAT32
+
+
+def sum_type(x: Node, dtype: DType | None) -> DType:
+    return dtype or (x.dtype if x.dtype.is_float else DType.INT64)
+
+
+def as_tensor(graph: Graph, x: Operand, dtype: DType) -> Node:
+    return build.cast(x, dtype) if isinstance(x, Node) else build.full(graph, (), x, dtype)
+
+
+def widen(x: Node) -> Node:
+    """`x` in the type that it is computed in."""
+    return build.cast(x, x.dtype.computed)
+
+
+def converted(dtype: DType, *operands: Operand) -> list[Node]:
+    """The operands as tensors of one type that broadcast together."""
+    graph = next(x.graph for x in operands if isinstance(x, Node))
+    return broadcastable(*(as_tensor(graph, x, dtype) for x in operands))
+
+
+def compute(function: Callable[..., Node], dtype: DType, *operands: Operand) -> Node:
+    """A formula with a result of `dtype`, which is rounded to half precision only at its end."""
+    stored = (build.cast(x, dtype) if isinstance(x, Node) and x.rank else x for x in operands)
+    return build.cast(function(*converted(dtype.computed, *stored)), dtype)

@@ -1,0 +1,35 @@
+"""The table from PyTorch's operators to the rules that build our nodes."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+class UnsupportedError(Exception):
+    """An operator, or one use of it, that Rushlight refuses to compile."""
+
+
+class Rule(NamedTuple):
+    function: Callable[..., Any]
+    takes_graph: bool
+
+
+RULES: dict[str, Rule] = {}
+
+
+def rule(names: str, *, takes_graph: bool = False) -> Callable[[Function], Function]:
+    """Registers a function for overloads such as "add.Tensor relu prims::where".
+
+    It gets every argument of the schema by position, defaults included, except those that say where
+    and how a tensor is stored. It may return `NotImplemented` to leave a case to a decomposition.
+    """
+
+    def register(function: Function) -> Function:
+        for name in names.split():
+            qualified = name if "::" in name else f"aten::{name}"
+            assert qualified not in RULES, qualified
+            RULES[qualified] = Rule(function, takes_graph)
+        return function
+
+    return register
