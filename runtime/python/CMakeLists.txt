@@ -4,7 +4,6 @@ find_package(nanobind CONFIG REQUIRED)
 
 nanobind_add_module(_native NOMINSIZE NB_SUPPRESS_WARNINGS
   arrays.cpp caller.cpp handle.cpp module.cpp operators.cpp)
-target_include_directories(_native PRIVATE ../src)
 target_compile_options(_native PRIVATE ${RUSHLIGHT_WARNINGS})
 target_link_libraries(_native PRIVATE rushlight Python::NumPy)
 install(TARGETS _native LIBRARY DESTINATION rushlight/runtime)

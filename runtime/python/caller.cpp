@@ -4,9 +4,9 @@
 #include <pthread.h>
 #include <vector>
 
+#include "../src/profile.h"
 #include "gil.h"
 #include "handle.h"
-#include "profile.h"
 
 namespace rushlight {
 namespace {
@@ -56,6 +56,13 @@ Tree read_tree(nb::dict json, size_t ports, nb::handle named_tuple_class) {
             tree.value = named_tuple_class(json["name"], nb::tuple(keys));
     }
     return tree;
+}
+
+// Keywords in source code are interned, so a dict finds this by its address.
+nb::object interned(nb::handle name) {
+    PyObject *text = nb::str(name).release().ptr();
+    PyUnicode_InternInPlace(&text);
+    return nb::steal(text);
 }
 
 struct Parameter {
@@ -246,7 +253,8 @@ struct Caller {
         if (!info)
             throw nb::index_error("the model has no such method");
         for (nb::handle parameter : signature["parameters"])
-            parameters.push_back({parameter["name"], nb::cast<bool>(parameter["keyword_only"]),
+            parameters.push_back({interned(parameter["name"]),
+                                  nb::cast<bool>(parameter["keyword_only"]),
                                   read_tree(nb::cast<nb::dict>(parameter["tree"]),
                                             info->input_count, named_tuple_class)});
         result = read_tree(nb::cast<nb::dict>(signature["result"]), info->output_count,
@@ -304,10 +312,12 @@ PyObject *call(PyObject *self, PyObject *args, PyObject *kwargs) {
         const Caller *caller = nb::inst_ready(self) ? nb::inst_ptr<Caller>(self) : nullptr;
         nb::object result =
             caller && caller->handle ? caller->try_call(args, kwargs) : nb::object();
-        if (!result)
-            result = nb::handle(self).attr("_convert_and_call")(
-                nb::handle(args), kwargs ? nb::borrow<nb::dict>(kwargs) : nb::dict());
-        return result.release().ptr();
+        if (result)
+            return result.release().ptr();
+        nb::dict keywords = kwargs ? nb::borrow<nb::dict>(kwargs) : nb::dict();
+        return hang_at_shutdown([&] {
+            return PyObject_CallMethod(self, "_convert_and_call", "OO", args, keywords.ptr());
+        });
     } catch (const std::exception &) {
         set_python_error();
         return nullptr;

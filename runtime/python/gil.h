@@ -8,9 +8,10 @@ namespace rushlight {
 
 // While Python shuts down, it ends a daemon thread that asks for the GIL by unwinding its stack,
 // which would run destructors without the GIL. Such a thread waits for the exit instead.
-template <typename Take> auto take_gil_or_wait_for_exit(Take take) {
+// `step` is anything that may ask for the GIL, and throws nothing itself.
+template <typename Step> auto hang_at_shutdown(Step step) {
     try {
-        return take();
+        return step();
     } catch (...) {
         for (;;)
             pause();
@@ -20,14 +21,14 @@ template <typename Take> auto take_gil_or_wait_for_exit(Take take) {
 template <typename Work> auto without_gil(Work work) {
     PyThreadState *thread = PyEval_SaveThread();
     auto result = work();
-    take_gil_or_wait_for_exit([=] { PyEval_RestoreThread(thread); });
+    hang_at_shutdown([=] { PyEval_RestoreThread(thread); });
     return result;
 }
 
 // For callbacks from inside without_gil. An exception that `work` leaves set is still set when
 // without_gil returns.
 template <typename Work> auto with_gil(Work work) {
-    PyGILState_STATE state = take_gil_or_wait_for_exit(PyGILState_Ensure);
+    PyGILState_STATE state = hang_at_shutdown(PyGILState_Ensure);
     auto result = work();
     PyGILState_Release(state);
     return result;

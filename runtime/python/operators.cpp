@@ -65,7 +65,12 @@ rl_status run(nb::handle adapter, rl_operator_call *call, rl_error *error) {
     nb::list result_types;
     for (size_t i = 0; i < call->result_count; i++)
         result_types.append(rl_dtype_name(rl_operator_result_dtype(call, i)));
-    nb::object arrays = adapter(arguments.values, arguments.mutated, result_types);
+    nb::object arrays = nb::steal(hang_at_shutdown([&] {
+        return PyObject_CallFunctionObjArgs(adapter.ptr(), arguments.values.ptr(),
+                                            arguments.mutated.ptr(), result_types.ptr(), nullptr);
+    }));
+    if (!arrays)
+        return RL_ERROR_RUN;
 
     size_t next = 0;
     for (const rl_tensor &target : arguments.targets) {

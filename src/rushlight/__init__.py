@@ -1,6 +1,6 @@
 """Compile a PyTorch model, dynamic shapes included, into one file that runs without PyTorch."""
 
-import importlib
+import importlib.util
 from typing import TYPE_CHECKING, Any
 
 from rushlight.errors import (
@@ -34,28 +34,26 @@ __all__ = [
     "load",
 ]
 
-_COMPILER_NAMES = ("compile", "Method", "Program")
-_SUBMODULES = ("nn", "ptd")
 _COMPILE_EXTRA = (
     *("torch", "llvmlite", "elftools", "ml_dtypes"),
     *("blake3", "platformdirs", "filelock", "safetensors"),
 )
+# Each lazy name, with the packages that it needs beyond the base install.
+_SUBMODULES = {"ptd": (), "nn": ("torch",)}
+_COMPILER_NAMES = dict.fromkeys(("compile", "Method", "Program"), _COMPILE_EXTRA)
 
 
 def __getattr__(name: str) -> Any:
     """Import the compiler and the submodules on first use, so that running needs none of them."""
-    if name not in _COMPILER_NAMES + _SUBMODULES:
+    packages = _SUBMODULES.get(name, _COMPILER_NAMES.get(name))
+    if packages is None:
         raise AttributeError(f"module 'rushlight' has no attribute {name!r}")
-    try:
-        if name in _SUBMODULES:
-            return importlib.import_module(f"rushlight.{name}")
-        return getattr(importlib.import_module("rushlight.compiler"), name)
-    except ModuleNotFoundError as error:
-        package = (error.name or "").partition(".")[0]
-        if package not in _COMPILE_EXTRA:
-            raise
+    if missing := [package for package in packages if importlib.util.find_spec(package) is None]:
         raise ModuleNotFoundError(
-            f"rushlight.{name} needs {package}, which is not installed. "
+            f"rushlight.{name} needs packages that are not installed: {', '.join(missing)}. "
             "Install the `compile` extra: pip install 'rushlight[compile]'",
-            name=package,
-        ) from error
+            name=missing[0],
+        )
+    if name in _SUBMODULES:
+        return importlib.import_module(f"rushlight.{name}")
+    return getattr(importlib.import_module("rushlight.compiler"), name)

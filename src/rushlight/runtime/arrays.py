@@ -4,6 +4,7 @@ A *stored* array is aligned, C-contiguous, in native byte order and of the tenso
 NumPy has no bfloat16, so that type is stored as its bits in uint16 and shown to users as float32.
 """
 
+import functools
 import sys
 from typing import Any, TypeAlias
 
@@ -14,9 +15,9 @@ from rushlight.errors import InputError
 Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
 
 _BFLOAT16_NAN = 0x7FC0
-_LEAST_BFLOAT16_OVERFLOW = float.fromhex("0x1.ffp127")
 
 
+@functools.cache
 def visible_type(dtype: str) -> np.dtype[Any]:
     return np.dtype("float32" if dtype == "bfloat16" else dtype)
 
@@ -56,15 +57,17 @@ def bfloat16_bits(value: Any) -> Array | None:
         is_bfloat16 = value.dtype.kind == "V" and value.dtype.name == "bfloat16"
         return np.asarray(value).view(np.uint16) if is_bfloat16 else None
     if is_torch_tensor(value) and value.dtype == sys.modules["torch"].bfloat16:
-        return np.asarray(value.detach().resolve_neg().view(sys.modules["torch"].uint16).numpy())
+        return np.asarray(value.detach().view(sys.modules["torch"].uint16).numpy())
     return None
 
 
 def _view(value: Any) -> Array:
+    if type(value) is np.ndarray and value.dtype.kind != "V":
+        return value
     if (bits := bfloat16_bits(value)) is not None:
         return show(bits, "bfloat16")
     if is_torch_tensor(value):
-        return np.asarray(value.detach().resolve_neg().numpy())
+        return np.asarray(value.detach().numpy())
     if not isinstance(value, np.ndarray) and hasattr(value, "__dlpack__"):
         return np.from_dlpack(value)
     return np.asarray(value)
@@ -89,33 +92,35 @@ def as_array(value: object, name: str, dtype: str) -> Array:
     raise InputError(f"{name} {given}, but must be a tensor of {dtype}.")
 
 
-def _first_misfit(array: Array, dtype: str) -> object:
-    """A value that `dtype` cannot hold, or None. Rounding a float is not counted."""
-    target = visible_type(dtype)
-    if target.kind != "f":
-        low, high = (0, 1) if target.kind == "b" else (np.iinfo(target).min, np.iinfo(target).max)
-        extremes = int(array.min()), int(array.max())
-        return next((value for value in extremes if not low <= value <= high), None)
-    with np.errstate(over="ignore"):
-        magnitudes = np.abs(array.astype(target, copy=False))
-    overflows = magnitudes >= (_LEAST_BFLOAT16_OVERFLOW if dtype == "bfloat16" else np.inf)
-    if not overflows.any():
-        return None
-    return next(iter(array[overflows & np.isfinite(array)]), None)
+def _refuse(array: Array, name: str, dtype: str, reason: str) -> InputError:
+    return InputError(f"{name} is {array.dtype.name}, but must be {dtype}{reason}.")
+
+
+def _check_integers(array: Array, name: str, dtype: str) -> None:
+    if array.dtype.kind == "f":
+        reason = f". Floats are not converted to {dtype}, since that would change their values"
+        raise _refuse(array, name, dtype, reason)
+    low, high = (0, 1) if dtype == "bool" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    for value in int(array.min()), int(array.max()):
+        if not low <= value <= high:
+            raise _refuse(array, name, dtype, f", which cannot hold its value {value}")
+
+
+def _narrow_to_floats(array: Array, name: str, dtype: str) -> Array:
+    """Rounding is expected, but a finite value must stay finite."""
+    with np.errstate(all="ignore"):
+        stored = store(array, dtype)
+    infinite = np.isinf(show(stored, dtype))
+    if infinite.any() and (misfits := array[infinite & np.isfinite(array)]).size:
+        raise _refuse(array, name, dtype, f", which cannot hold its value {misfits[0]!s}")
+    return stored
 
 
 def convert(array: Array, name: str, dtype: str) -> Array:
     """The stored form of `array` in `dtype`, unless that would lose more than precision."""
     target = visible_type(dtype)
     if array.size and (dtype == "bfloat16" or not np.can_cast(array.dtype, target)):
-        if array.dtype.kind == "f" and target.kind != "f":
-            raise InputError(
-                f"{name} is {array.dtype.name}, but must be {dtype}. Floats are not converted to "
-                f"{dtype}, since that would change their values."
-            )
-        if (misfit := _first_misfit(array, dtype)) is not None:
-            raise InputError(
-                f"{name} is {array.dtype.name}, but must be {dtype}, "
-                f"which cannot hold its value {misfit}."
-            )
+        if target.kind == "f":
+            return _narrow_to_floats(array, name, dtype)
+        _check_integers(array, name, dtype)
     return store(array, dtype)

@@ -118,7 +118,11 @@ class Model(_native.Caller):
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickle as the path, the options and the state; without a path, as the file's bytes."""
         source = self._origin.path or self._handle.file_bytes().tobytes()
-        return _reload, (source, self._origin.options, dict(self._state))
+        options = {
+            name: value.tobytes() if isinstance(value, memoryview) else value
+            for name, value in self._origin.options.items()
+        }
+        return _reload, (source, options, dict(self._state))
 
     def __repr__(self) -> str:
         closed = "closed " if self._handle.closed else ""
@@ -151,20 +155,21 @@ def _reload(source: str | bytes, options: dict[str, Any], state: dict[str, Array
     return model
 
 
-def _settle(source: Source, name: str) -> str | bytes:
-    """A path, or contents that cannot change under the runtime."""
+def _settle(source: Source, name: str) -> str | memoryview:
+    """A path, or contents that are read-only. Writable ones are copied."""
     if isinstance(source, str | os.PathLike):
         return os.fsdecode(source)
     try:
-        return source if isinstance(source, bytes) else memoryview(source).tobytes()
+        view = memoryview(source)
     except TypeError:
         raise InputError(
             f"{name} is a {type(source).__name__}, but must be a path or the bytes of a file."
         ) from None
+    return view if view.readonly and view.c_contiguous else memoryview(view.tobytes())
 
 
-def _for_binding(source: str | bytes) -> bytes | memoryview:
-    return os.fsencode(source) if isinstance(source, str) else memoryview(source)
+def _for_binding(source: str | memoryview) -> bytes | memoryview:
+    return os.fsencode(source) if isinstance(source, str) else source
 
 
 def _absolute(path: str) -> str:

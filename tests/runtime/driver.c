@@ -1,0 +1,331 @@
+/* Drives the C API under the sanitizers: `driver SCENARIO FILE`, with samples.everything(). */
+#define _DEFAULT_SOURCE
+
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "../../runtime/src/pool.h"
+
+#define EXPECT(condition)                                                                          \
+    do {                                                                                           \
+        if (!(condition)) {                                                                        \
+            fprintf(stderr, "line %d: expected %s\n", __LINE__, #condition);                       \
+            exit(1);                                                                               \
+        }                                                                                          \
+    } while (0)
+
+enum { LOOKUP, COUNT, CUSTOM, ENDLESS };
+enum { TABLE_SIZE = 50, MAX_LENGTH = 300, CALLERS = 4 };
+
+static const char *path;
+
+static rl_status scale(void *user, rl_operator_call *call, rl_error *error) {
+    const rl_tensor *x = &call->arguments[0].tensor;
+    rl_tensor result = *x;
+    rl_status status = rl_operator_result(call, 0, &result, error);
+    for (int64_t i = 0; status == RL_OK && i < x->shape[0]; i++)
+        ((float *)result.data)[i] = ((float *)x->data)[i] * (float)call->arguments[1].integer;
+    return status;
+}
+
+static const rl_custom_operator operators[] = {{"test::scale", scale, NULL}};
+static const rl_load_options usual = {.threads = 3, .operators = operators, .operator_count = 1};
+
+static rl_model *load(void) {
+    rl_model *model;
+    EXPECT(rl_load(path, &usual, &model, NULL) == RL_OK);
+    return model;
+}
+
+/* Calls LOOKUP or CUSTOM, and checks any answer that it gets. */
+static rl_status call(rl_model *model, int method, int64_t length, rl_error *error) {
+    int64_t ids[MAX_LENGTH];
+    float x[MAX_LENGTH];
+    for (int i = 0; i < length; i++) {
+        ids[i] = (i * 7 + length) % TABLE_SIZE;
+        x[i] = (float)i;
+    }
+    rl_tensor inputs[] = {{ids, RL_INT64, 1, &length}, {x, RL_FLOAT32, 1, &length}}, output;
+    rl_status status = method == LOOKUP
+                           ? rl_call(model, LOOKUP, inputs, 2, &output, 1, NULL, error)
+                           : rl_call(model, CUSTOM, inputs + 1, 1, &output, 1, NULL, error);
+    EXPECT(status == RL_OK ? output.shape[0] == length : output.data == NULL);
+    for (int i = 0; status == RL_OK && i < length; i++)
+        EXPECT(((float *)output.data)[i] == (method == LOOKUP ? 3 * ids[i] + i : 3 * i));
+    rl_free_output(output.data);
+    return status;
+}
+
+static rl_status count(rl_model *model, rl_error *error) {
+    rl_tensor input = {(float[]){1, 2}, RL_FLOAT32, 1, (int64_t[]){2}}, output;
+    rl_status status = rl_call(model, COUNT, &input, 1, &output, 1, NULL, error);
+    rl_free_output(output.data);
+    return status;
+}
+
+static bool total_is(rl_model *model, float first, float second) {
+    float total[2];
+    EXPECT(rl_get_state(model, 0, total, sizeof total, NULL) == RL_OK);
+    return total[0] == first && total[1] == second;
+}
+
+static uint8_t *read_file(size_t *size) {
+    rl_model *model = load();
+    const void *mapped = rl_file_bytes(model, size);
+    uint8_t *bytes = memcpy(malloc(*size), mapped, *size);
+    rl_free(model);
+    return bytes;
+}
+
+/* ---- Scenarios ---- */
+
+static bool always(void *user) {
+    return true;
+}
+
+static void api(void) {
+    rl_model *model = load(), *clone;
+    rl_error error;
+    size_t method;
+    EXPECT(rl_method_count(model) == 4 && !rl_describe_method(model, 4));
+    EXPECT(rl_find_method(model, "custom", &method, &error) == RL_OK && method == CUSTOM);
+    EXPECT(rl_find_method(model, "other", &method, &error) == RL_ERROR_INPUT);
+    EXPECT(strstr(error.message, "lookup, count, custom, endless."));
+    EXPECT(strcmp(rl_describe_method(model, LOOKUP)->inputs[1].name, "x") == 0);
+    EXPECT(call(model, LOOKUP, 0, &error) == RL_OK && call(model, CUSTOM, 0, &error) == RL_OK);
+
+    float values[3] = {0};
+    int64_t two = 2, negative = -1;
+    const struct {
+        rl_tensor input;
+        rl_status status;
+    } refusals[] = {{{values, RL_INT32, 1, &two}, RL_ERROR_INPUT},
+                    {{values, RL_FLOAT32, 0, NULL}, RL_ERROR_SHAPE},
+                    {{values, RL_FLOAT32, 1, &negative}, RL_ERROR_SHAPE},
+                    {{NULL, RL_FLOAT32, 1, &two}, RL_ERROR_INPUT},
+                    {{(char *)values + 1, RL_FLOAT32, 1, &two}, RL_ERROR_INPUT}};
+    rl_tensor output;
+    for (size_t i = 0; i < sizeof refusals / sizeof *refusals; i++)
+        EXPECT(rl_call(model, COUNT, &refusals[i].input, 1, &output, 1, NULL, NULL) ==
+               refusals[i].status);
+    EXPECT(rl_call(model, COUNT, NULL, 0, &output, 1, NULL, NULL) == RL_ERROR_INPUT);
+    EXPECT(rl_call(model, 9, NULL, 0, NULL, 0, NULL, NULL) == RL_ERROR_INPUT);
+    EXPECT(rl_call(model, ENDLESS, NULL, 0, NULL, 0, &(rl_call_options){always, NULL}, NULL) ==
+           RL_ERROR_INTERRUPTED);
+
+    EXPECT(count(model, &error) == RL_OK && rl_clone(model, &clone, &error) == RL_OK);
+    EXPECT(rl_set_state(model, 0, (float[]){5, 6}, 8, &error) == RL_OK && total_is(model, 5, 6));
+    EXPECT(rl_set_state(model, 0, values, 12, &error) == RL_ERROR_SHAPE);
+    EXPECT(rl_get_state(model, 1, values, 8, &error) == RL_ERROR_INPUT);
+    EXPECT(rl_reset(model, &error) == RL_OK && total_is(model, 10, 20));
+    rl_free(model);
+    EXPECT(count(clone, &error) == RL_OK && total_is(clone, 12, 24));
+    rl_free(clone);
+
+    /* Aligned bytes are used in place, and others are copied. */
+    size_t size;
+    uint8_t *bytes = read_file(&size), *block = aligned_alloc(64, size / 64 * 64 + 128);
+    for (int shift = 0; shift < 2; shift++) {
+        memcpy(block + shift, bytes, size);
+        EXPECT(rl_load_memory(block + shift, size, &usual, &model, &error) == RL_OK);
+        EXPECT((rl_file_bytes(model, &size) == block + shift) == (shift == 0));
+        EXPECT(call(model, LOOKUP, 100, &error) == RL_OK);
+        rl_free(model);
+    }
+    free(block);
+    free(bytes);
+}
+
+typedef struct {
+    int until_failure, live;
+} budget;
+
+static void *allocate(void *user, size_t bytes) {
+    budget *counts = user;
+    if (counts->until_failure-- == 0)
+        return NULL;
+    counts->live++;
+    return malloc(bytes);
+}
+
+static void release(void *user, void *memory) {
+    ((budget *)user)->live--;
+    free(memory);
+}
+
+/* Only one allocation fails, so a step that runs out of memory must work when tried again. */
+#define RETRIED(step)                                                                              \
+    EXPECT((step) == RL_OK || (error.status == RL_ERROR_MEMORY && (step) == RL_OK))
+
+static void allocations(void) {
+    size_t size;
+    uint8_t *bytes = read_file(&size);
+    int nth = 0;
+    for (budget counts = {-1, 0}; counts.until_failure < 0; nth++) {
+        counts.until_failure = nth;
+        rl_load_options options = usual;
+        options.allocator = (rl_allocator){allocate, release, &counts};
+        rl_model *model, *copied, *clone;
+        rl_error error;
+        RETRIED(rl_load(path, &options, &model, &error));
+        RETRIED(rl_load_memory(bytes, size, &options, &copied, &error));
+        RETRIED(rl_clone(model, &clone, &error));
+        for (int length = 10; length <= MAX_LENGTH; length = length * 9 / 8 + 60) {
+            RETRIED(call(model, LOOKUP, length, &error));
+            RETRIED(call(copied, CUSTOM, length, &error));
+        }
+        RETRIED(count(clone, &error));
+        rl_free(model);
+        rl_free(copied);
+        rl_free(clone);
+        EXPECT(counts.live == 0);
+    }
+    EXPECT(nth > 20);
+    free(bytes);
+}
+
+static void expect_refused_or_right(const uint8_t *bytes, size_t size, bool may_load) {
+    void *exact;
+    EXPECT(posix_memalign(&exact, 64, size) == 0);
+    memcpy(exact, bytes, size);
+    rl_load_options options = usual;
+    options.verify = true;
+    options.threads = 1;
+    rl_model *model;
+    rl_status status = rl_load_memory(exact, size, &options, &model, &(rl_error){0});
+    EXPECT(status == RL_ERROR_FORMAT || (status == RL_OK && may_load));
+    if (status == RL_OK) {
+        EXPECT(call(model, LOOKUP, 60, NULL) == RL_OK && call(model, CUSTOM, 5, NULL) == RL_OK);
+        EXPECT(count(model, NULL) == RL_OK && total_is(model, 11, 22));
+    }
+    rl_free(model);
+    free(exact);
+}
+
+static void damage(void) {
+    size_t size;
+    uint8_t *bytes = read_file(&size);
+    for (size_t length = 0; length < size; length++)
+        expect_refused_or_right(bytes, length, false);
+    srand(1);
+    for (size_t change = 0; change < size || change < 10000; change++) {
+        uint8_t flipped = (uint8_t)(1 + rand() % 255);
+        bytes[change % size] ^= flipped;
+        expect_refused_or_right(bytes, size, true);
+        bytes[change % size] ^= flipped;
+    }
+    free(bytes);
+}
+
+static void *call_often(void *shared) {
+    /* The shared model has state, so its calls take turns. Those on the clones overlap. */
+    rl_model *own;
+    EXPECT(rl_clone(shared, &own, NULL) == RL_OK);
+    for (int i = 0; i < 300; i++) {
+        EXPECT(call(own, i % 5 ? LOOKUP : CUSTOM, i * 37 % MAX_LENGTH, NULL) == RL_OK);
+        EXPECT(count(shared, NULL) == RL_OK);
+    }
+    rl_free(own);
+    return NULL;
+}
+
+static void threads(void) {
+    rl_model *model = load();
+    pthread_t callers[CALLERS];
+    for (int i = 0; i < CALLERS; i++)
+        EXPECT(pthread_create(&callers[i], NULL, call_often, model) == 0);
+    for (int i = 0; i < CALLERS; i++)
+        pthread_join(callers[i], NULL);
+    EXPECT(total_is(model, 10 + CALLERS * 300, 20 + CALLERS * 600));
+    rl_free(model);
+}
+
+/* Unlike generated code, this kernel is visible to the sanitizers. */
+static int32_t visit(void *const *buffers, const int64_t *sizes, int64_t begin, int64_t end,
+                     void *scratch, const rl_libm_function *libm) {
+    for (int64_t tile = begin; tile < end; tile++) {
+        *(int64_t *)scratch = tile;
+        if (tile >= sizes[0])
+            return RL_KERNEL_INDEX_OUT_OF_RANGE;
+        ((int *)buffers[0])[tile]++;
+    }
+    return RL_KERNEL_OK;
+}
+
+static void pool(void) {
+    enum { MAX_THREADS = 5, STRIDE = 64 };
+    EXPECT(rl_pool_take() && !rl_pool_take());
+    srand(2);
+    for (int round = 0; round < 5000; round++) {
+        int visits[MAX_LENGTH] = {0};
+        uint32_t threads = 2 + (uint32_t)rand() % (MAX_THREADS - 1);
+        int64_t tiles = 1 + rand() % MAX_LENGTH, good = round % 4 ? tiles : rand() % tiles;
+        int64_t *scratch = malloc(threads * STRIDE);
+        rl_job job = {visit,          (void *[]){visits}, &good, tiles,
+                      1 + rand() % 9, (uint8_t *)scratch, STRIDE};
+        int32_t status = rl_pool_run(&job, threads);
+        EXPECT(good == tiles ? status == RL_KERNEL_OK : status != RL_KERNEL_OK && *scratch == good);
+        for (int tile = 0; tile < MAX_LENGTH; tile++)
+            EXPECT(visits[tile] == (tile < good));
+        free(scratch);
+        if (round % 1000 == 0) {
+            rl_pool_give_back();
+            usleep(5000); /* long enough for the workers to fall asleep */
+            EXPECT(rl_pool_take());
+        }
+    }
+    rl_pool_give_back();
+}
+
+static atomic_bool looping, finished;
+
+static bool is_finished(void *user) {
+    looping = true;
+    return finished;
+}
+
+static void *hold_the_turn(void *model) {
+    rl_call(model, ENDLESS, NULL, 0, NULL, 0, &(rl_call_options){is_finished, NULL}, NULL);
+    return NULL;
+}
+
+static void forks(void) {
+    rl_model *model = load();
+    EXPECT(call(model, LOOKUP, MAX_LENGTH, NULL) == RL_OK && rl_pool_take());
+    pthread_t holder;
+    EXPECT(pthread_create(&holder, NULL, hold_the_turn, model) == 0);
+    while (!looping)
+        usleep(1000);
+    /* The child inherits a taken pool with no workers, and a turn whose holder is gone. */
+    pid_t child = fork();
+    if (child == 0)
+        _exit(call(model, LOOKUP, MAX_LENGTH, NULL) != RL_OK || !rl_pool_take());
+    int status;
+    EXPECT(waitpid(child, &status, 0) == child && status == 0);
+    finished = true;
+    pthread_join(holder, NULL);
+    rl_free(model);
+}
+
+int main(int argc, char **argv) {
+    const struct {
+        const char *name;
+        void (*run)(void);
+    } scenarios[] = {{"api", api},       {"allocations", allocations},
+                     {"damage", damage}, {"threads", threads},
+                     {"pool", pool},     {"forks", forks}};
+    EXPECT(argc == 3);
+    path = argv[2];
+    for (size_t i = 0; i < sizeof scenarios / sizeof *scenarios; i++) {
+        if (strcmp(argv[1], scenarios[i].name) == 0) {
+            scenarios[i].run();
+            return 0;
+        }
+    }
+    return 2;
+}
