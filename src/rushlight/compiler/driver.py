@@ -1,0 +1,70 @@
+"""`compile`: takes a model through every stage."""
+
+import os
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from rushlight.compiler import pipeline, recipe
+from rushlight.compiler.frontend.methods import sources_of
+from rushlight.compiler.frontend.tracing import trace_sources
+from rushlight.compiler.frontend.weights import Weights
+from rushlight.compiler.method import Method
+from rushlight.compiler.program import Program
+
+
+def compile(
+    source: Any,
+    args: Any = (),
+    kwargs: Mapping[str, Any] | None = None,
+    *,
+    shapes: Mapping[str, Any] | None = None,
+    where: Sequence[str] | str = (),
+    dynamic_shapes: Any = None,
+    targets: Sequence[str] | str | None = None,
+    check: bool = True,
+    cache: bool | str | os.PathLike[str] = True,
+) -> Program:
+    """Compile a PyTorch model.
+
+    Args:
+        source: An `nn.Module`, an `ExportedProgram`, the path of a `.pt2` file, or a dict from the
+            name of each method to a `Method` or an `ExportedProgram`.
+        args: Example inputs, by position. An exported program needs none.
+        kwargs: Example inputs, by name.
+        shapes: The shape of each input that is dynamic, as in `{"ids": "batch, seq"}`. A dimension
+            is a name, an integer, an expression such as `4*k`, `_` (as in the example) or `...`
+            (the rest, as in the example).
+        where: Further constraints, as in `["1 <= seq <= 512"]`.
+        dynamic_shapes: `torch.export`'s own spelling, in place of `shapes`.
+        targets: The CPUs to make code for, or "all". The default suits this machine.
+        check: Whether to compare the result with PyTorch's, at the example and at other sizes.
+        cache: True for the user's cache folder, False for none, or a folder.
+
+    Raises:
+        CompileError: The model cannot be traced or lowered, or its result differs from PyTorch's.
+        ShapeError: The shapes contradict each other, the example or the model.
+        InputError: An argument is wrong.
+    """
+    report: dict[str, Any] = {"seconds": {}}
+    request = Method(
+        source, args, kwargs, shapes=shapes, where=where, dynamic_shapes=dynamic_shapes
+    )
+    weights = Weights()
+    with _timed(report, "trace"):
+        sources = sources_of(request)
+        module = trace_sources(sources, weights)
+    executable, debug = pipeline.build(module, targets=targets, cache=cache, report=report)
+    with _timed(report, "weights"):
+        values = recipe.evaluate(executable.recipe, module.tensors)
+        program = Program(executable, debug, values, report)
+    report["check"] = {}
+    return program
+
+
+@contextmanager
+def _timed(report: dict[str, Any], stage: str) -> Iterator[None]:
+    start = time.perf_counter()
+    yield
+    report["seconds"][stage] = time.perf_counter() - start

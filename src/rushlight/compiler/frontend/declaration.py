@@ -1,0 +1,177 @@
+"""What the user said of a method's inputs: their symbolic shapes, and constraints on those."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+
+import torch
+
+from rushlight.compiler.frontend.interface import Interface
+from rushlight.compiler.graph.types import Shape
+from rushlight.compiler.site import Site
+from rushlight.compiler.symbolic import expr, interval
+from rushlight.compiler.symbolic.expr import Condition, Expr, Size
+from rushlight.compiler.symbolic.facts import Constraint, Facts
+from rushlight.errors import ShapeError
+
+Sizes = Mapping[Expr, int]
+
+
+@dataclass(frozen=True)
+class Port:
+    """One flat input: a tensor, or an integer whose value is the symbol `number`."""
+
+    name: str
+    leaf: int
+    dtype: torch.dtype
+    shape: Shape
+    number: Expr | None = None
+
+    def dimensions(self) -> list[tuple[int | None, Size]]:
+        """Each size that it gives, with its axis, which is None for a number."""
+        return list(enumerate(self.shape)) if self.number is None else [(None, self.number)]
+
+    def place(self, axis: int | None) -> str:
+        return self.name if axis is None else f"{self.name}.shape[{axis}]"
+
+
+@dataclass
+class Declaration:
+    interface: Interface
+    shapes: dict[int, list[Size]] = field(default_factory=dict)  # by leaf
+    numbers: dict[int, Expr] = field(default_factory=dict)  # by leaf
+    names: dict[str, Size] = field(default_factory=dict)
+    constraints: list[Constraint] = field(default_factory=list)
+    # The symbols that the user did not name, and among them those that the model may fix.
+    unnamed: set[Expr] = field(default_factory=set)
+    optional: set[Expr] = field(default_factory=set)
+    # These two are set by `finish`.
+    ports: list[Port] = field(default_factory=list)
+    examples: dict[Expr, int] = field(default_factory=dict)  # in the order in which they are found
+
+    def symbol(self, name: str) -> Size:
+        return self.names.setdefault(name, expr.symbol(name))
+
+    def invent(self, leaf: int, axis: int | None) -> Expr:
+        """A symbol for a dimension or an integer that has no name."""
+        name = "_".join(map(str, self.interface.leaves[leaf].path))
+        name = "".join(letter if letter.isalnum() else "_" for letter in name)
+        name += "" if axis is None else f"_dim{axis}"
+        while name in self.names:
+            name += "_"
+        symbol = expr.symbol(name, interval.UNBOUNDED if axis is None else interval.NATURAL)
+        self.names[name] = symbol
+        self.unnamed.add(symbol)
+        return symbol
+
+    def name_number(self, leaf: int, name: str, site: Site) -> Expr:
+        """Declares an integer. Call it after all shapes, one of which may have the same name."""
+        if name in self.names:
+            self.numbers[leaf] = self.invent(leaf, None)
+            self.require(expr.equal(self.numbers[leaf], self.names[name]), site)
+        else:
+            self.names[name] = self.numbers[leaf] = expr.symbol(name, interval.UNBOUNDED)
+        return self.numbers[leaf]
+
+    def require(self, condition: Condition, site: Site) -> None:
+        if condition is False:
+            raise ShapeError(f"What {site} requires can never hold.")
+        if isinstance(condition, Expr):
+            self.constraints.append(Constraint(condition, site))
+
+    def finish(self) -> None:
+        """Lists the ports, and finds each symbol's value in the example."""
+        self.ports = []
+        for at, leaf in enumerate(self.interface.leaves):
+            if at in self.numbers:
+                self.ports.append(Port(leaf.name, at, torch.int64, (), self.numbers[at]))
+            elif isinstance(leaf.value, torch.Tensor):
+                shape = tuple(self.shapes.get(at, leaf.value.shape))
+                self.ports.append(Port(leaf.name, at, leaf.value.dtype, shape))
+        self.examples = {}
+        ordered = sorted(self.ports, key=lambda port: port.number is not None)
+        pending = [(port, *dimension) for port in ordered for dimension in port.dimensions()]
+        while pending:
+            unsolved = [entry for entry in pending if not self._solve(*entry)]
+            if len(unsolved) == len(pending):
+                port, axis, size = unsolved[0]
+                raise ShapeError(
+                    f"{port.place(axis)} is declared as {size}, from which its names cannot be "
+                    "found. Each needs a dimension that is the name itself, or a multiple of it "
+                    "plus known sizes, such as 4*k or seq + 1."
+                )
+            pending = unsolved
+
+    def _solve(self, port: Port, axis: int | None, size: Size) -> bool:
+        value = self.interface.leaves[port.leaf].value
+        given = value if axis is None else value.shape[axis]
+        known = {s: self.examples[s] for s in expr.symbols_in(size) if s in self.examples}
+        left = expr.substitute(size, known)
+        problem = f"{port.place(axis)} is {given} in the example, but is declared as {size}"
+        if not isinstance(left, Expr):
+            if left != given:
+                found = f" = {left}, where {self.spell(known)}" if known else ""
+                found = f" = {left} (set by {self.place(size)})" if size in known else found
+                raise ShapeError(f"{problem}{found}.")
+            return True
+        form = linear_form(left)
+        if form is None:
+            return False
+        symbol, slope, offset = form
+        solution, remainder = divmod(given - offset, slope)
+        if remainder or solution < symbol.bounds.low:
+            raise ShapeError(f"{problem}, and no size {symbol} gives that.")
+        self.examples[symbol] = solution
+        return True
+
+    def check(self, sizes: Sizes) -> None:
+        """Raises ShapeError if the constraints contradict each other, or the example breaks one."""
+        self.facts(sizes)
+        for constraint in self.constraints:
+            if expr.substitute(constraint.condition, sizes) is False:
+                raise ShapeError(self.refusal(constraint, sizes))
+
+    def allows(self, sizes: Sizes) -> bool:
+        value = expr.Substitution(sizes)
+        return all(value(size) >= 0 for port in self.ports for size in port.shape) and all(
+            value(constraint.condition) is True for constraint in self.constraints
+        )
+
+    def facts(self, sizes: Sizes, fixed: Iterable[Expr] = ()) -> Facts:
+        """What is known before the model is looked at, with `sizes` as the example."""
+        facts = Facts()
+        for symbol in self.examples:
+            facts.declare(symbol, sizes[symbol])
+        for port in self.ports:
+            for size in port.shape:
+                facts.assume(expr.at_most(0, size))
+        for constraint in self.constraints:
+            facts.require(constraint.condition, constraint.site)
+        for symbol in fixed:
+            facts.assume(expr.equal(symbol, sizes[symbol]))
+        return facts
+
+    def place(self, symbol: Size) -> str:
+        """Where a symbol is read from, as in `ids.shape[1]`."""
+        places = [(size, port, axis) for port in self.ports for axis, size in port.dimensions()]
+        exact = (port.place(axis) for size, port, axis in places if size is symbol)
+        within = (port.place(a) for size, port, a in places if symbol in expr.symbols_in(size))
+        return next(exact, None) or next(within)
+
+    def spell(self, sizes: Sizes) -> str:
+        return " and ".join(f"{s} is {value} ({self.place(s)})" for s, value in sizes.items())
+
+    def refusal(self, constraint: Constraint, sizes: Sizes) -> str:
+        involved = {s: sizes[s] for s in expr.symbols_in(constraint.condition) if s in sizes}
+        return (
+            f"In the example {self.spell(involved)}, but {constraint.condition} is required by "
+            f"{constraint.site}."
+        )
+
+
+def linear_form(size: Size) -> tuple[Expr, int, int] | None:
+    """`(symbol, slope, offset)`, if `size` is `slope*symbol + offset`."""
+    form = Facts().normal(size)
+    match form.lone_atom():
+        case (int(slope), Expr(op=expr.Op.SYMBOL) as symbol):
+            return symbol, slope, int(form.offset)
+    return None

@@ -1,0 +1,68 @@
+"""Says why PyTorch could not trace a model, where, and what to do about it."""
+
+import re
+import traceback
+
+from rushlight.compiler.frontend import private, sites
+from rushlight.compiler.frontend.declaration import Sizes
+from rushlight.compiler.frontend.source import Source
+from rushlight.errors import CompileError, RushlightError, ShapeError
+
+_THEIR_SYMBOL = re.compile(r"\b(s|u|zuf|zf)\d+\b")
+_ABOUT_SHAPES = re.compile(
+    r"\b(shapes?|sizes?|dimensions?|dim|broadcast|channels)\b", re.IGNORECASE
+)
+
+
+def unknown_result(name: str, value: object) -> CompileError:
+    kind = type(value).__name__
+    if any(base.__name__.endswith("Cache") for base in type(value).__mro__):
+        return CompileError(
+            f"The model returns its cache, a {kind}, as {name}. Compile it with use_cache=False: "
+            'pass kwargs={"use_cache": False}, or set model.config.use_cache = False.'
+        )
+    return CompileError(
+        f"The model returns a {kind} as {name}, but a result must be a tensor, a number, a string, "
+        "None, or a tuple, list, dict or dataclass of those. Wrap the model in a module that "
+        "returns the tensors that you need."
+    )
+
+
+def _causes(error: BaseException) -> list[BaseException]:
+    chain = [error]
+    while (cause := chain[-1].__cause__ or chain[-1].__context__) and cause not in chain:
+        chain.append(cause)
+    return chain
+
+
+def _where(error: BaseException) -> tuple[str, str]:
+    """The site as a phrase, and its line of code."""
+    frames = list(traceback.walk_tb(error.__traceback__))
+    place = sites.innermost((frame.f_code.co_filename, line) for frame, line in frames)
+    site = sites.site_at(place, getattr(error, "failed_operator", ""))
+    return (f" at {site}" if site.file or site.operator else ""), sites.quotation(place)
+
+
+def _summary(error: BaseException) -> str:
+    paragraph = str(error).strip().partition("\n\n")[0]
+    return f"{type(error).__name__}: {_THEIR_SYMBOL.sub('?', paragraph)}"
+
+
+def explain(error: Exception, source: Source, sizes: Sizes) -> RushlightError:
+    at, line = _where(error)
+    if any(isinstance(cause, private.DataDependentError) for cause in _causes(error)):
+        return CompileError(
+            f"What the model does{at} depends on the values in a tensor, which a trace cannot "
+            f"see.{line}\nFor a branch use torch.cond or torch.where, and for a loop "
+            "torch.while_loop. For a size that comes from item(), state what holds with "
+            "torch._check(...)."
+        )
+    if sizes == source.declaration.examples and (eager := source.failure()) is not None:
+        eager_at, line = _where(eager)
+        kind = ShapeError if _ABOUT_SHAPES.search(str(eager)) else CompileError
+        at = at if at.endswith(eager_at.removeprefix(" at ")) else eager_at
+        return kind(f"The model itself fails on the example inputs{at}.{line}\n{_summary(eager)}")
+    return CompileError(
+        f"torch.export cannot trace the model{at}.{line}\n{_summary(error)}\nA step that cannot be "
+        "traced, such as a call into NumPy, can be wrapped with torch.library.custom_op."
+    )

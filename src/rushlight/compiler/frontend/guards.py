@@ -1,0 +1,81 @@
+"""Decides which questions about sizes a trace must remember, and notes who asked them.
+
+PyTorch asks many questions inside an operator that only choose strides or a kernel, such as whether
+a size is 1. Our own shape rules do not depend on those, so they get the example's answer and leave
+no guard. They can reach the rest of the trace only through the shapes of the operator's results,
+and the walker compares each of those with ours.
+"""
+
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from types import FrameType
+from typing import Any, NamedTuple
+
+import sympy
+import torch
+
+from rushlight.compiler.frontend import private, recurrent, sites
+from rushlight.compiler.frontend.custom import is_custom, is_only_composite
+from rushlight.compiler.site import Site
+from rushlight.compiler.symbolic.expr import Condition
+
+
+@dataclass(frozen=True)
+class Guard:
+    """A condition on the sizes of the inputs that a trace relies on."""
+
+    condition: Condition
+    site: Site
+    required: bool  # the model fails without it; otherwise the model takes another path
+    quotation: str = ""
+
+
+class Question(NamedTuple):
+    environment: object
+    condition: sympy.Basic
+    site: Site
+    required: bool
+    quotation: str
+
+
+class Recorder(private.Observer):
+    def __init__(self, module: torch.nn.Module) -> None:
+        self.questions: list[Question] = []
+        self.in_model = False
+        self._paths = {id(child): path for path, child in module.named_modules()}
+        self._operators: list[Any] = []
+
+    def operator(self, target: Any, record: Callable[[], Any], inline: Callable[[], Any]) -> Any:
+        if is_only_composite(target):
+            return inline()
+        self._operators.append(target)
+        try:
+            if (results := recurrent.RESULTS.get(target)) is None:
+                return record()
+            with private.implemented_by(target, results):
+                return record()
+        except Exception as error:
+            error.__dict__.setdefault("failed_operator", sites.operator_name(target))
+            raise
+        finally:
+            self._operators.pop()
+
+    def answers_freely(self) -> bool:
+        # A custom operator has no shape rule but its fake implementation.
+        return not self.in_model or (bool(self._operators) and not is_custom(self._operators[-1]))
+
+    def guard(self, environment: object, condition: sympy.Basic, required: bool) -> None:
+        frames: list[FrameType] = []
+        frame: FrameType | None = sys._getframe()
+        while frame is not None and frame.f_code.co_name != "call_model":
+            frames.append(frame)
+            frame = frame.f_back
+        owners = (self._paths.get(id(frame.f_locals.get("self"))) for frame in frames)
+        module = next((path for path in owners if path is not None), "")
+        place = sites.innermost((f.f_code.co_filename, f.f_lineno) for f in reversed(frames))
+        operator = sites.operator_name(self._operators[-1]) if self._operators else ""
+        site = sites.site_at(place, operator, module)
+        self.questions.append(
+            Question(environment, condition, site, required, sites.quotation(place))
+        )

@@ -1,0 +1,243 @@
+"""Operators that take graphs: branches, loops, and the wrappers that only mark a region."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch.fx import GraphModule
+
+from rushlight.compiler.frontend import custom, private
+from rushlight.compiler.frontend.aten import UnsupportedError
+from rushlight.compiler.frontend.references import Reference, as_tensor, held, read
+from rushlight.compiler.graph import build, control_flow
+from rushlight.compiler.graph.control_flow import Scope
+from rushlight.compiler.graph.graph import Node
+from rushlight.compiler.graph.types import DType
+from rushlight.compiler.symbolic import expr, parser
+from rushlight.compiler.symbolic.expr import Size
+
+if TYPE_CHECKING:
+    from rushlight.compiler.frontend.walker import Walker
+
+Values = Sequence[Any]
+
+
+def _captured(scope: Scope, values: Values) -> list[Any]:
+    return [scope.capture(x) if isinstance(x, Node) else x for x in read(values)]
+
+
+def _as_traced(results: Sequence[Node], fakes: Values) -> list[Any]:
+    """A number crosses the edge of a body as a tensor."""
+    pairs = zip(results, fakes, strict=True)
+    return [x if torch.is_tensor(fake) else build.item(x) for x, fake in pairs]
+
+
+def _cond(
+    walker: Walker,
+    node: torch.fx.Node,
+    predicate: Any,
+    then: GraphModule,
+    otherwise: GraphModule,
+    operands: Values,
+) -> Any:
+    predicate = read(predicate)
+    if isinstance(predicate, Node):
+        predicate = build.item(build.cast(predicate, DType.BOOL))
+    condition = walker.graph.facts.simplify(parser.truth(predicate))
+    if isinstance(condition, bool):
+        return walker.call(then if condition else otherwise, read(operands), walker.graph)
+    fakes = node.meta["val"]
+
+    def branch(module: GraphModule) -> Callable[[Scope], list[Node]]:
+        def body(scope: Scope) -> list[Node]:
+            results = walker.call(module, _captured(scope, operands), scope.graph)
+            return [as_tensor(scope.graph, result) for result in results if result is not None]
+
+        return body
+
+    results = control_flow.cond(walker.graph, condition, branch(then), branch(otherwise))
+    values = iter(_as_traced(results, [fake for fake in fakes if fake is not None]))
+    return [None if fake is None else next(values) for fake in fakes]
+
+
+def _while_loop(
+    walker: Walker,
+    node: torch.fx.Node,
+    test: GraphModule,
+    step: GraphModule,
+    carried: Values,
+    others: Values,
+) -> Any:
+    graph, fakes = walker.graph, node.meta["val"]
+
+    def body(scope: Scope, inputs: list[Node]) -> tuple[Node, list[Node]]:
+        outer = _captured(scope, others)
+        updated = walker.call(step, [*_as_traced(inputs, fakes), *outer], scope.graph)
+        (again,) = walker.call(test, [*updated, *outer], scope.graph)
+        return as_tensor(scope.graph, again), [as_tensor(scope.graph, x) for x in updated]
+
+    (start,) = walker.call(test, read([*carried, *others]), graph)
+    initial = [as_tensor(graph, value) for value in read(carried)]
+    return _as_traced(control_flow.while_loop(as_tensor(graph, start), initial, body), fakes)
+
+
+def _row(x: Node, position: Node) -> Node:
+    return build.gather(x, 0, position)
+
+
+def _for_each_row(
+    walker: Walker,
+    first: int,
+    count: Size,
+    carried: Sequence[Node],
+    stacks: Sequence[Node],
+    step: Callable[[Scope, Node, list[Node]], Sequence[Node]],
+) -> list[Node]:
+    """`step` gives the new carried values, and then a row for each stack. So does the result."""
+
+    def body(scope: Scope, inputs: list[Node]) -> tuple[Node, list[Node]]:
+        position, *values = inputs
+        results = step(scope, position, values[: len(carried)])
+        rows = zip(values[len(carried) :], results[len(carried) :], strict=True)
+        filled = [build.scatter(stack, 0, [position], row, distinct=True) for stack, row in rows]
+        return position + 1 < count, [position + 1, *results[: len(carried)], *filled]
+
+    start = build.full(walker.graph, (), first, DType.INT64)
+    return control_flow.while_loop(start < count, [start, *carried, *stacks], body)[1:]
+
+
+def _scan(
+    walker: Walker,
+    node: torch.fx.Node,
+    combine: GraphModule,
+    initial: Values,
+    sequences: Values,
+    others: Values,
+) -> Any:
+    stacks = []
+    for fake in node.meta["val"][len(initial) :]:
+        if any(walker.walk.translate.attempt(size) is None for size in fake.shape):
+            raise UnsupportedError("the sizes of its body's results depend on data")
+        kind = walker.type_of(fake)
+        stacks.append(build.full(walker.graph, kind.shape, 0, kind.dtype))
+
+    def step(scope: Scope, position: Node, carried: list[Node]) -> list[Node]:
+        rows = [_row(x, position) for x in _captured(scope, sequences)]
+        return walker.call(combine, [*carried, *rows, *_captured(scope, others)], scope.graph)
+
+    return _for_each_row(walker, 0, _length(sequences), read(initial), stacks, step)
+
+
+def _length(sequences: Values) -> Size:
+    first, *rest = read(sequences)
+    for other in rest:
+        first.graph.facts.unify(first.shape[0], other.shape[0])
+    return first.shape[0]  # type: ignore[no-any-return]
+
+
+def _map(
+    walker: Walker, node: torch.fx.Node, function: GraphModule, sequences: Values, others: Values
+) -> Any:
+    return _scan(walker, node, function, (), sequences, others)
+
+
+def _associative_scan(
+    walker: Walker, node: torch.fx.Node, combine: GraphModule, sequences: Values, others: Values
+) -> Any:
+    def step(scope: Scope, position: Node, carried: list[Node]) -> list[Node]:
+        rows = [_row(x, position) for x in _captured(scope, sequences)]
+        return walker.call(combine, [*carried, *rows, *_captured(scope, others)], scope.graph) * 2
+
+    count, tensors = _length(sequences), read(sequences)
+    walker.graph.facts.require(expr.at_most(1, count))
+    firsts = [build.squeeze(build.take_range(x, 0, 0, 1), [0]) for x in tensors]
+    return _for_each_row(walker, 1, count, firsts, tensors, step)[len(tensors) :]
+
+
+def _without_gradients(
+    walker: Walker, node: torch.fx.Node, enabled: bool, body: GraphModule, *operands: Any
+) -> Any:
+    return walker.inline(body, operands, walker.autocast)
+
+
+def _autocast(walker: Walker, node: torch.fx.Node, *arguments: Any) -> Any:
+    device, _dtype, enabled, _cached, body, *operands = arguments
+    return walker.inline(body, operands, bool(enabled) if device == "cpu" else walker.autocast)
+
+
+def _marked(
+    walker: Walker, node: torch.fx.Node, body: GraphModule, *operands: Any, **settings: Any
+) -> Any:
+    return walker.inline(body, operands, walker.autocast)
+
+
+def _subgraph(
+    walker: Walker, node: torch.fx.Node, body: GraphModule, name: str, *operands: Any
+) -> Any:
+    return walker.inline(body, operands, walker.autocast)
+
+
+def _hinted(
+    walker: Walker, node: torch.fx.Node, body: GraphModule, operands: Values, *_: Any, **hints: Any
+) -> Any:
+    return walker.inline(body, operands, walker.autocast)
+
+
+def _with_effects(
+    walker: Walker, node: torch.fx.Node, token: Any, target: Any, *args: Any, **kwargs: Any
+) -> Any:
+    if not custom.is_custom(target):
+        raise UnsupportedError(f"{target} has side effects")
+    fakes = node.meta["val"][1:]
+    return [token, *walker.call_custom(target, custom.named_arguments(target, args, kwargs), fakes)]
+
+
+def _functionalized(walker: Walker, node: torch.fx.Node, target: Any, **given: Any) -> Any:
+    """A custom operator that writes to copies of its arguments, and returns those too."""
+    if not custom.is_custom(target):
+        raise UnsupportedError(f"{target} writes to its arguments")
+    written = custom.written_arguments(target)
+    if "_all_bases" in given:
+        copies = held(read(given["_all_bases"]))
+        given |= {name: _view_of_base(given, f"_{name}", copies) for name in written}
+    else:
+        copies = [held(read(given.get(name))) for name in written]
+        given |= zip(written, copies, strict=True)
+    count = max(len(private.schema(target).returns), 1)
+    arguments = custom.named_arguments(target, (), given)
+    return [*walker.call_custom(target, arguments, node.meta["val"][:count]), *copies]
+
+
+def _view_of_base(given: dict[str, Any], key: str, bases: Sequence[Reference]) -> Any:
+    if f"{key}_length" in given:
+        length = given[f"{key}_length"]
+        return length and [_view_of_base(given, f"{key}_{n}", bases) for n in range(length)]
+    if given[f"{key}_base_index"] is None:
+        return None
+    base = bases[given[f"{key}_base_index"]]
+    if f"{key}_size" in given:
+        raise UnsupportedError("it writes to a strided view; compile the program as exported")
+    if f"{key}_slice_dim" not in given:
+        return base
+    axis, start, end = (given[f"{key}_slice_{part}"] for part in ("dim", "start", "end"))
+    return Reference(build.python_slice(base.read(), axis, start, end), base)
+
+
+HIGHER_ORDER: dict[str, Callable[..., Any]] = {
+    "cond": _cond,
+    "while_loop": _while_loop,
+    "scan": _scan,
+    "map_impl": _map,
+    "associative_scan": _associative_scan,
+    "wrap_with_set_grad_enabled": _without_gradients,
+    "wrap_with_autocast": _autocast,
+    "wrap": _marked,
+    "tag_activation_checkpoint": _marked,
+    "invoke_subgraph": _subgraph,
+    "hints_wrapper": _hinted,
+    "with_effects": _with_effects,
+    "auto_functionalized": _functionalized,
+    "auto_functionalized_v2": _functionalized,
+}

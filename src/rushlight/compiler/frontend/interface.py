@@ -1,0 +1,124 @@
+"""The parameters of a method, with the example's value for each of their leaves."""
+
+import difflib
+import inspect
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from rushlight.compiler.frontend import trees
+from rushlight.compiler.frontend.trees import Tree
+from rushlight.errors import InputError
+
+CONSTANT_TYPES = (type(None), bool, int, float, str)
+
+
+@dataclass(frozen=True)
+class Parameter:
+    name: str
+    tree: Tree
+    by_keyword: bool  # how the example passed it
+    keyword_only: bool
+
+
+@dataclass(frozen=True)
+class Leaf:
+    path: trees.Path  # it starts with the parameter's name
+    value: Any
+
+    @property
+    def name(self) -> str:
+        return trees.spell(self.path[0], self.path[1:])
+
+
+class Interface:
+    def __init__(self, parameters: Sequence[Parameter], values: Sequence[Any]) -> None:
+        self.parameters = parameters
+        paths = [path for p in parameters for path in p.tree.paths((p.name,))]
+        self.leaves = [_leaf(path, value) for path, value in zip(paths, values, strict=True)]
+        self._positions = {_words(leaf.name): at for at, leaf in enumerate(self.leaves)}
+
+    def arguments(self, values: Iterable[Any]) -> tuple[list[Any], dict[str, Any]]:
+        """The arguments of a call like the example, with other values for its leaves."""
+        leaves = iter(values)
+        built = [(parameter, parameter.tree.rebuild(leaves)) for parameter in self.parameters]
+        args = [value for parameter, value in built if not parameter.by_keyword]
+        return args, {parameter.name: value for parameter, value in built if parameter.by_keyword}
+
+    def position(self, name: str) -> int | None:
+        """Of the leaf with this name, where `a.b`, `a["b"]` and `a[b]` are all the same."""
+        return self._positions.get(_words(name))
+
+    def positions_under(self, name: str) -> list[int]:
+        words = _words(name)
+        return [at for key, at in self._positions.items() if key[: len(words)] == words]
+
+
+def _words(name: str) -> tuple[str, ...]:
+    return tuple(re.findall(r"[^\s.\[\]'\"]+", name))
+
+
+def _leaf(path: trees.Path, value: Any) -> Leaf:
+    if isinstance(value, np.generic):
+        value = value.item()
+    elif isinstance(value, np.ndarray):
+        value = torch.from_numpy(value.copy())
+    leaf = Leaf(path, value)
+    if not isinstance(value, (torch.Tensor, *CONSTANT_TYPES)):
+        raise InputError(
+            f"{leaf.name} is a {type(value).__name__}, but an input must be a tensor, a number, a "
+            "string, None, or a tuple, list, dict or dataclass of those. Wrap the model in a "
+            "module that supplies this argument itself."
+        )
+    return leaf
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    close = difflib.get_close_matches(word, list(known), 1)
+    return f" Did you mean {close[0]!r}?" if close else ""
+
+
+def as_arguments(args: Any, kwargs: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    if isinstance(args, torch.Tensor | np.ndarray):
+        args = (args,)
+    if not isinstance(args, tuple | list):
+        hint = " Pass a mapping of inputs as kwargs." if isinstance(args, Mapping) else ""
+        raise InputError(
+            f"args is a {type(args).__name__}, but must be a tuple of example inputs.{hint}"
+        )
+    if not isinstance(kwargs, Mapping | None):
+        raise InputError(f"kwargs is a {type(kwargs).__name__}, but must be a dict or None.")
+    return tuple(args), dict(kwargs or {})
+
+
+def bind(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Interface:
+    """The interface of a call of `function`."""
+    signature = inspect.signature(function)
+    try:
+        signature.bind(*args, **kwargs)
+    except TypeError as error:
+        unknown = [name for name in kwargs if name not in signature.parameters]
+        hint = suggestion(unknown[0], signature.parameters) if unknown else ""
+        raise InputError(
+            f"The example inputs do not fit the model's parameters "
+            f"({', '.join(signature.parameters)}): {error}.{hint}"
+        ) from None
+    positional: list[str] = []
+    for entry in signature.parameters.values():
+        if entry.kind is entry.VAR_POSITIONAL:
+            positional += [f"{entry.name}_{n}" for n in range(len(args) - len(positional))]
+        elif entry.kind in (entry.POSITIONAL_ONLY, entry.POSITIONAL_OR_KEYWORD):
+            positional.append(entry.name)
+    given = dict(zip(positional, args, strict=False)) | dict(kwargs)
+    # A parameter keeps its position as long as none before it was left out.
+    leading = next((n for n, name in enumerate(positional) if name not in given), len(positional))
+    values: list[Any] = []
+    parameters = [
+        Parameter(name, trees.flatten(given[name], values), name in kwargs, at >= leading)
+        for at, name in enumerate(dict.fromkeys([*positional[:leading], *given]))
+    ]
+    return Interface(parameters, values)

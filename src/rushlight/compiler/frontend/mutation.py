@@ -1,0 +1,106 @@
+"""Which operators write to a tensor or share its memory, and how to compute what they write."""
+
+from collections.abc import Mapping
+from functools import cache
+from typing import Any
+
+import torch
+
+from rushlight.compiler.frontend import private
+from rushlight.compiler.frontend.aten import UnsupportedError
+
+# These may return their operand or a view of it, though their schemas do not say so.
+_UNDECLARED_VIEWS = frozenset(
+    (
+        *("dropout", "feature_dropout", "alpha_dropout", "feature_alpha_dropout", "type_as"),
+        *("atleast_1d", "atleast_2d", "atleast_3d", "broadcast_tensors", "meshgrid", "einsum"),
+        *("cartesian_prod", "sum_to_size", "unsafe_chunk", "unsafe_split", "conj_physical"),
+        *("unsafe_split_with_sizes", "_unsafe_view", "to_dense"),
+    )
+)
+_REALLOCATING = frozenset(("resize_", "resize_as_", "set_"))
+
+
+def _name(target: Any) -> str:
+    return str(target.overloadpacket.__name__)
+
+
+def _parameters(target: Any) -> list[tuple[str, str]]:
+    arguments = private.schema(target).arguments
+    return [(entry.name, str(entry.type)) for entry in arguments if not entry.is_out]
+
+
+@cache
+def functional_variant(target: Any) -> Any:
+    """The operator that returns what an in-place or `out=` operator writes."""
+    name, wanted = _name(target), _parameters(target)
+    if name in _REALLOCATING:
+        raise UnsupportedError("it changes which memory a tensor has")
+    if name.startswith("__i"):
+        name = f"__{name[3:]}"
+    elif not name.endswith("__"):
+        name = name.removesuffix("_")
+    candidates = [
+        overload
+        for spelling in (name, f"{name}_functional")
+        if (packet := getattr(getattr(torch.ops, target.namespace), spelling, None)) is not None
+        for overload in (getattr(packet, key) for key in packet.overloads())
+        if not private.schema(overload).is_mutable
+    ]
+    # An `out=` operator lacks the arguments that choose a type and a device, which come last.
+    kinds = [kind for _, kind in wanted]
+    for exact in (True, False):
+        for candidate in candidates:
+            given = [kind for _, kind in _parameters(candidate)]
+            takes_tensors = any("Tensor" in str(r.type) for r in private.schema(candidate).returns)
+            if takes_tensors and (given if exact else given[: len(kinds)]) == kinds:
+                return candidate
+    raise UnsupportedError("it writes to a tensor, and has no variant that returns its result")
+
+
+def functional_call(target: Any, arguments: Mapping[str, Any]) -> tuple[Any, dict[str, Any]]:
+    """The functional variant, with the arguments under its names for them."""
+    variant = functional_variant(target)
+    pairs = zip(_parameters(variant), _parameters(target), strict=False)
+    return variant, {theirs: arguments[ours] for (theirs, _), (ours, _) in pairs}
+
+
+def changes_only_shape(target: Any) -> bool:
+    """As `unsqueeze_` does, which makes its tensor another view of the same memory."""
+    return torch.Tag.inplace_view in target.tags
+
+
+def viewed_operands(node: torch.fx.Node) -> list[torch.fx.Node | None]:
+    """For each result of an operator, the operand whose memory it shares. It may be cut short."""
+    target: Any = node.target
+    declared = any(entry.alias_info for entry in private.schema(target).returns)
+    if not declared and _name(target) not in _UNDECLARED_VIEWS:
+        return []
+    count = len(private.leaves_of(node.meta.get("val")))
+    first: list[torch.fx.Node | None] = [*node.all_input_nodes[:1] * count]
+    if declared and not private.has_kernel(target, "CompositeImplicitAutograd"):
+        return first
+    try:
+        return _probe(node)
+    except (RuntimeError, IndexError, ValueError):  # it reads data, or sizes from data do not fit
+        return first if declared else []
+
+
+def _probe(node: torch.fx.Node) -> list[torch.fx.Node | None]:
+    """Runs an operator that copies or not, as `reshape` does, on tensors with no data."""
+
+    def stand_in(value: Any) -> Any:
+        if not torch.is_tensor(value):
+            return private.example_of(value)
+        shape, strides = ([*map(private.example_of, x)] for x in (value.shape, value.stride()))
+        return torch.empty_strided(shape, strides, dtype=value.dtype, device=value.device)
+
+    with private.quiet(), private.fake_tensors():
+        operands = {operand: stand_in(operand.meta["val"]) for operand in node.all_input_nodes}
+        args, kwargs = torch.fx.map_arg((node.args, node.kwargs), operands.__getitem__)
+        results = private.leaves_of(node.target(*args, **kwargs))  # type: ignore[operator]
+    tensors = {operand: value for operand, value in operands.items() if torch.is_tensor(value)}
+    return [
+        next((n for n, value in tensors.items() if private.share_storage(value, result)), None)
+        for result in results
+    ]

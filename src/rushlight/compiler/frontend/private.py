@@ -1,0 +1,248 @@
+"""Every use of a private PyTorch API. One that a release of PyTorch removes fails here, by name."""
+
+import contextlib
+import importlib
+import io
+import logging
+import math
+import warnings
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import sympy
+import torch
+from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.export import ExportedProgram
+from torch.fx.experimental import _config, proxy_tensor, sym_node, symbolic_shapes
+from torch.utils import _pytree
+
+from rushlight.errors import CompileError
+
+SYMBOLIC_NUMBERS = (torch.SymInt, torch.SymFloat, torch.SymBool)
+DataDependentError = symbolic_shapes.GuardOnDataDependentSymNode
+# Stands for a size that comes from data, where any will do.
+_ANY_SIZE = 3
+
+
+@contextlib.contextmanager
+def replaced(owner: object, name: str, replace: Callable[[Any], Any]) -> Iterator[None]:
+    """Within, an attribute is what `replace` makes of it."""
+    if not hasattr(owner, name):
+        raise CompileError(
+            f"Rushlight needs {owner}.{name}, which PyTorch {torch.__version__} lacks."
+        )
+    original = getattr(owner, name)
+    setattr(owner, name, replace(original))
+    try:
+        yield
+    finally:
+        setattr(owner, name, original)
+
+
+@contextlib.contextmanager
+def quiet() -> Iterator[None]:
+    """Hides what PyTorch says in its own symbols, and the graphs that it prints when it fails."""
+    level = logging.root.manager.disable
+    logging.disable(logging.CRITICAL)
+    try:
+        with warnings.catch_warnings(action="ignore"), contextlib.redirect_stderr(io.StringIO()):
+            yield
+    finally:
+        logging.disable(level)
+
+
+def is_operator(target: object) -> bool:
+    return isinstance(target, torch._ops.OpOverload)
+
+
+def is_higher_order(target: object) -> bool:
+    return isinstance(target, torch._ops.HigherOrderOperator)
+
+
+def schema(operator: Any) -> Any:
+    return operator._schema
+
+
+def has_kernel(operator: Any, key: str) -> bool:
+    dispatch_key = getattr(torch._C.DispatchKey, key)
+    return bool(operator.has_kernel_for_dispatch_key(dispatch_key))
+
+
+def registered_parts(value: object) -> tuple[list[Any], Callable[[list[Any]], Any]] | None:
+    """The children of an object whose class is registered as a container, and how to join them."""
+    definition = _pytree.SUPPORTED_NODES.get(type(value))
+    if definition is None:
+        return None
+    children, context = definition.flatten_fn(value)
+    return list(children), lambda new: definition.unflatten_fn(new, context)
+
+
+def leaves_of(value: object) -> list[Any]:
+    return _pytree.tree_leaves(value)
+
+
+def leaf_paths(value: object) -> list[str]:
+    """As guards spell them."""
+    return [_pytree.keystr(path) for path, _ in _pytree.tree_leaves_with_path(value)]
+
+
+def dim_hint(dim: object) -> str | None:
+    """AUTO, DYNAMIC or STATIC, for the members of `torch.export.Dim` of those names."""
+    return dim.type.name if isinstance(dim, torch.export.dynamic_shapes._DimHint) else None
+
+
+def finite(bound: Any) -> int | None:
+    """An end of one of PyTorch's ranges, unless that stands for no limit."""
+    value = math.inf if bound is None else float(bound)
+    return int(bound) if abs(value) < 2**62 else None
+
+
+def formula(value: Any) -> Any:
+    """The SymPy expression of a symbolic number, as it was made. Anything else is left as it is."""
+    return value.node._expr if isinstance(value, SYMBOLIC_NUMBERS) else value
+
+
+def settled_formula(value: Any) -> Any:
+    """As `formula`, after the equalities that the trace found."""
+    return value.node.expr if isinstance(value, SYMBOLIC_NUMBERS) else value
+
+
+def example_of(value: Any) -> Any:
+    """The value of a symbolic number in the example. Anything else is left as it is."""
+    if not isinstance(value, SYMBOLIC_NUMBERS):
+        return value
+    node = value.node
+    if node.hint is not None:
+        return node.hint
+    known = node.expr.xreplace(node.shape_env.backed_var_to_val)
+    return node.pytype(known.xreplace(dict.fromkeys(known.free_symbols, sympy.Integer(_ANY_SIZE))))
+
+
+def guards_code(program: ExportedProgram) -> list[str]:
+    """The conditions on input sizes that the trace relied on, which are not in its graph."""
+    return list(program._guards_code)
+
+
+def dimension_names(size: torch.SymInt) -> dict[str, str]:
+    """The name of each `Dim`, by a path such as `L['x'].size()[0]`. A file does not keep them."""
+    return dict(size.node.shape_env.source_name_to_debug_name)
+
+
+def was_loaded(program: ExportedProgram) -> bool:
+    """Whether the program came from a file, and so has copies of its module's tensors."""
+    return "inline_constraints" not in program.graph_module.meta
+
+
+def uncompiled(module: torch.nn.Module) -> torch.nn.Module:
+    """The module inside what `torch.compile` returned."""
+    return module._modules.get("_orig_mod") or module
+
+
+def fake_tensors() -> contextlib.AbstractContextManager[Any]:
+    """Within, new tensors have shapes, strides and storages, but no data."""
+    return FakeTensorMode()
+
+
+def share_storage(first: torch.Tensor, second: torch.Tensor) -> bool:
+    return first.untyped_storage()._cdata == second.untyped_storage()._cdata
+
+
+class Observer:
+    """What `observed` calls while PyTorch traces."""
+
+    def operator(self, target: Any, record: Callable[[], Any], inline: Callable[[], Any]) -> Any:
+        """An operator is called. `record` puts it in the graph, and `inline` its definition."""
+        raise NotImplementedError
+
+    def answers_freely(self) -> bool:
+        """Whether a question about sizes may have the example's answer, with no guard."""
+        raise NotImplementedError
+
+    def guard(self, environment: object, condition: sympy.Basic, required: bool) -> None:
+        """The trace now relies on a condition: one that was `required`, or an answer."""
+        raise NotImplementedError
+
+
+def environment_of(value: torch.SymInt) -> object:
+    return value.node.shape_env
+
+
+@contextlib.contextmanager
+def observed(observer: Observer) -> Iterator[None]:
+    """Within, a trace assumes of no size that it is not 0 or 1, and reports to `observer`."""
+    requirements: list[object] = []  # those that are being stated
+    reported: dict[object, int] = {}
+
+    def proxy_call(original: Any) -> Any:
+        def call(mode: Any, target: Any, pre_dispatch: bool, args: Any, kwargs: Any) -> Any:
+            def inline() -> Any:
+                with mode:
+                    return target.decompose(*args, **kwargs)
+
+            return observer.operator(
+                target, lambda: original(mode, target, pre_dispatch, args, kwargs), inline
+            )
+
+        return call
+
+    def expect_true(original: Any) -> Any:
+        def expect(node: Any, *args: Any) -> Any:
+            requirements.append(node)
+            try:
+                return original(node, *args)
+            finally:
+                requirements.pop()
+
+        return expect
+
+    def evaluate_expr(original: Any) -> Any:
+        def evaluate(env: Any, question: Any, hint: Any = None, *args: Any, **kwargs: Any) -> Any:
+            if hint is not None and not requirements and observer.answers_freely():
+                return sympy.sympify(hint)
+            if hint is not None and len(args) > 1:
+                args = (args[0], False, *args[2:])  # it would take every size to be at least 2
+            answer = original(env, question, hint, *args, **kwargs)
+            for guard in env.guards[reported.get(env, 0) :]:
+                observer.guard(env, guard.expr, bool(requirements))
+            reported[env] = len(env.guards)
+            return answer
+
+        return evaluate
+
+    def make_symbol(original: Any) -> Any:
+        def make(*args: Any, **assumptions: Any) -> Any:
+            # SymPy would answer `size == 0` itself, and no guard would record it.
+            if assumptions.get("positive") and assumptions.get("integer"):
+                assumptions = {"integer": True, "nonnegative": True}
+            return original(*args, **assumptions)
+
+        return make
+
+    transformer = importlib.import_module("torch.nn.modules.transformer")
+    with (
+        _config.patch(backed_size_oblivious=True),  # type: ignore[attr-defined]
+        replaced(proxy_tensor, "proxy_call", proxy_call),
+        replaced(sym_node.SymNode, "expect_true", expect_true),
+        replaced(symbolic_shapes.ShapeEnv, "evaluate_expr", evaluate_expr),
+        replaced(symbolic_shapes, "make_symbol", make_symbol),
+        # It compares the mask's values, only to choose a kernel.
+        replaced(transformer, "_detect_is_causal_mask", lambda _: _declared_causal),
+    ):
+        yield
+
+
+def _declared_causal(mask: object, is_causal: bool | None = None, size: object = None) -> bool:
+    return is_causal is True
+
+
+def implemented_by(operator: Any, function: Callable[..., Any]) -> Any:
+    """A context within which calling the operator calls `function`."""
+    identity = hash(operator)  # it is that of the implementation, and graphs index nodes by it
+
+    class Implementation:
+        __call__ = staticmethod(function)
+
+        def __hash__(self) -> int:
+            return identity
+
+    return replaced(operator, "_op", lambda _: Implementation())

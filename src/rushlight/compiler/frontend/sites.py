@@ -1,0 +1,73 @@
+"""Finds the line of the user's code that a node or a question came from."""
+
+import linecache
+import os
+import re
+import sysconfig
+from collections.abc import Iterable
+from functools import lru_cache
+
+import torch
+
+import rushlight
+from rushlight.compiler.site import Site
+
+Place = tuple[str, int]  # a file's whole path, and a line
+
+_FRAME = re.compile(r'File "(.*)", line (\d+)')
+_STANDARD_LIBRARY = sysconfig.get_path("stdlib")
+_OURS = os.path.dirname(rushlight.__file__) + os.sep
+# A saved program has the paths of the machine that exported it.
+_TORCH = re.compile(rf"^{re.escape(os.path.dirname(torch.__file__))}/|-packages/(torch|sympy)/")
+
+
+@lru_cache(maxsize=1024)
+def _interest(file: str) -> int:
+    """2 for the user's code, 1 for a layer of `torch.nn`, and 0 for machinery."""
+    file = file.replace("\\", "/")
+    if _TORCH.search(file):
+        return int("/nn/modules/" in file and not file.endswith(("/module.py", "/container.py")))
+    is_standard = file.startswith(_STANDARD_LIBRARY) and "-packages/" not in file
+    is_generated = file.startswith(("<eval_with_key>", "<frozen"))
+    return 0 if is_standard or is_generated or file.startswith(_OURS) else 2
+
+
+def innermost(places: Iterable[Place]) -> Place:
+    """The most telling of a stack's frames, which are given outermost first."""
+    best, most = ("", 0), 1
+    for place in places:
+        if _interest(place[0]) >= most:
+            best, most = place, _interest(place[0])
+    return best
+
+
+def site_at(place: Place, operator: str = "", module: str = "") -> Site:
+    return Site(operator, re.split(r"[/\\]", place[0])[-1], place[1], module)
+
+
+def quotation(place: Place) -> str:
+    """The line itself, to follow a message."""
+    line = linecache.getline(*place).strip()
+    return f"\n    {line}" if line else ""
+
+
+@lru_cache(maxsize=4096)
+def _place_in(stack_trace: str) -> Place:
+    return innermost((file, int(line)) for file, line in _FRAME.findall(stack_trace))
+
+
+def operator_name(target: object) -> str:
+    """As in `slice` or `mylib::nms`."""
+    namespace = getattr(target, "namespace", "aten")
+    name = str(getattr(target, "__name__", target)).partition(".")[0]
+    is_builtin = namespace in ("aten", "prims", "higher_order", "rushlight")
+    return name if is_builtin else f"{namespace}::{name}"
+
+
+def site_of(node: torch.fx.Node, prefix: str, outer: Site) -> Site:
+    """`prefix` starts every module's path, and `outer` supplies what the node does not record."""
+    stack = list((node.meta.get("nn_module_stack") or {}).values())
+    module = f"{stack[-1][0]}.".removeprefix(prefix).strip(".") if stack else outer.module
+    place = _place_in(node.meta.get("stack_trace") or "")
+    place = place if place[0] else (outer.file, outer.line)
+    return site_at(place, operator_name(node.target), module)

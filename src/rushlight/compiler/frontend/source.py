@@ -1,0 +1,103 @@
+"""What a method is compiled from: a module that can be traced, or a program that already was."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import sympy
+import torch
+from torch.export import ExportedProgram
+
+from rushlight.compiler.frontend.declaration import Declaration, Sizes
+from rushlight.compiler.frontend.guards import Guard
+from rushlight.compiler.frontend.trees import Tree
+from rushlight.compiler.symbolic import expr
+from rushlight.compiler.symbolic.expr import Expr, Scalar
+
+
+@dataclass(frozen=True)
+class Export:
+    """One trace by PyTorch, with its sizes in our terms."""
+
+    program: ExportedProgram
+    ports: dict[str, int]  # by the name of the placeholder
+    result: Tree
+    symbols: dict[sympy.Basic, Scalar]
+    guards: list[Guard]
+    prefix: str = ""  # starts the path of every module and tensor, and is not the user's
+    # Whether the trace holds only where PyTorch's shapes are the true ones, as `guards` explains.
+    shapes_unguarded: bool = False
+
+
+class Source(ABC):
+    declaration: Declaration
+    can_retrace: bool
+
+    @abstractmethod
+    def export(self, sizes: Sizes, fixed: Collection[Expr]) -> Export:
+        """The trace at these sizes, of which all but the `fixed` are dynamic."""
+
+    @abstractmethod
+    def run(self, inputs: Sequence[Any]) -> list[Any]:
+        """The leaves of PyTorch's result, given a value for each port."""
+
+    @abstractmethod
+    def preserved(self) -> AbstractContextManager[None]:
+        """A context after which the source's attributes are bound as they were before it."""
+
+    @abstractmethod
+    def buffers(self) -> list[torch.Tensor]:
+        """The tensors, other than parameters, that the source holds."""
+
+    def failure(self) -> Exception | None:
+        """What PyTorch raises when it runs the example."""
+        with self.preserved(), restored(self.buffers()):
+            try:
+                self.run(self.inputs(self.declaration.examples))
+            except Exception as error:
+                return error
+        return None
+
+    def inputs(self, sizes: Sizes) -> list[Any]:
+        """A new value for each port, made from the example's by cropping or repeating it."""
+        size_of = expr.Substitution(sizes)
+        leaves = self.declaration.interface.leaves
+        return [
+            _resized(leaves[port.leaf].value, [size_of(size) for size in port.shape])
+            if port.number is None
+            else sizes[port.number]
+            for port in self.declaration.ports
+        ]
+
+    def leaves(self, inputs: Sequence[Any]) -> list[Any]:
+        """The example's leaves, with `inputs` at the ports."""
+        values = [leaf.value for leaf in self.declaration.interface.leaves]
+        for port, value in zip(self.declaration.ports, inputs, strict=True):
+            values[port.leaf] = value
+        return values
+
+
+@contextmanager
+def restored(tensors: Sequence[torch.Tensor]) -> Iterator[None]:
+    """A context after which the tensors have the values that they had before it."""
+    copies = [tensor.detach().clone() for tensor in tensors]
+    try:
+        yield
+    finally:
+        for tensor, copy in zip(tensors, copies, strict=True):
+            if not torch.equal(tensor, copy):
+                with torch.inference_mode(tensor.is_inference()):
+                    tensor.detach().copy_(copy)
+
+
+def _resized(example: torch.Tensor, shape: list[int]) -> torch.Tensor:
+    if example.numel() == 0:
+        return torch.zeros(shape, dtype=example.dtype, device=example.device)
+    tensor = example.detach()
+    for axis, size in enumerate(shape):
+        if size != example.shape[axis]:
+            positions = torch.arange(size, device=example.device) % example.shape[axis]
+            tensor = tensor.index_select(axis, positions)
+    return torch.empty(shape, dtype=example.dtype, device=example.device).copy_(tensor)

@@ -1,0 +1,220 @@
+"""Builds our graph from one of PyTorch's, node by node."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import reduce
+from typing import Any
+
+import torch
+
+from rushlight.compiler.frontend import aten, custom, mutation, private, sites
+from rushlight.compiler.frontend.aten import UnsupportedError
+from rushlight.compiler.frontend.higher_order import HIGHER_ORDER
+from rushlight.compiler.frontend.references import Reference, UntrackedViewError, held, read
+from rushlight.compiler.frontend.refusals import TRAINING, Refusals, is_training
+from rushlight.compiler.frontend.sizes import SCALAR_FUNCTIONS, Translator
+from rushlight.compiler.graph import build
+from rushlight.compiler.graph.graph import Graph, Node
+from rushlight.compiler.graph.types import DType, TensorType
+from rushlight.compiler.site import Site
+from rushlight.compiler.symbolic import interval
+from rushlight.compiler.symbolic.expr import Kind, Size
+from rushlight.compiler.symbolic.facts import UndecidedError
+from rushlight.compiler.symbolic.parser import SpellingError
+
+_NUMBER_KINDS = {int: Kind.INTEGER, float: Kind.FLOAT, bool: Kind.BOOLEAN}
+
+
+@dataclass
+class Walk:
+    """What the walkers of a graph and of its subgraphs share."""
+
+    translate: Translator
+    prefix: str
+    follows_views: bool  # needless if nothing is written to
+    compares_shapes: bool
+    refusals: Refusals = field(default_factory=Refusals)
+    # Each pair of our size and PyTorch's that is not plainly equal, and where it first arose.
+    differences: dict[tuple[Size, Size], Site] = field(default_factory=dict)
+
+
+class Walker:
+    """Its values are a `Reference` for each tensor, numbers, expressions, and lists of those."""
+
+    def __init__(self, walk: Walk, graph: Graph, autocast: bool = False) -> None:
+        self.walk, self.graph, self.autocast = walk, graph, autocast
+
+    def run(self, module: torch.fx.GraphModule, inputs: Sequence[Any]) -> Any:
+        values: dict[torch.fx.Node, Any] = {}
+        given, outer = iter(inputs), self.graph.facts.site
+        for node in module.graph.nodes:
+            if node.op == "placeholder":
+                values[node] = next(given)
+            elif node.op == "get_attr":
+                values[node] = reduce(getattr, node.target.split("."), module)
+            elif node.op == "output":
+                return torch.fx.map_arg(node.args[0], values.__getitem__)
+            else:
+                with self.graph.at(sites.site_of(node, self.walk.prefix, outer)):
+                    values[node] = self._visit(node, values)
+        raise AssertionError("a graph ends with its output")
+
+    def call(self, module: torch.fx.GraphModule, inputs: Sequence[Any], graph: Graph) -> list[Any]:
+        """Runs the body of a branch or a loop in `graph`, from nodes to nodes."""
+        tensors = held(inputs)
+        results = read(Walker(self.walk, graph, self.autocast).run(module, tensors))
+        if any(isinstance(tensor, Reference) and tensor.writes for tensor in tensors):
+            raise UnsupportedError("its body writes to a tensor from outside; return the new value")
+        return results if isinstance(results, list) else [results]
+
+    def inline(self, module: torch.fx.GraphModule, inputs: Sequence[Any], autocast: bool) -> Any:
+        return Walker(self.walk, self.graph, autocast).run(module, inputs)
+
+    def _visit(self, node: torch.fx.Node, values: dict[torch.fx.Node, Any]) -> Any:
+        fake = node.meta.get("val")
+        try:
+            value = self._evaluate(node, values)
+            if node.users and not isinstance(value, list):
+                self._compare(read(value), fake)
+            return value
+        except (UnsupportedError, UntrackedViewError, UndecidedError, SpellingError) as error:
+            # What reads a tensor that was refused need not be listed with it.
+            refused = (x.meta.get("val") for x in node.all_input_nodes)
+            if not self.walk.refusals or all(map(_is_representable, private.leaves_of([*refused]))):
+                self.walk.refusals.add(self.graph.facts.site, str(error))
+        except Exception:
+            if not self.walk.refusals:  # otherwise a stand-in may be the cause
+                raise
+        return held(self._stand_in(fake))
+
+    def _evaluate(self, node: torch.fx.Node, values: dict[torch.fx.Node, Any]) -> Any:
+        target: Any = node.target
+        args, kwargs = torch.fx.map_arg((node.args, node.kwargs), values.__getitem__)
+        if target is operator.getitem:
+            return args[0][args[1]]
+        name = sites.operator_name(target)
+        if private.is_higher_order(target):
+            if name not in HIGHER_ORDER:
+                raise UnsupportedError("this kind of control flow is not supported")
+            return held(HIGHER_ORDER[name](self, node, *args, **kwargs))
+        if not private.is_operator(target):
+            function = SCALAR_FUNCTIONS.get(name.strip("_").removeprefix("sym_"))
+            if function is None or any(isinstance(arg, Reference) for arg in args):
+                raise UnsupportedError("it is a Python function, and not an operator")
+            return function(*args)
+        arguments = custom.named_arguments(target, args, kwargs)
+        if custom.is_custom(target):
+            return self.call_custom(target, arguments, node.meta.get("val"))
+        if is_training(name, arguments):
+            raise UnsupportedError(TRAINING)
+        if private.schema(target).is_mutable:
+            return self._mutate(target, arguments)
+        result = self._lower(node, read(args), {key: read(x) for key, x in kwargs.items()})
+        bases = mutation.viewed_operands(node) if self.walk.follows_views else []
+        if not bases:
+            return held(result)
+        parts = result if isinstance(result, list | tuple) else [result]
+        views = [
+            Reference(part, None if base is None else values[base])
+            for part, base in zip(parts, bases, strict=True)
+        ]
+        return views if parts is result else views[0]
+
+    def _lower(self, node: torch.fx.Node, args: list[Any], kwargs: dict[str, Any]) -> Any:
+        if self.autocast and private.has_kernel(node.target, "AutocastCPU"):
+            dtype = aten.dtype_of(private.leaves_of(node.meta["val"])[0].dtype)
+            args = _autocast(args, dtype)
+            kwargs = {key: _autocast(value, dtype) for key, value in kwargs.items()}
+        return aten.lower(self.graph, node.target, tuple(args), kwargs)
+
+    def call_custom(self, target: Any, arguments: dict[str, Any], fake: Any) -> Any:
+        given = {name: read(value) for name, value in arguments.items()}
+        result, updates = custom.call_host(self.graph, target, given, fake, self.walk.translate)
+        written = private.leaves_of([arguments[name] for name in custom.written_arguments(target)])
+        for tensor, update in zip(filter(None, written), updates, strict=True):
+            tensor.write(update)
+        return held(result)
+
+    def _mutate(self, target: Any, arguments: dict[str, Any]) -> Any:
+        written = [arguments[name] for name in custom.written_arguments(target)]
+        variant, given = mutation.functional_call(target, arguments)
+        tensors = private.leaves_of(written)
+        given = {name: read(value) for name, value in given.items()}
+        is_out = any(entry.is_out for entry in private.schema(target).arguments)
+        names = [entry.name for entry in private.schema(variant).arguments]
+        if is_out and "dtype" in names and given.get("dtype") is None:
+            given["dtype"] = getattr(torch, tensors[0].read().dtype.value)
+        result = aten.lower(self.graph, variant, (), given)
+        if mutation.changes_only_shape(target):
+            return Reference(result, tensors[0])
+        results = private.leaves_of(result)
+        # A variant returns the operator's own results first, and then what else it wrote.
+        for tensor, value in zip(tensors, results[-len(tensors) :], strict=True):
+            old = tensor.read()
+            if not is_out or tensor.root is not tensor:
+                value = build.reshape(value, old.shape)
+            tensor.write(build.cast(value, old.dtype))
+        returns = private.schema(target).returns
+        if not all(entry.alias_info for entry in returns):
+            return held(results[0] if len(returns) == 1 else results[: len(returns)])
+        return None if not returns else written[0] if len(returns) == 1 else written
+
+    def _compare(self, ours: Any, fake: Any) -> None:
+        translate = self.walk.translate
+        if not isinstance(ours, Node):
+            if isinstance(fake, private.SYMBOLIC_NUMBERS):
+                translate.learn(fake, ours)
+            return
+        if not torch.is_tensor(fake):
+            return
+        if (ours.dtype, ours.rank) != (aten.dtype_of(fake.dtype), fake.dim()):
+            raise UnsupportedError(
+                f"it would give {ours.type}, where PyTorch gives {fake.dtype} of rank {fake.dim()}"
+            )
+        for size, theirs in zip(ours.shape, fake.shape, strict=True):
+            translate.learn(theirs, size)
+            if not self.walk.compares_shapes and isinstance(theirs, torch.SymInt):
+                continue
+            expected = translate.attempt(theirs)
+            if isinstance(size, int) and isinstance(expected, int) and size != expected:
+                raise UnsupportedError(f"it would give {ours.type}, where PyTorch has {expected}")
+            if self.walk.compares_shapes and expected is not None and size != expected:
+                self.walk.differences.setdefault((size, expected), self.graph.facts.site)
+
+    def type_of(self, fake: torch.Tensor) -> TensorType:
+        """PyTorch's type for a tensor, with a new symbol for any size that means nothing yet."""
+        sizes = map(self.walk.translate.attempt, fake.shape)
+        shape = [
+            self.graph.facts.fresh("size", interval.NATURAL) if n is None else n for n in sizes
+        ]
+        dtype = aten.dtype_of(fake.dtype) if _is_representable(fake) else DType.FLOAT32
+        return TensorType(dtype, tuple(shape))
+
+    def _stand_in(self, fake: Any) -> Any:
+        """A value of the right type, so that the walk can go on to find what else is refused."""
+        if isinstance(fake, list | tuple):
+            return [self._stand_in(item) for item in fake]
+        if torch.is_tensor(fake):
+            kind = self.type_of(fake)
+            return build.full(self.graph, kind.shape, 0, kind.dtype)
+        if isinstance(fake, private.SYMBOLIC_NUMBERS):
+            number = _NUMBER_KINDS[type(private.example_of(fake))]
+            return self.graph.facts.fresh("number", interval.UNBOUNDED, number)
+        return fake
+
+
+def _is_representable(fake: Any) -> bool:
+    try:
+        return not torch.is_tensor(fake) or aten.dtype_of(fake.dtype) is not None
+    except UnsupportedError:
+        return False
+
+
+def _autocast(value: Any, dtype: DType) -> Any:
+    if isinstance(value, list):
+        return [_autocast(item, dtype) for item in value]
+    eligible = isinstance(value, Node) and value.dtype.is_float and value.dtype is not DType.FLOAT64
+    return build.cast(value, dtype) if eligible and dtype.is_float else value

@@ -1,0 +1,87 @@
+"""Gives every tensor of a model one path, whichever methods read it and under whatever names."""
+
+import hashlib
+from collections.abc import Hashable
+
+import ml_dtypes
+import torch
+
+from rushlight.compiler.graph.types import Array
+from rushlight.errors import CompileError
+
+
+def to_numpy(tensor: torch.Tensor) -> Array:
+    """A view of the same memory, if that is the CPU's."""
+    tensor = tensor.detach().cpu().resolve_neg()
+    if tensor.dtype is torch.bfloat16:
+        return tensor.view(torch.int16).numpy().view(ml_dtypes.bfloat16)
+    return tensor.numpy()
+
+
+def _identity(tensor: torch.Tensor) -> Hashable:
+    if tensor.numel() == 0:
+        return id(tensor)
+    return tensor.device, tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride()
+
+
+def _digest(tensor: torch.Tensor) -> Hashable:
+    content = hashlib.blake2b(to_numpy(tensor).tobytes(), digest_size=16).digest()
+    return tensor.dtype, tensor.shape, content
+
+
+def _span(tensor: torch.Tensor) -> range:
+    last = sum((size - 1) * step for size, step in zip(tensor.shape, tensor.stride(), strict=True))
+    length = (last + 1) * tensor.element_size() if tensor.numel() else 0
+    return range(tensor.data_ptr(), tensor.data_ptr() + length)
+
+
+class Weights:
+    def __init__(self) -> None:
+        self.tensors: dict[str, torch.Tensor] = {}
+        self.unsaved: set[str] = set()
+        self.state: set[str] = set()
+        self._paths: dict[Hashable, str] = {}
+        self._aliases: list[torch.Tensor] = []  # kept alive, since their addresses are keys
+
+    def path(self, tensor: torch.Tensor, name: str, method: str, *, saved: bool, copy: bool) -> str:
+        """The first name that the tensor was seen under, after `method` if another has that name.
+
+        A `copy` may be one of several that stand for the same tensor, as in files that were loaded
+        one by one. It is recognised by its name and values.
+        """
+        if tensor.is_meta or tensor.layout is not torch.strided:
+            kind = "is on the meta device, and has no values" if tensor.is_meta else "is sparse"
+            raise CompileError(f"The model's tensor {name} {kind}.")
+        key = _identity(tensor)
+        if key in self._paths:
+            return self._paths[key]
+        earlier = self.tensors.get(name)
+        if copy and earlier is not None and _digest(earlier) == _digest(tensor):
+            self._aliases.append(tensor)
+            return self._paths.setdefault(key, name)
+        while name in self.tensors:
+            name = f"{method}.{name}"
+        self.tensors[name] = tensor
+        if not saved:
+            self.unsaved.add(name)
+        return self._paths.setdefault(key, name)
+
+    def literal_path(self, tensor: torch.Tensor) -> str:
+        """For a tensor that the model's code makes afresh in each trace."""
+        key = _digest(tensor)
+        if key not in self._paths:
+            name = f"constant.{len(self.unsaved)}"
+            self._paths[key] = self.path(tensor, name, "constant", saved=False, copy=False)
+        return self._paths[key]
+
+    def check_state(self, used: set[str]) -> None:
+        """Refuses state whose changes PyTorch would show through another tensor."""
+        spans = {path: _span(self.tensors[path]) for path in used | self.state}
+        for path in sorted(self.state):
+            for other in sorted(spans.keys() - {path}):
+                first, second = spans[path], spans[other]
+                if max(first.start, second.start) < min(first.stop, second.stop):
+                    raise CompileError(
+                        f"The model writes to {path}, which shares memory with {other}. Register "
+                        "one buffer, and take the views of it in the method that uses them."
+                    )
