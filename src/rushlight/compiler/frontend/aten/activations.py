@@ -149,3 +149,10 @@ def dropout_with_mask(x: Node, probability: float, train: bool | None) -> tuple[
     train = train is not False
     kept = build.full(x.graph, x.shape, not (train and probability == 1), DType.BOOL)
     return dropout(x, probability, train), kept
+
+
+@rule("rrelu")
+def randomised_leaky_relu(x: Node, low: float, high: float, train: bool, generator: None) -> Node:
+    if train:
+        raise UnsupportedError("RReLU in training mode is random sampling; call model.eval()")
+    return leaky_relu(x, (low + high) / 2)

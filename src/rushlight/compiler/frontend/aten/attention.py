@@ -1,6 +1,9 @@
 """Scaled dot-product attention."""
 
-from rushlight.compiler.frontend.aten.dimensions import broadcast_to, settle_ones
+import math
+
+from rushlight.compiler.frontend.aten.activations import softmax
+from rushlight.compiler.frontend.aten.dimensions import broadcast_to, settle_ones, with_axis
 from rushlight.compiler.frontend.aten.registry import UnsupportedError, rule
 from rushlight.compiler.graph import build
 from rushlight.compiler.graph import operators as ops
@@ -55,3 +58,10 @@ def attention(
     result = query.graph.add(ops.Attention(expr.to_float(scale), causal), *operands)
     shape = (*batch, *heads, query.shape[-2], value.shape[-1])
     return build.reshape(build.transpose(build.cast(result, query.dtype), 1, 2), shape[-rank:])
+
+
+@rule("_safe_softmax")
+def softmax_or_zeros(x: Node, dim: int, dtype: DType | None) -> Node:
+    rows = with_axis(x)
+    empty = build.apply("equal", build.reduce("maximum", rows, [dim]), -math.inf)
+    return build.reshape(build.where(empty, 0, softmax(rows, dim, dtype)), x.shape)

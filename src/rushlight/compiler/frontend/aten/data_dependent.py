@@ -2,7 +2,12 @@
 
 from collections.abc import Sequence
 
-from rushlight.compiler.frontend.aten.dimensions import broadcast, require_at_most, with_axis
+from rushlight.compiler.frontend.aten.dimensions import (
+    broadcast,
+    positions,
+    require_at_most,
+    with_axis,
+)
 from rushlight.compiler.frontend.aten.pointwise import compare
 from rushlight.compiler.frontend.aten.reductions import accumulate, scan
 from rushlight.compiler.frontend.aten.registry import rule
@@ -138,17 +143,22 @@ def masked_select(x: Node, mask: Node) -> Node:
     return build.gather(flatten(x), 0, true_positions(mask))
 
 
+def run_numbers(ends: Node, size: Size) -> Node:
+    """For each position up to `size`, how many of a row's `ends` are at or before it."""
+    zeros = build.full(ends.graph, (*ends.shape[:-1], size + 1), 0, DType.INT64)
+    one = build.full(ends.graph, (), 1, DType.INT64)
+    indices = [*(positions(ends, axis) for axis in range(ends.rank - 1)), ends]
+    marks = build.scatter(zeros, 0, indices, one, combine="add")
+    return build.take_range(scan("add", marks, -1), -1, 0, size)
+
+
 @rule("repeat_interleave.Tensor")
 def repeated_positions(counts: Node, total: Size | None) -> Node:
     facts, wide = counts.graph.facts, cast(counts, DType.INT64)
     assert_tensor(build.reduce("minimum", wide >= 0, [0]))
     size = size_from(accumulate("add", wide, None))
     size = size if total is None else facts.unify(total, size)
-    # Position i is the number of runs that end at or before it.
-    zeros = build.full(counts.graph, (size + 1,), 0, DType.INT64)
-    one = build.full(counts.graph, (), 1, DType.INT64)
-    ends = build.scatter(zeros, 0, [scan("add", wide, 0)], one, combine="add")
-    return cast(build.take_range(scan("add", ends, 0), 0, 0, size), counts.dtype)
+    return cast(run_numbers(scan("add", wide, 0), size), counts.dtype)
 
 
 @rule("bincount")
@@ -161,3 +171,12 @@ def count_values(x: Node, weights: Node | None, at_least: Size) -> Node:
         weights = cast(weights, DType.FLOAT64)
     zeros = build.full(x.graph, (size,), 0, weights.dtype)
     return build.scatter(zeros, 0, [x], weights, combine="add")
+
+
+def upper_pairs(graph: Graph, size: Size) -> tuple[Node, Node]:
+    """Each pair `i < j` of positions up to `size`, in order."""
+    rows = build.iota(graph, size)
+    ends = scan("add", size - 1 - rows, 0)
+    count = size * expr.maximum(size - 1, 0) // 2
+    first = run_numbers(ends, count)
+    return first, build.iota(graph, count) - build.gather(ends, 0, first) + size

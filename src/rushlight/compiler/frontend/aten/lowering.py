@@ -1,58 +1,98 @@
-"""Lowers one call of an operator, by its rule or else by a decomposition."""
+"""Lowers one call of an operator, by its rule or else by one of PyTorch's decompositions."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import torch
 
+from rushlight.compiler.frontend import private
+from rushlight.compiler.frontend.aten.decomposition import Decomposition
 from rushlight.compiler.frontend.aten.promotion import dtype_of, result_type
-from rushlight.compiler.frontend.aten.registry import RULES, UnsupportedError
+from rushlight.compiler.frontend.aten.refusals import RANDOM, refusal
+from rushlight.compiler.frontend.aten.registry import RULES, Rule, UnsupportedError
 from rushlight.compiler.graph import build
 from rushlight.compiler.graph.graph import Graph, Node
 from rushlight.compiler.symbolic.expr import Expr
 from rushlight.compiler.symbolic.facts import UndecidedError
+from rushlight.errors import ShapeError
 
 STORAGE_ARGUMENTS = frozenset(
     ("layout", "device", "pin_memory", "memory_format", "non_blocking", "requires_grad")
 )
+# Decompositions that go deeper than this are going round in a circle.
+_DEEPEST = 12
 
 
-def lower(graph: Graph, target: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+def lower(
+    graph: Graph,
+    target: Any,
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any],
+    traced: object = None,
+) -> Any:
     """The value of `target(*args, **kwargs)`: a node, a number, None, or a sequence of those.
 
-    Tensors among the arguments are nodes of `graph`, and symbolic numbers are expressions.
+    Tensors among the arguments are nodes of `graph`, and symbolic numbers are expressions. `traced`
+    is PyTorch's tensor for the first argument. An operator that reads strides is refused without.
     """
-    try:
-        result = NotImplemented
-        if (rule := RULES.get(target.name())) is not None:
-            arguments = _bind(graph, target, args, kwargs)
-            result = rule.function(*([graph] if rule.takes_graph else []), *arguments)
-        if result is NotImplemented:
-            raise UnsupportedError(f"{target} has no rule")
-    except UndecidedError as error:
-        raise UnsupportedError(f"its result depends on {error}") from error
-    return result
-
-
-def _bind(graph: Graph, target: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
-    """The arguments as a rule takes them."""
-    bound = []
-    for position, parameter in enumerate(target._schema.arguments):
-        given = (
-            args[position]
-            if position < len(args)
-            else kwargs.get(parameter.name, parameter.default_value)
+    rule = RULES.get(target.name())
+    if rule is not None and rule.needs_contiguous and not private.is_contiguous(traced):
+        raise UnsupportedError(
+            "it reads the memory of a tensor that is not known to be contiguous; clone it first"
         )
+    try:
+        return _lower(graph, 0, target, args, kwargs)
+    except UndecidedError as error:
+        raise UnsupportedError(f"it must know {error}") from error
+
+
+def _lower(
+    graph: Graph, depth: int, target: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> Any:
+    if (rule := RULES.get(target.name())) is not None:
+        result = rule.function(*_bind(graph, rule, target, args, kwargs))
+        if result is not NotImplemented:
+            return result
+    name = target.overloadpacket.__name__
+    if reason := refusal(name):
+        raise UnsupportedError(reason)
+    is_composite = private.has_kernel(target, "CompositeImplicitAutograd")
+    if torch.Tag.nondeterministic_seeded in target.tags and not is_composite:
+        raise UnsupportedError(RANDOM)
+    failures = []
+    for function in private.decompositions_of(target) if depth < _DEEPEST else ():
+        try:
+            decomposition = Decomposition(graph, partial(_lower, graph, depth + 1))
+            return decomposition.run(function, args, kwargs)
+        except (ShapeError, UndecidedError):
+            raise
+        except UnsupportedError as error:
+            failures.append(error)
+        except Exception as error:  # It is PyTorch's code, which may ask for data or a fixed size.
+            summary = str(error).partition("\n")[0]
+            failures.append(UnsupportedError(f"PyTorch cannot decompose {name} here: {summary}"))
+            failures[-1].__cause__ = error
+    if failures:
+        raise failures[0]
+    raise UnsupportedError(f"there is no rule or decomposition for {name if depth else 'it'}")
+
+
+def _bind(
+    graph: Graph, rule: Rule, target: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> list[Any]:
+    """The arguments as a rule takes them."""
+    parameters, bound = private.schema(target).arguments, []
+    for position, parameter in enumerate(parameters):
+        default = kwargs.get(parameter.name, parameter.default_value)
+        given = args[position] if position < len(args) else default
         if isinstance(given, torch.layout) and given is not torch.strided:
             raise UnsupportedError("sparse tensors are not supported")
         if parameter.name not in STORAGE_ARGUMENTS:
             bound.append(_converted(graph, given))
-    takes_tensor = bound and str(target._schema.arguments[0].type) == "Tensor"
-    if (
-        takes_tensor
-        and not RULES[target.name()].takes_graph
-        and not any(isinstance(x, Node) for x in bound)
-    ):
+    if rule.takes_graph:
+        return [graph, *bound]
+    if not any(isinstance(x, Node | list) for x in bound):  # A number may stand for a tensor.
         bound[0] = build.full(graph, (), bound[0], result_type(bound[0]))
     return bound
 

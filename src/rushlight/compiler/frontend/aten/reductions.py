@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any, TypeAlias
 
+from rushlight.compiler.frontend.aten import loops
 from rushlight.compiler.frontend.aten.dimensions import (
     axes_of,
     positions,
@@ -18,6 +19,7 @@ from rushlight.compiler.frontend.aten.views import flatten
 from rushlight.compiler.graph import build
 from rushlight.compiler.graph import operators as ops
 from rushlight.compiler.graph.build import apply, cast, where
+from rushlight.compiler.graph.control_flow import Scope
 from rushlight.compiler.graph.graph import Node
 from rushlight.compiler.graph.types import DType
 from rushlight.compiler.symbolic import expr
@@ -182,3 +184,18 @@ def scan(function: str, x: Node, dim: int, dtype: DType | None = None) -> Node:
 
 rule("cumsum")(partial(scan, "add"))
 rule("cumprod")(partial(scan, "multiply"))
+
+
+@rule("logcumsumexp _logcumsumexp")
+def running_log_sum_exp(x: Node, dim: int) -> Node:
+    def fold_in_earlier(scope: Scope, distance: Node, carried: list[Node]) -> list[Node]:
+        (sums,) = carried
+        source = build.iota(scope.graph, sums.shape[dim]) - distance
+        earlier = build.gather(sums, dim, apply("maximum", source, 0))
+        top, low = apply("maximum", sums, earlier), apply("minimum", sums, earlier)
+        gain = where(is_infinite(top), 0, apply("log1p", apply("exp", low - top)))
+        return [where(positions(sums, dim) < distance, sums, top + gain)]
+
+    rows = widen(with_axis(x))
+    (result,) = loops.doubling(rows.shape[dim], [rows], fold_in_earlier)
+    return build.reshape(cast(result, x.dtype), x.shape)

@@ -13,12 +13,15 @@ class UnsupportedError(Exception):
 class Rule(NamedTuple):
     function: Callable[..., Any]
     takes_graph: bool
+    needs_contiguous: bool
 
 
 RULES: dict[str, Rule] = {}
 
 
-def rule(names: str, *, takes_graph: bool = False) -> Callable[[Function], Function]:
+def rule(
+    names: str, *, takes_graph: bool = False, needs_contiguous: bool = False
+) -> Callable[[Function], Function]:
     """Registers a function for overloads such as "add.Tensor relu prims::where".
 
     It gets every argument of the schema by position, defaults included, except those that say where
@@ -29,7 +32,7 @@ def rule(names: str, *, takes_graph: bool = False) -> Callable[[Function], Funct
         for name in names.split():
             qualified = name if "::" in name else f"aten::{name}"
             assert qualified not in RULES, qualified
-            RULES[qualified] = Rule(function, takes_graph)
+            RULES[qualified] = Rule(function, takes_graph, needs_contiguous)
         return function
 
     return register

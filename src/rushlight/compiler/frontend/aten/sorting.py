@@ -1,0 +1,223 @@
+"""Sorting, order statistics, searching and counting."""
+
+from functools import partial
+
+from rushlight.compiler.frontend.aten import loops
+from rushlight.compiler.frontend.aten.data_dependent import true_positions
+from rushlight.compiler.frontend.aten.dimensions import (
+    positions,
+    require_at_most,
+    resized,
+    with_axis,
+)
+from rushlight.compiler.frontend.aten.indexing import gather
+from rushlight.compiler.frontend.aten.pointwise import compare, interpolate, is_nan
+from rushlight.compiler.frontend.aten.promotion import Operand, as_tensor, result_type
+from rushlight.compiler.frontend.aten.reductions import accumulate, extreme, position_of, scan
+from rushlight.compiler.frontend.aten.registry import rule
+from rushlight.compiler.frontend.aten.views import flatten
+from rushlight.compiler.graph import build
+from rushlight.compiler.graph import operators as ops
+from rushlight.compiler.graph.build import apply, cast, where
+from rushlight.compiler.graph.control_flow import Scope
+from rushlight.compiler.graph.graph import Node
+from rushlight.compiler.graph.types import DType
+from rushlight.compiler.symbolic import expr
+from rushlight.compiler.symbolic.expr import Size
+
+# Up to this many boundaries, comparing with all of them at once beats a binary search.
+_FEW_BOUNDARIES = 64
+
+
+@rule("topk")
+def top(x: Node, count: Size, dim: int, largest: bool, ordered: bool = True) -> tuple[Node, Node]:
+    rows = build.move_axis(with_axis(x), dim, -1)
+    keys = cast(rows, DType.UINT8 if x.dtype is DType.BOOL else x.dtype.computed)
+    order = build.move_axis(x.graph.add(ops.ArgSort(count, largest), keys), -1, dim)
+    order = order if x.rank else build.reshape(order, ())
+    return gather(x, dim, order), order
+
+
+@rule("sort")
+def sort(x: Node, dim: int, descending: bool = False) -> tuple[Node, Node]:
+    return top(x, with_axis(x).shape[dim], dim, descending)
+
+
+@rule("sort.stable")
+def stable_sort(x: Node, stable: bool | None, dim: int, descending: bool) -> tuple[Node, Node]:
+    return sort(x, dim, descending)
+
+
+def _picked(x: Node, dim: int, keep: bool, order: Node, rank: Node) -> tuple[Node, Node]:
+    """The element that has some rank in each row, and its position."""
+    require_at_most(x.graph.facts, 1, order.shape[dim])
+    index = gather(order, dim, build.expand(rank, resized(order.shape, dim, 1)))
+    value = gather(with_axis(x), dim, index)
+    if keep and x.rank:
+        return value, index
+    return build.squeeze(value, [dim]), build.squeeze(index, [dim])
+
+
+@rule("kthvalue")
+def kth_value(x: Node, k: Size, dim: int, keep: bool) -> tuple[Node, Node]:
+    _, order = top(with_axis(x), k, dim, False)
+    return _picked(x, dim, keep, order, build.full(x.graph, (), k - 1, DType.INT64))
+
+
+def _median(skip_nan: bool, x: Node, dim: int, keep: bool) -> tuple[Node, Node]:
+    rows = with_axis(x)
+    numbers = accumulate("add", ~is_nan(rows), dim, keep=True)
+    rank = apply("shift_right", apply("maximum", numbers - 1, 0), 1)
+    if not skip_nan:
+        rank = where(numbers < rows.shape[dim], numbers, rank)  # NaNs sort last.
+    return _picked(x, dim, keep, sort(rows, dim)[1], rank)
+
+
+def _median_of_all(skip_nan: bool, x: Node) -> Node:
+    if x.type.elements == 0:
+        missing = float("nan") if x.dtype.is_float else x.dtype.lowest
+        return build.full(x.graph, (), missing, x.dtype)
+    return _median(skip_nan, flatten(x), 0, False)[0]
+
+
+def _quantile(
+    skip_nan: bool, x: Node, q: Operand, dim: int | None, keep: bool, method: str
+) -> Node:
+    rows = flatten(x) if dim is None else build.move_axis(with_axis(x), dim, -1)
+    require_at_most(x.graph.facts, 1, rows.shape[-1])
+    given = as_tensor(x.graph, q, x.dtype)
+    last = accumulate("add", ~is_nan(rows), -1, keep=True) - 1
+    rank = flatten(given) * cast(apply("maximum", last, 0), x.dtype)
+    if not skip_nan:
+        rank = where(last < rows.shape[-1] - 1, rows.shape[-1] - 1, rank)
+    rounding = {"lower": "floor", "higher": "ceil", "nearest": "round"}.get(method)
+    ordered = sort(rows, -1)[0]
+    below = apply(rounding or "floor", rank)
+    result = gather(ordered, -1, cast(below, DType.INT64))
+    if rounding is None:
+        above = gather(ordered, -1, cast(apply("ceil", rank), DType.INT64))
+        result = interpolate(result, above, 0.5 if method == "midpoint" else rank - below)
+    if dim is None or not x.rank:
+        shape = (1,) * x.rank if keep else ()
+        return build.reshape(result, (*given.shape, *shape))
+    kept = resized(x.shape, dim, *[1] * keep)
+    return build.reshape(build.move_axis(result, -1, 0), (*given.shape, *kept))
+
+
+for _prefix in ("", "nan"):
+    rule(f"{_prefix}median.dim")(partial(_median, bool(_prefix)))
+    rule(f"{_prefix}median")(partial(_median_of_all, bool(_prefix)))
+    rule(f"{_prefix}quantile {_prefix}quantile.scalar")(partial(_quantile, bool(_prefix)))
+
+
+def _run_starts(x: Node, axis: int) -> Node:
+    """Whether each element differs from the one before it."""
+    index = build.iota(x.graph, x.shape[axis])
+    previous = build.gather(x, axis, apply("maximum", index - 1, 0))
+    return apply("not_equal", x, previous) | apply("equal", positions(x, axis), 0)
+
+
+@rule("mode")
+def mode(x: Node, dim: int, keep: bool) -> tuple[Node, Node]:
+    ordered, order = sort(with_axis(x), dim)
+    index = positions(ordered, dim)
+    starts = where(_run_starts(ordered, dim), index, 0)
+    lengths = index - x.graph.add(ops.Scan("maximum", dim % ordered.rank), starts)
+    return _picked(x, dim, keep, order, position_of("argmax", lengths, dim, True))
+
+
+def _runs(x: Node) -> tuple[Node, Node, Node]:
+    """The value of each run of a vector, each element's run, and each run's length."""
+    flags = _run_starts(x, 0)
+    values, run = build.gather(x, 0, true_positions(flags)), scan("add", flags, 0) - 1
+    zeros, one = (build.full(x.graph, *fill, DType.INT64) for fill in ((values.shape, 0), ((), 1)))
+    return values, run, build.scatter(zeros, 0, [run], one, combine="add")
+
+
+def _if_wanted(x: Node, wanted: bool) -> Node:
+    return x if wanted else build.full(x.graph, (0,), 0, DType.INT64)
+
+
+@rule("unique_consecutive")
+def unique_runs(x: Node, inverse: bool, counts: bool, dim: int | None) -> tuple[Node, Node, Node]:
+    if dim is not None and x.rank > 1:
+        return NotImplemented  # type: ignore[no-any-return]
+    values, run, lengths = _runs(flatten(x))
+    return values, _if_wanted(build.reshape(run, x.shape), inverse), _if_wanted(lengths, counts)
+
+
+@rule("_unique2")
+def unique(x: Node, ordered: bool, inverse: bool, counts: bool) -> tuple[Node, Node, Node]:
+    elements, order = sort(flatten(x), 0)
+    values, run, lengths = _runs(elements)
+    zeros = build.full(x.graph, run.shape, 0, DType.INT64)
+    origin = build.reshape(build.scatter(zeros, 0, [order], run, distinct=True), x.shape)
+    return values, _if_wanted(origin, inverse or counts), _if_wanted(lengths, counts)
+
+
+@rule("searchsorted.Tensor searchsorted.Scalar")
+def search(
+    boundaries: Node,
+    values: Operand,
+    narrow: bool,
+    right: bool,
+    side: str | None = None,
+    sorter: Node | None = None,
+) -> Node:
+    graph, dtype = boundaries.graph, result_type(boundaries, values)
+    table = cast(boundaries if sorter is None else gather(boundaries, -1, sorter), dtype)
+    given = as_tensor(graph, values, dtype)
+    wanted = flatten(given) if table.rank == 1 else given
+    for size, needed in zip(wanted.shape[:-1], table.shape[:-1], strict=True):
+        graph.facts.unify(size, needed)
+    count = table.shape[-1]
+
+    def passed(boundary: Node, value: Node) -> Node:
+        return ~(value < boundary if right or side == "right" else value <= boundary)
+
+    def halve(scope: Scope, _: Node, carried: list[Node]) -> list[Node]:
+        low, high = carried
+        middle = apply("shift_right", low + high, 1)
+        boundary = gather(scope.capture(table), -1, apply("minimum", middle, count - 1))
+        onwards = passed(boundary, scope.capture(wanted)) & (low < high)
+        return [where(onwards, middle + 1, low), where(onwards, high, middle)]
+
+    if graph.facts.proves(expr.at_most(count, _FEW_BOUNDARIES)):
+        found = accumulate(
+            "add", passed(build.unsqueeze(table, -2), build.unsqueeze(wanted, -1)), -1
+        )
+    else:
+        ends = [build.full(graph, wanted.shape, end, DType.INT64) for end in (0, count)]
+        found = loops.doubling(count + 1, ends, halve)[0]
+    return cast(build.reshape(found, given.shape), DType.INT32 if narrow else DType.INT64)
+
+
+@rule("bucketize.Tensor bucketize.Scalar")
+def bucketize(values: Operand, boundaries: Node, narrow: bool, right: bool) -> Node:
+    return search(boundaries, values, narrow, right)
+
+
+@rule("isin.Tensor_Tensor isin.Tensor_Scalar isin.Scalar_Tensor")
+def is_among(values: Operand, others: Operand, distinct: bool, invert: bool) -> Node:
+    graph = next(x.graph for x in (values, others) if isinstance(x, Node))
+    dtype = result_type(values, others)
+    wanted, table = as_tensor(graph, values, dtype), flatten(as_tensor(graph, others, dtype))
+    matches = compare("equal", build.unsqueeze(wanted, -1), table)
+    found = build.reduce("maximum", matches, [-1], keep=False)
+    return ~found if invert else found
+
+
+@rule("histc")
+def histogram(x: Node, bins: int, low: float, high: float) -> Node:
+    values = flatten(x)
+    if low == high and values.shape[0] != 0:
+        first, last = extreme("minimum", values), extreme("maximum", values)
+    else:
+        first, last = (build.full(x.graph, (), end, x.dtype) for end in (low, high))
+    margin = cast(apply("equal", first, last), x.dtype)
+    first, last = first - margin, last + margin
+    inside = (values >= first) & (values <= last)
+    position = cast(where(inside, (values - first) * bins / (last - first), 0), DType.INT64)
+    zeros = build.full(x.graph, (bins,), 0, x.dtype)
+    targets = apply("minimum", position, bins - 1)
+    return build.scatter(zeros, 0, [targets], cast(inside, x.dtype), combine="add")
