@@ -92,4 +92,4 @@ def while_loop(
 
 
 def _flag(x: Node) -> Node:
-    return build.cast(build.reshape(x, ()), DType.BOOL)
+    return build.cast(build.cast(build.reshape(x, ()), DType.BOOL), DType.INT64)

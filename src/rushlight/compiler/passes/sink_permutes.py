@@ -61,10 +61,8 @@ def sink_permute(node: Node) -> Node | None:
 def _past_reshape(node: Node, source: Node, order: tuple[int, ...]) -> Node | None:
     """Possible where the axes that the reshape joins were already neighbours."""
     (x,) = source.operands
-    if not all(
-        old and new
-        for old, new in (groups := reshape_groups(node.graph.facts, source.shape, node.shape))
-    ):
+    groups = reshape_groups(node.graph.facts, source.shape, node.shape)
+    if not all(old and new for old, new in groups):
         return None
     wide = [axis for axis, size in enumerate(x.shape) if size != 1]
     placed = []

@@ -80,7 +80,7 @@ class While(Operator):
 
     The operands are whether to start, the carried values, and what else the body reads. The body's
     inputs are all of those but the first. Its outputs are whether to go on, and the new carried
-    values, whose types do not change. The two flags are boolean tensors of rank 0.
+    values, whose types do not change. The two flags are int64 tensors of rank 0.
     """
 
     has_effect = True
@@ -89,7 +89,7 @@ class While(Operator):
     def infer(
         self, facts: Facts, start: TensorType, *operands: TensorType
     ) -> tuple[TensorType, ...]:
-        assert start == self.body.outputs[0].type == TensorType(DType.BOOL, ())
+        assert start == self.body.outputs[0].type == TensorType(DType.INT64, ())
         return operands[: len(self.body.outputs) - 1]
 
 

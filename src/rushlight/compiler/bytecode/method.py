@@ -1,0 +1,144 @@
+"""Writes one method: the choice among its cases, and each case from its inputs to its outputs."""
+
+import dataclasses
+import operator
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from rushlight.compiler.bytecode.assembler import Assembler, Slot
+from rushlight.compiler.bytecode.emit import Emitter, MethodWriter, Tables
+from rushlight.compiler.bytecode.prologue import Prologue
+from rushlight.compiler.bytecode.steps import Schedule, Step, Storage
+from rushlight.compiler.graph import operators as ops
+from rushlight.compiler.graph.graph import Node
+from rushlight.compiler.graph.module import Case, Function
+from rushlight.compiler.site import NOWHERE, Site
+from rushlight.compiler.symbolic.expr import symbols_in
+from rushlight.format.opcodes import Instruction, Opcode
+from rushlight.format.program import Input, Message, Method, Output
+
+
+class WrittenMethod(NamedTuple):
+    method: Method
+    sites: list[Site]  # of each instruction
+    steps: dict[int, Step]  # of each instruction that runs an operator
+
+
+def write_method(
+    function: Function, schedules: Sequence[Schedule], tables: Tables
+) -> WrittenMethod:
+    """There is one schedule for each case."""
+    code, graph = Assembler(len(tables.weights)), schedules[-1].graph
+    writer = MethodWriter(
+        tables, code, Prologue(code), [[code.new_scalar() for _ in x.shape] for x in graph.outputs]
+    )
+    inputs = [code.buffer_from(Opcode.INPUT, position) for position in range(len(graph.inputs))]
+    for case, schedule in zip(function.cases, schedules, strict=True):
+        following = Slot()
+        for position, axis, size in case.when:
+            given = (
+                code.result_of(Opcode.LOAD, inputs[position])
+                if axis is None
+                else code.result_of(Opcode.DIMENSION, position, axis)
+            )
+            code.emit(
+                Opcode.JUMP_UNLESS,
+                code.result_of(Opcode.EQUAL, given, code.scalar(size)),
+                following,
+            )
+        with code.branch():
+            _write_case(writer, function, case, schedule, inputs)
+        code.place(following)
+    mutated = {
+        node.op.position
+        for s in schedules
+        for node in s.graph.updates
+        if isinstance(node.op, ops.Input)
+    }
+    scalars = code.number_registers()
+    method = Method(
+        function.name,
+        function.signature,
+        tuple(
+            Input(name, x.dtype.value, x.rank, i in mutated)
+            for i, (name, x) in enumerate(zip(function.input_names, graph.inputs, strict=True))
+        ),
+        tuple(
+            Output(name, x.dtype.value, _numbered(tuple(dimensions)))
+            for name, x, dimensions in zip(
+                function.output_names, graph.outputs, writer.output_dimensions, strict=True
+            )
+        ),
+        tuple(code.constants),
+        scalars,
+        code.buffers,
+        code.arenas,
+        tuple(
+            Instruction(opcode, *map(operator.index, operands)) for opcode, operands, _ in code.code
+        ),
+        tuple(map(operator.index, code.arguments)),
+        tuple(Message(*_numbered(message)) for message in code.messages),
+        _numbered(tuple(writer.host_calls)),
+    )
+    return WrittenMethod(method, [site for _, _, site in code.code], writer.placed)
+
+
+def _write_case(
+    writer: MethodWriter, function: Function, case: Case, schedule: Schedule, inputs: list[int]
+) -> None:
+    code, graph = writer.code, schedule.graph
+    writer.prologue.origins.clear()
+    writer.prologue.bind_inputs(function.input_names, case.declared)
+    # Numbers that are arguments are as good as dimensions: they are read before anything runs.
+    for step in schedule.steps:
+        if (
+            isinstance(step.node.op, ops.Item)
+            and (source := step.reads[0].source)
+            and isinstance(source.op, ops.Input)
+        ):
+            if not step.reads[0].writable:
+                code.known[step.node.op.binds] = code.result_of(
+                    Opcode.LOAD, inputs[source.op.position]
+                )
+                writer.prologue.origins[step.node.op.binds] = function.input_names[
+                    source.op.position
+                ]
+    for position, node in enumerate(graph.outputs):
+        storage = schedule.storage[node]
+        if (
+            storage.source is None
+            and storage.planned
+            and storage.output is None
+            and _known_at_start(node, storage)
+        ):
+            storage.output = position
+    emitter = Emitter(writer, schedule, inputs)
+    emitter.run()
+    code.site = NOWHERE
+    for position, node in enumerate(graph.outputs):
+        if schedule.storage[node].output != position:
+            code.emit(
+                Opcode.COPY,
+                emitter.new_output(position),
+                emitter.buffer_of(node),
+                emitter.size(node.type.bytes),
+            )
+    emitter.write_back(graph.updates)
+    code.emit(Opcode.RETURN)
+
+
+def _known_at_start(node: Node, storage: Storage) -> bool:
+    """Whether an output's shape is known wherever its memory is first written."""
+    early = {symbol for size in storage.type.shape for symbol in symbols_in(size)}
+    return all(symbol in early for size in node.shape for symbol in symbols_in(size))
+
+
+def _numbered(value: Any) -> Any:
+    """With each register as its number."""
+    if isinstance(value, Slot):
+        return operator.index(value)
+    if isinstance(value, tuple):
+        return tuple(map(_numbered, value))
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return dataclasses.replace(value, **{k: _numbered(v) for k, v in vars(value).items()})
+    return value

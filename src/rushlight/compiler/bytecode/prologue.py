@@ -1,0 +1,148 @@
+"""Binds the dimensions from the inputs and checks the constraints, with messages that explain."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from rushlight.compiler.bytecode.assembler import Assembler
+from rushlight.compiler.graph.types import Shape
+from rushlight.compiler.site import NOWHERE
+from rushlight.compiler.symbolic import expr
+from rushlight.compiler.symbolic.expr import Expr, Kind, Op
+from rushlight.compiler.symbolic.facts import Constraint, Facts, is_fresh
+from rushlight.errors import ShapeError
+from rushlight.format.opcodes import Opcode
+from rushlight.format.program import Failure
+
+MAX_LISTED = 6  # symbols whose values one message gives
+
+
+class Prologue:
+    def __init__(self, code: Assembler) -> None:
+        self.code = code
+        self.origins: dict[Expr, str] = {}  # where each symbol's value came from
+
+    def bind_inputs(self, names: Sequence[str], shapes: Sequence[Shape]) -> None:
+        code = self.code
+        code.site = NOWHERE
+        dimensions = [
+            (f"{name}.shape[{axis}]", size, code.result_of(Opcode.DIMENSION, position, axis))
+            for position, (name, shape) in enumerate(zip(names, shapes, strict=True))
+            for axis, size in enumerate(shape)
+        ]
+        # A dimension that is a plain name sets that name, wherever it stands.
+        pending = sorted(
+            dimensions, key=lambda d: not (isinstance(d[1], Expr) and d[1].op is Op.SYMBOL)
+        )
+        while pending:
+            later = [dimension for dimension in pending if not self._bind(*dimension)]
+            if len(later) == len(pending):
+                place, size, _ = later[0]
+                raise ShapeError(
+                    f"{place} is declared as {size}, but its names cannot be worked out from the inputs' "
+                    "shapes. Let each name stand alone in some dimension, or as in `4*k + 1`."
+                )
+            pending = later
+
+    def _bind(self, place: str, size: expr.Size, actual: Any) -> bool:
+        code = self.code
+        unknown = [symbol for symbol in expr.symbols_in(size) if symbol not in code.known]
+        if not unknown:
+            wanted = [size] if isinstance(size, int) else [f"{size} = ", size, self._set_by(size)]
+            same = code.result_of(Opcode.EQUAL, actual, code.scalar(size))
+            verb = "be" if isinstance(size, int) else "equal"
+            code.check(
+                same, Failure.SHAPE, f"{place} is ", actual, f", but must {verb} ", *wanted, "."
+            )
+            return True
+        symbol = unknown[0]
+        slope, rest = Facts().normal(size).split(symbol)
+        if (
+            len(unknown) > 1
+            or not slope.terms
+            or not slope.is_constant
+            or symbol in expr.symbols_in(rest.to_expr())
+        ):
+            return False
+        self.origins[symbol] = place
+        if size is symbol:
+            code.known[symbol] = actual
+            return True
+        self.origins[symbol] = f"from {place} = {size}"
+        given = expr.symbol(f"{place}#")
+        code.known[given] = actual
+        excess, factor = given - rest.to_expr(), int(slope.offset)
+        fits = expr.both(expr.equal(excess % factor, 0), expr.at_most(0, excess // factor))
+        others = self._values(expr.symbols_in(rest.to_expr()), ", where ")
+        code.check(
+            fits,
+            Failure.SHAPE,
+            f"{place} is ",
+            actual,
+            f", but must equal {size} for a whole number {symbol} >= 0",
+            *others,
+            ".",
+        )
+        code.known[symbol] = code.scalar(excess // factor)
+        return True
+
+    def _set_by(self, size: expr.Size) -> str:
+        origins = [
+            self.origins[s].removeprefix("from ")
+            for s in expr.symbols_in(size)
+            if s in self.origins
+        ]
+        return f" (set by {' and '.join(origins[:MAX_LISTED])})" if origins else ""
+
+    def _values(self, symbols: Iterable[Expr], opening: str = "") -> Iterator[Any]:
+        for number, symbol in enumerate(
+            [s for s in symbols if s.kind is Kind.INTEGER][:MAX_LISTED]
+        ):
+            origin = self.origins.get(symbol, "from the data")
+            yield f"{' and ' if number else opening}{symbol} is "
+            yield symbol
+            yield "" if origin == symbol.name else f" ({origin})"
+
+    def check_ready(
+        self, constraints: list[Constraint], failure: Failure = Failure.SHAPE
+    ) -> list[Constraint]:
+        """Checks those whose symbols are all known by now, and gives the others."""
+        code, waiting = self.code, []
+        for constraint in constraints:
+            condition = constraint.condition
+            if any(node.op is Op.SYMBOL for node in expr.walk(condition, code.known)):
+                waiting.append(constraint)
+                continue
+            code.site = constraint.site
+            code.check(condition, failure, *self._explain(condition), ".")
+        return waiting
+
+    def _explain(self, condition: Expr) -> list[Any]:
+        match condition.op, condition.args:
+            case Op.AT_MOST, (Expr(op=Op.SYMBOL) as symbol, int(limit)):
+                return [*self._values([symbol]), f", but must be at most {limit}"]
+            case Op.AT_MOST, (int(limit), Expr(op=Op.SYMBOL) as symbol):
+                return [*self._values([symbol]), f", but must be at least {limit}"]
+            case Op.EQUAL, (
+                Expr(op=Op.MODULO, args=(Expr(op=Op.SYMBOL) as symbol, int(factor))),
+                0,
+            ):
+                return [*self._values([symbol]), f", but must be a multiple of {factor}"]
+            case Op.EQUAL, sides if expr.kind_of(sides[0]) is Kind.INTEGER:
+                order = list(self.origins)
+                plain = [x for x in sides if isinstance(x, Expr) and x.op is Op.SYMBOL]
+                if plain:
+                    symbol = max(
+                        plain,
+                        key=lambda s: (
+                            len(order) if is_fresh(s) or s not in order else order.index(s)
+                        ),
+                    )
+                    other = sides[sides[0] is symbol]
+                    wanted = (
+                        [f"be {other}"]
+                        if isinstance(other, int)
+                        else [f"equal {other} = ", other, self._set_by(other)]
+                    )
+                    return [*self._values([symbol]), ", but must ", *wanted]
+        values = list(self._values(expr.symbols_in(condition)))
+        return [*values, f", but {condition} must hold"] if values else [f"{condition} must hold"]

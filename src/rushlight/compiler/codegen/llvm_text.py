@@ -1,0 +1,286 @@
+"""Spells a function of loop IR in LLVM's assembly language."""
+
+import struct
+
+from rushlight.compiler.graph.types import DType
+from rushlight.compiler.kernels import ir
+from rushlight.compiler.kernels.ir import Value
+
+KERNEL_SYMBOL = "kernel"
+
+_FLOATS = {DType.FLOAT32: ("float", "f32"), DType.FLOAT64: ("double", "f64")}
+# For floats, for signed integers and for unsigned ones.
+_INSTRUCTIONS = {
+    "add": ("fadd", "add", "add"),
+    "subtract": ("fsub", "sub", "sub"),
+    "multiply": ("fmul", "mul", "mul"),
+    "divide": ("fdiv", "sdiv", "udiv"),
+    "quotient": ("", "udiv", "udiv"),
+    "and": ("", "and", "and"),
+    "or": ("", "or", "or"),
+    "xor": ("", "xor", "xor"),
+    "shift_left": ("", "shl", "shl"),
+    "shift_right": ("", "ashr", "lshr"),
+    "equal": ("fcmp oeq", "icmp eq", "icmp eq"),
+    "not_equal": ("fcmp une", "icmp ne", "icmp ne"),
+    "less": ("fcmp olt", "icmp slt", "icmp ult"),
+    "less_equal": ("fcmp ole", "icmp sle", "icmp ule"),
+}
+_INTRINSICS = {"multiply_add": "fmuladd", "abs": "fabs", "round": "roundeven"}
+_INTRINSICS |= {name: name for name in ("copysign", "sqrt", "floor", "ceil", "trunc")}
+
+# Calls of memcpy and the like, and tables of addresses, could not be linked into a flat image.
+_ATTRIBUTES = 'nounwind "no-builtins" "no-jump-tables"="true" "probe-stack"="inline-asm"'
+
+
+def _unsigned(dtype: DType) -> bool:
+    return dtype in (DType.BOOL, DType.UINT8)
+
+
+def _bits(dtype: DType) -> int:
+    return 1 if dtype is DType.BOOL else 8 * dtype.itemsize
+
+
+def _vector(element: str, lanes: int) -> str:
+    return element if lanes == 1 else f"<{lanes} x {element}>"
+
+
+def _type(value: Value | ir.Local) -> str:
+    if value.dtype is None:
+        return "ptr"
+    return _vector(
+        _FLOATS[value.dtype][0] if value.dtype.is_float else f"i{_bits(value.dtype)}", value.lanes
+    )
+
+
+def _suffix(value: Value) -> str:
+    element = _FLOATS[value.dtype][1] if value.dtype.is_float else f"i{_bits(value.dtype)}"
+    return element if value.lanes == 1 else f"v{value.lanes}{element}"
+
+
+def _number(number: float, dtype: DType) -> str:
+    return "0x" + struct.pack(">d", number).hex() if dtype.is_float else str(int(number))
+
+
+def format_module(function: ir.Function) -> str:
+    return _Writer(function).text()
+
+
+class _Writer:
+    def __init__(self, function: ir.Function) -> None:
+        self.function = function
+        self.entry: list[str] = []
+        self.lines: list[str] = []
+        self.declarations: dict[str, None] = {}
+        self.names: dict[Value | ir.Local, str] = {}
+        self.count = 0
+
+    def text(self) -> str:
+        for local in self.function.locals:
+            self.names[local] = self.variable(_type(local))
+        self.block(self.function.body)
+        head = (
+            f"define i32 @{KERNEL_SYMBOL}(ptr noalias %buffers, ptr noalias %sizes, i64 %begin, "
+            f"i64 %end, ptr noalias align 64 %scratch, ptr %libm) {_ATTRIBUTES} {{"
+        )
+        return "\n".join([head, *self.entry, *self.lines, "ret i32 0", "}", *self.declarations])
+
+    def fresh(self) -> str:
+        self.count += 1
+        return f"v{self.count}"
+
+    def variable(self, type: str) -> str:
+        name = f"%{self.fresh()}"
+        self.entry.append(f"{name} = alloca {type}")
+        return name
+
+    def define(self, instruction: str) -> str:
+        name = f"%{self.fresh()}"
+        self.lines.append(f"{name} = {instruction}")
+        return name
+
+    def name(self, value: Value) -> str:
+        if value not in self.names:
+            element = _type(value).removesuffix(">").rpartition(" ")[2]
+            if value.op == "ramp":
+                lanes = ", ".join(f"{element} {lane}" for lane in range(value.lanes))
+                self.names[value] = "0" if value.lanes == 1 else f"<{lanes}>"
+            else:
+                assert value.op == "constant", f"{value.op} is used outside its scope"
+                number = _number(value.attribute, value.dtype)
+                self.names[value] = number if value.lanes == 1 else f"splat ({element} {number})"
+        return self.names[value]
+
+    def typed(self, value: Value) -> str:
+        return f"{_type(value)} {self.name(value)}"
+
+    def call(self, result: str, intrinsic: str, *arguments: tuple[str, str]) -> str:
+        """Each argument is a type, and the rest of its text."""
+        self.declarations[
+            f"declare {result} @llvm.{intrinsic}({', '.join(t for t, _ in arguments)})"
+        ] = None
+        return f"call {result} @llvm.{intrinsic}({', '.join(map(' '.join, arguments))})"
+
+    def argument(self, value: Value) -> tuple[str, str]:
+        return _type(value), self.name(value)
+
+    def block(self, body: list[ir.Statement]) -> None:
+        for statement in body:
+            match statement:
+                case Value():
+                    self.names[statement] = self.value(statement)
+                case ir.Assign(local, value):
+                    self.lines.append(f"store {self.typed(value)}, ptr {self.names[local]}")
+                case ir.Store():
+                    self.lines.append(self.store(statement))
+                case ir.Prefetch(address, level):
+                    hints = [("i32", str(hint)) for hint in (0, 4 - level, 1)]
+                    self.lines.append(
+                        self.call("void", "prefetch.p0", self.argument(address), *hints)
+                    )
+                case ir.Loop():
+                    self.loop(statement)
+                case ir.Repeat(again, inner):
+                    top, end = self.fresh(), self.fresh()
+                    self.lines += [f"br label %{top}", f"{top}:"]
+                    self.block(inner)
+                    self.branch(self.define(f"load i1, ptr {self.names[again]}"), top, end, end)
+                case ir.When(condition, inner):
+                    top, end = self.fresh(), self.fresh()
+                    self.branch(self.name(condition), top, end, top)
+                    self.block(inner)
+                    self.lines += [f"br label %{end}", f"{end}:"]
+                case ir.Fail(status):
+                    self.lines += [f"ret i32 {int(status)}", f"{self.fresh()}:"]
+
+    def branch(self, condition: str, taken: str, otherwise: str, following: str) -> None:
+        self.lines += [f"br i1 {condition}, label %{taken}, label %{otherwise}", f"{following}:"]
+
+    def loop(self, loop: ir.Loop) -> None:
+        counter, top, end, stop = (
+            self.variable("i64"),
+            self.fresh(),
+            self.fresh(),
+            self.name(loop.stop),
+        )
+        self.lines.append(f"store {self.typed(loop.start)}, ptr {counter}")
+        self.branch(self.define(f"icmp slt {self.typed(loop.start)}, {stop}"), top, end, top)
+        self.names[loop.counter] = self.define(f"load i64, ptr {counter}")
+        self.block(loop.body)
+        following = self.define(f"add nsw {self.typed(loop.counter)}, {loop.step}")
+        self.lines.append(f"store i64 {following}, ptr {counter}")
+        self.branch(self.define(f"icmp slt i64 {following}, {stop}"), top, end, end)
+
+    def addresses(self, address: Value, offsets: Value, dtype: DType) -> tuple[str, str]:
+        pointers = self.define(
+            f"getelementptr [{dtype.itemsize} x i8], {self.typed(address)}, {self.typed(offsets)}"
+        )
+        return _vector("ptr", offsets.lanes), f"align {dtype.itemsize} {pointers}"
+
+    def store(self, store: ir.Store) -> str:
+        value, lanes = store.value, store.value.lanes
+        place = "ptr", f"align {value.dtype.itemsize} {self.name(store.address)}"
+        mask = _vector("i1", lanes), "splat (i1 1)" if store.mask is None else self.name(store.mask)
+        if store.offsets is not None:
+            places = self.addresses(store.address, store.offsets, value.dtype)
+            return self.call(
+                "void",
+                f"masked.scatter.{_suffix(value)}.v{lanes}p0",
+                self.argument(value),
+                places,
+                mask,
+            )
+        if store.mask is not None:
+            return self.call(
+                "void", f"masked.store.{_suffix(value)}.p0", self.argument(value), place, mask
+            )
+        return (
+            f"store {self.typed(value)}, {self.typed(store.address)}, align {value.dtype.itemsize}"
+        )
+
+    def entry_of(self, table: str, type: str, position: int) -> str:
+        return f"load {type}, ptr {self.define(f'getelementptr i64, ptr %{table}, i64 {position}')}"
+
+    def value(self, value: Value) -> str:
+        if value.op in ("begin", "end", "scratch"):
+            return f"%{value.op}"
+        return self.define(self.instruction(value))
+
+    def instruction(self, value: Value) -> str:
+        op, args, type = value.op, value.args, _type(value)
+        if op in _INSTRUCTIONS:
+            dtype = args[0].dtype
+            instruction = _INSTRUCTIONS[op][0 if dtype.is_float else 1 + _unsigned(dtype)]
+            return f"{instruction} {self.typed(args[0])}, {self.name(args[1])}"
+        if op in _INTRINSICS:
+            return self.call(type, f"{_INTRINSICS[op]}.{_suffix(value)}", *map(self.argument, args))
+        operands, zeros = ", ".join(map(self.typed, args)), (type, "zeroinitializer")
+        match op:
+            case "buffer":
+                return self.entry_of("buffers", "ptr", value.attribute)
+            case "size" if value.dtype is DType.BOOL:
+                return (
+                    f"trunc i64 {self.define(self.entry_of('sizes', 'i64', value.attribute))} to i1"
+                )
+            case "size":
+                return self.entry_of("sizes", type, value.attribute)
+            case "libm":
+                return f"call double {self.define(self.entry_of('libm', 'ptr', value.attribute))}({operands})"
+            case "read":
+                return f"load {type}, ptr {self.names[value.attribute]}"
+            case "offset":
+                return f"getelementptr [{value.attribute} x i8], {operands}"
+            case "load" if len(args) == 1:
+                return f"load {type}, {operands}, align {value.dtype.itemsize}"
+            case "load":
+                place = "ptr", f"align {value.dtype.itemsize} {self.name(args[0])}"
+                return self.call(
+                    type, f"masked.load.{_suffix(value)}.p0", place, self.argument(args[1]), zeros
+                )
+            case "gather":
+                places, mask = self.addresses(args[0], args[1], value.dtype), self.argument(args[2])
+                return self.call(
+                    type, f"masked.gather.{_suffix(value)}.v{value.lanes}p0", places, mask, zeros
+                )
+            case "negate":
+                return f"fneg {operands}"
+            case "select":
+                return f"select {operands}"
+            case "extract" | "insert":
+                return f"{op}element {operands}"
+            case "broadcast":
+                first = self.define(f"insertelement {type} poison, {operands}, i64 0")
+                return f"shufflevector {type} {first}, {type} poison, <{value.lanes} x i32> zeroinitializer"
+            case "shuffle":
+                picks = ", ".join(f"i32 {pick}" for pick in value.attribute)
+                return f"shufflevector {operands}, <{value.lanes} x i32> <{picks}>"
+            case "any":
+                return self.call(
+                    "i1", f"vector.reduce.or.{_suffix(args[0])}", self.argument(args[0])
+                )
+            case "bitcast":
+                return f"bitcast {operands} to {type}"
+            case "from_float16":
+                halves = _vector("half", value.lanes)
+                return f"fpext {halves} {self.define(f'bitcast {operands} to {halves}')} to {type}"
+            case "to_float16":
+                halves = _vector("half", value.lanes)
+                return (
+                    f"bitcast {halves} {self.define(f'fptrunc {operands} to {halves}')} to {type}"
+                )
+        assert op == "convert", op
+        return self.convert(args[0], value)
+
+    def convert(self, source: Value, result: Value) -> str:
+        old, new = source.dtype, result.dtype
+        tail = f"{self.typed(source)} to {_type(result)}"
+        if old.is_float and new.is_float:
+            return f"{'fpext' if new.itemsize > old.itemsize else 'fptrunc'} {tail}"
+        if old.is_float:
+            # Out of range, the result is whatever the processor gives, but it is some integer.
+            return f"freeze {_type(result)} {self.define(f'fptosi {tail}')}"
+        if new.is_float:
+            return f"{'uitofp' if _unsigned(old) else 'sitofp'} {tail}"
+        if _bits(new) > _bits(old):
+            return f"{'zext' if _unsigned(old) else 'sext'} {tail}"
+        return f"{'trunc' if _bits(new) < _bits(old) else 'bitcast'} {tail}"

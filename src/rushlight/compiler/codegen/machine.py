@@ -1,0 +1,55 @@
+"""Runs LLVM."""
+
+import platform
+from functools import cache
+from typing import Any
+
+import llvmlite.binding as llvm
+
+from rushlight.compiler.codegen.llvm_text import format_module
+from rushlight.compiler.codegen.targets import Target
+from rushlight.compiler.kernels import ir
+
+LLVM_VERSION: tuple[int, ...] = llvm.llvm_version_info
+
+
+def host_features() -> set[str]:
+    architecture = {"x86_64": "x86-64", "amd64": "x86-64", "arm64": "aarch64"}
+    machine = platform.machine().lower()
+    try:
+        present = {name for name, on in llvm.get_host_cpu_features().items() if on}
+    except RuntimeError:  # LLVM cannot ask every system
+        present = set()
+    return {architecture.get(machine, machine), *present}
+
+
+@cache
+def _machine(target: Target) -> Any:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    return llvm.Target.from_triple(target.triple).create_target_machine(
+        cpu=target.cpu, features=target.llvm_features, opt=2, reloc="pic", codemodel="small"
+    )
+
+
+def _optimised(function: ir.Function, target: Target) -> Any:
+    """The loop IR is already hoisted and free of repeats, so a few cheap passes are enough."""
+    machine = _machine(target)
+    module = llvm.parse_assembly(format_module(function), llvm.create_context())
+    module.triple, module.data_layout = target.triple, str(machine.target_data)
+    module.verify()
+    passes = llvm.create_new_module_pass_manager()
+    passes.add_sroa_pass()
+    passes.add_simplify_cfg_pass()
+    passes.add_instruction_combine_pass()
+    passes.add_simplify_cfg_pass()
+    passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(2)))
+    return module
+
+
+def object_code(function: ir.Function, target: Target) -> bytes:
+    return _machine(target).emit_object(_optimised(function, target))  # type: ignore[no-any-return]
+
+
+def assembly(function: ir.Function, target: Target) -> str:
+    return _machine(target).emit_assembly(_optimised(function, target))  # type: ignore[no-any-return]

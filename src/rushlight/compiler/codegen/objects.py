@@ -1,0 +1,33 @@
+"""Builds kernels for a set of targets, and joins them into images."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from rushlight.compiler.codegen import linker, machine
+from rushlight.compiler.codegen.targets import Target
+from rushlight.compiler.kernels.kernel import Kernel, Tiling
+from rushlight.compiler.kernels.lower import lower
+from rushlight.compiler.symbolic.expr import Size
+from rushlight.format.program import Image
+
+
+class Built(NamedTuple):
+    """A kernel for one target."""
+
+    piece: linker.Piece
+    tiling: Tiling
+    scratch_bytes: Size
+
+
+def build_kernel(kernel: Kernel, target: Target) -> Built:
+    function, tiling, scratch_bytes = lower(kernel, target.unit)
+    return Built(linker.read_object(machine.object_code(function, target)), tiling, scratch_bytes)
+
+
+def link_image(target: Target, operators: int, pieces: Mapping[int, linker.Piece]) -> Image:
+    """`pieces` has the code for each entry of the operator table that is a kernel."""
+    code, offsets = linker.link(list(pieces.values()))
+    entries = dict(zip(pieces, offsets, strict=True))
+    return Image(
+        target.name, target.features, tuple(entries.get(n, 0) for n in range(operators)), code
+    )

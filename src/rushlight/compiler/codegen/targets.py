@@ -1,0 +1,98 @@
+"""The processors that code can be generated for."""
+
+import difflib
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+
+from rushlight.compiler.kernels.ir import VectorUnit
+from rushlight.errors import CompileError, InputError
+
+
+@dataclass(frozen=True)
+class Target:
+    name: str
+    triple: str
+    cpu: str
+    features: tuple[str, ...]  # that a processor must have, from `abi.CPU_FEATURES`
+    unit: VectorUnit
+    extensions: tuple[tuple[str, str], ...] = ()  # what may follow a "+", and the feature it needs
+
+    @property
+    def architecture(self) -> str:
+        return self.features[0]
+
+    @property
+    def llvm_features(self) -> str:
+        # Other systems than Linux keep x18 for themselves.
+        reserved = ["reserve-x18"] if self.architecture == "aarch64" else []
+        return ",".join(f"+{feature}" for feature in (*self.features[1:], *reserved))
+
+
+_X86, _ARM = "x86_64-unknown-linux-gnu", "aarch64-unknown-linux-gnu"
+_V2 = ("x86-64", "sse4.2", "popcnt")
+_V3 = (*_V2, "avx2", "fma", "f16c", "bmi", "bmi2", "lzcnt", "movbe")
+_V4 = (*_V3, "avx512f", "avx512vl", "avx512bw", "avx512dq", "avx512cd")
+
+# Best first within an architecture.
+TARGETS = {
+    target.name: target
+    for target in (
+        Target(
+            "x86-64-v4", _X86, "x86-64-v4", _V4, VectorUnit(64, 32, True), (("vnni", "avx512vnni"),)
+        ),
+        Target(
+            "x86-64-v3", _X86, "x86-64-v3", _V3, VectorUnit(32, 16, True), (("vnni", "avxvnni"),)
+        ),
+        Target("x86-64-v2", _X86, "x86-64-v2", _V2, VectorUnit(16, 16, False)),
+        Target(
+            "aarch64",
+            _ARM,
+            "generic",
+            ("aarch64",),
+            VectorUnit(16, 32, True),
+            (("dotprod", "dotprod"),),
+        ),
+    )
+}
+
+
+def parse_target(text: str) -> Target:
+    name, *extensions = (part.strip() for part in text.lower().replace("_", "-").split("+"))
+    if name not in TARGETS:
+        close = difflib.get_close_matches(name.replace("arm", "aarch"), TARGETS, 1)
+        hint = f" Did you mean {close[0]!r}?" if close else ""
+        raise InputError(
+            f"There is no target {name!r}. The targets are {', '.join(TARGETS)}.{hint}"
+        )
+    target = TARGETS[name]
+    known = dict(target.extensions)
+    for extension in dict.fromkeys(extensions):
+        if extension not in known:
+            choices = ", ".join(f"+{choice}" for choice in known) or "none"
+            raise InputError(f"{name} has no feature +{extension}. Its features: {choices}.")
+        target = replace(
+            target, name=f"{target.name}+{extension}", features=(*target.features, known[extension])
+        )
+    return target
+
+
+def choose_targets(asked: Sequence[str] | str | None, host: Collection[str]) -> list[Target]:
+    """Best first. By default: the best that the host runs, and v3 as well where that is above it."""
+    if asked is None:
+        usable = [
+            name for name, target in TARGETS.items() if all(f in host for f in target.features)
+        ]
+        if not usable:
+            raise CompileError(
+                f"This processor runs none of {', '.join(TARGETS)}. Name one in `targets`."
+            )
+        asked = usable[:2] if usable[0] == "x86-64-v4" else usable[:1]
+    names = [asked] if isinstance(asked, str) else list(asked)
+    if not names or not all(isinstance(name, str) for name in names):
+        raise InputError(
+            f'`targets` is {asked!r}, but must be "all" or a list of {", ".join(TARGETS)}.'
+        )
+    chosen = {
+        parse_target(text) for name in names for text in (TARGETS if name == "all" else [name])
+    }
+    return sorted(chosen, key=lambda target: (-len(target.features), target.name))

@@ -1,0 +1,223 @@
+"""The schedule of attention, with an online softmax. Only one block of scores exists at a time.
+
+Each lane is one query, so the softmax never works across lanes, and keys and values are read where
+they lie.
+
+    for each tile: a block of queries of one head
+        queries = transpose(scale * query)
+        for each block of keys:
+            scores[key] = sum(key[d] * queries[d]), masked
+            weights[key] = exp(scores[key] - top)
+            sums[d] = sums[d] * exp(old top - top) + sum(value[key, d] * weights[key])
+        result = transpose(sums / total)
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from math import inf
+
+from rushlight.compiler.graph import operators as ops
+from rushlight.compiler.graph.types import DType
+from rushlight.compiler.kernels import arithmetic, transcendental
+from rushlight.compiler.kernels.index_functions import Body
+from rushlight.compiler.kernels.ir import Local, Value
+from rushlight.compiler.kernels.kernel import Tiling
+from rushlight.compiler.kernels.matmul import tile_height
+from rushlight.compiler.kernels.nest import Buffer, unravel
+from rushlight.compiler.kernels.pointwise import grain
+from rushlight.compiler.symbolic import expr
+from rushlight.compiler.symbolic.expr import Size
+
+QUERY_BLOCK = 64
+KEY_BLOCK = 48  # a multiple of every register tile's height
+
+
+def softmax_weight(x: Value) -> Value:
+    """exp, for arguments that are at most 0."""
+    return (
+        transcendental.exp_of_negative(x)
+        if x.dtype is DType.FLOAT32
+        else arithmetic.compute("exp", x)
+    )
+
+
+def attention(body: Body) -> Tiling:
+    return _Attention(body).build()
+
+
+class _Attention:
+    def __init__(self, body: Body) -> None:
+        assert isinstance(body.root.op, ops.Attention)
+        self.body, self.op, self.dtype = body, body.root.op, body.root.dtype
+        self.query, self.key, self.value, *self.masks = body.root.operands
+        self.batch_size, self.query_count, self.heads, self.depth = self.query.shape
+        _, self.key_count, self.groups, self.width = self.value.shape
+        self.lanes = body.unit.lanes(self.dtype)
+        self.wide = self.lanes * (4 if body.unit.registers >= 32 else 2)
+        depth, width = (
+            expr.ceil_divide(n, self.lanes) * self.lanes for n in (self.depth, self.width)
+        )
+        self.rows = body.scratch(
+            self.dtype, self.wide, body.facts.simplify(expr.maximum(depth, width))
+        )
+        self.queries = body.scratch(self.dtype, depth, self.wide)
+        self.scores = body.scratch(self.dtype, KEY_BLOCK, self.wide)
+        self.sums = body.scratch(self.dtype, width, self.wide)
+
+    def build(self) -> Tiling:
+        body = self.body
+        grid = (self.batch_size, self.heads, expr.ceil_divide(self.query_count, QUERY_BLOCK))
+        with body.tiles(expr.product(grid)) as tile:
+            self.batch, self.head, block = (
+                body.bind(body.value(i), n) for i, n in zip(unravel(tile, grid), grid, strict=True)
+            )
+            self.group = (
+                self.head if self.groups == self.heads else self.head // (self.heads // self.groups)
+            )
+            start = body.value(block * QUERY_BLOCK)
+            stop = (start + QUERY_BLOCK).at_most(body.value(self.query_count))
+            # Single vectors take over where a wide one would leave a whole vector empty.
+            middle = start + ((stop - start + (self.lanes - 1)) & -self.wide)
+            if body.facts.bounds(self.query_count).high > self.wide - self.lanes:
+                with body.count(start, middle, self.wide) as first:
+                    self._queries(first, (stop - first).at_most(self.wide), self.wide)
+            if not body.facts.proves(expr.at_most(-self.query_count % self.wide, self.lanes - 1)):
+                with body.count(middle, stop, self.lanes) as first:
+                    self._queries(first, (stop - first).at_most(self.lanes), self.lanes)
+        work = (
+            expr.minimum(self.query_count + 15, QUERY_BLOCK)
+            * self.key_count
+            * (self.depth + self.width + 16)
+        )
+        return Tiling(expr.product(grid), grain(work // 2))
+
+    def _queries(self, first: Value, count: Value, lanes: int) -> None:
+        body = self.body
+        self._load_queries(first, count, lanes)
+        top, total = body.local(-inf, self.dtype, lanes), body.local(0, self.dtype, lanes)
+        with body.loop(self.width) as d:
+            body.put_run(self.sums, (d, 0), body.constant(0, self.dtype, lanes))
+        seen = body.value(self.key_count)
+        if self.op.causal:
+            seen = seen.at_most(first + count)
+        with body.count(0, seen, KEY_BLOCK) as first_key:
+            keys = (seen - first_key).at_most(KEY_BLOCK)
+            old_top = top.get()
+            self._score(first, count, first_key, keys, top)
+            shift = top.get().equals(-inf).select(0, top.get())
+            decay = softmax_weight(old_top - shift)
+            total.set(total.get() * decay)
+            with body.loop(KEY_BLOCK, 0, keys) as j:
+                weight = softmax_weight(body.get_run(self.scores, (j, 0), lanes) - shift)
+                body.put_run(self.scores, (j, 0), weight)
+                total.set(total.get() + weight)
+            self._weigh_values(first_key, keys, decay)
+        self._store(first, count, total.get())
+
+    def _load_queries(self, first: Value, count: Value, lanes: int) -> None:
+        body = self.body
+        scale = body.value(self.op.scale).to(self.dtype)
+        with body.loop(lanes) as r:
+            query = body.bind(first + body.value(r).at_most(count - 1), self.query_count)
+            for d in body.vectors(self.depth, self.lanes):
+                body.put(
+                    self.rows,
+                    (r, d),
+                    body.element(self.query, (self.batch, query, self.head, d)) * scale,
+                )
+        self._transpose(self.rows, self.queries, lanes, self.depth)
+
+    def _store(self, first: Value, count: Value, total: Value) -> None:
+        body, lanes = self.body, total.lanes
+        reciprocal = 1 / total
+        with body.loop(self.width) as d:
+            mean = body.get_run(self.sums, (d, 0), lanes) * reciprocal
+            body.put_run(self.sums, (d, 0), total.equals(0).select(self.op.empty, mean))
+        self._transpose(self.sums, self.rows, self.width, lanes)
+        with body.loop(lanes, 0, count) as r:
+            query = body.bind(first + body.value(r), self.query_count)
+            for d in body.vectors(self.width, self.lanes):
+                body.put(body.result, (self.batch, query, self.head, d), body.get(self.rows, r, d))
+
+    def _transpose(self, source: Buffer, target: Buffer, rows: Size, columns: Size) -> None:
+        """In squares of one vector by one, each by rounds of interleaving its two halves."""
+        body, n = self.body, self.lanes
+        picks = [i // 2 + i % 2 * n for i in range(n)]
+        with body.loops([expr.ceil_divide(rows, n), expr.ceil_divide(columns, n)]) as (row, column):
+            square = [body.get_run(source, (row * n + i, column * n), n) for i in range(n)]
+            for _ in range(n.bit_length() - 1):
+                pairs = zip(square[: n // 2], square[n // 2 :], strict=True)
+                square = [
+                    body.shuffle(a, b, [p + half for p in picks])
+                    for a, b in pairs
+                    for half in (0, n // 2)
+                ]
+            for i, vector in enumerate(square):
+                body.put_run(target, (column * n + i, row * n), vector)
+
+    def _height(self, lanes: int) -> int:
+        return min(tile_height(self.body.unit, lanes // self.lanes), 8)
+
+    def _score(self, first: Value, count: Value, first_key: Value, keys: Value, top: Local) -> None:
+        body, lanes, height = self.body, top.lanes, self._height(top.lanes)
+        with body.count(0, keys, height) as start:
+            # Rows past the last key repeat it.
+            rows = [
+                body.bind(first_key + (start + r).at_most(keys - 1), self.key_count)
+                for r in range(height)
+            ]
+            sums = [body.local(0, self.dtype, lanes) for _ in rows]
+            with body.loop(self.depth) as d:
+                queries = body.get_run(self.queries, (d, 0), lanes)
+                for key, total in zip(rows, sums, strict=True):
+                    buffer, index = body.addressed(self.key, (self.batch, key, self.group, d))
+                    total.set(body.get(buffer, *index).multiply_add(queries, total.get()))
+            row = body.bind(start, KEY_BLOCK)
+            for r, total in enumerate(sums):
+                body.put_run(self.scores, (row + r, 0), total.get())
+        with body.loop(KEY_BLOCK, 0, keys) as j:
+            score = body.get_run(self.scores, (j, 0), lanes)
+            if self.masks or self.op.causal:
+                score = self._masked(score, first, count, first_key + body.value(j))
+                body.put_run(self.scores, (j, 0), score)
+            top.set(top.get().at_least(score))
+
+    def _masked(self, score: Value, first: Value, count: Value, key: Value) -> Value:
+        body = self.body
+        body.scopes[-1].mask = body.first_lanes(count, score.lanes)
+        index = (
+            self.batch,
+            self.head,
+            body.bind(key, self.key_count),
+            body.bind(first, self.query_count, score.lanes),
+        )
+        for mask in self.masks:
+            given = body.broadcast_element(mask, index)
+            score = given.select(score, -inf) if mask.dtype is DType.BOOL else score + given
+        if self.op.causal:
+            score = body.first_lanes((key - first).at_least(0), score.lanes).select(-inf, score)
+        return score
+
+    def _weigh_values(self, first_key: Value, keys: Value, decay: Value) -> None:
+        body, lanes = self.body, decay.lanes
+        for columns in self._column_tiles(self._height(lanes)):
+            sums = [body.local(body.get_run(self.sums, (d, 0), lanes) * decay) for d in columns]
+            with body.loop(KEY_BLOCK, 0, keys) as j:
+                weights = body.get_run(self.scores, (j, 0), lanes)
+                key = body.bind(first_key, self.key_count) + j
+                for d, total in zip(columns, sums, strict=True):
+                    buffer, index = body.addressed(self.value, (self.batch, key, self.group, d))
+                    total.set(body.get(buffer, *index).multiply_add(weights, total.get()))
+            for d, total in zip(columns, sums, strict=True):
+                body.put_run(self.sums, (d, 0), total.get())
+
+    def _column_tiles(self, height: int) -> Iterator[list[Size]]:
+        body, width = self.body, self.width
+        with body.loop(width // height) as tile:
+            yield [tile * height + r for r in range(height)]
+        if not isinstance(width, int):
+            with body.loop(width, body.value(width // height * height)) as d:
+                yield [d]
+        elif width % height:
+            yield list(range(width - width % height, width))

@@ -1,0 +1,233 @@
+"""Decides which values get a buffer. All others are computed inside the kernels that read them.
+
+The sweep runs from the results back, and tracks how each kernel would use each value.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from enum import Enum
+from typing import Any, NamedTuple
+
+from rushlight.compiler.graph import operators as ops
+from rushlight.compiler.graph.graph import Graph, Node
+from rushlight.compiler.graph.operators.views import reshape_groups
+
+MAX_NODES = 64  # in one kernel
+MAX_USES = 6  # of one value that is computed anew for each
+MAX_WASTE = 20  # repeated vector instructions for each element, within one kernel
+MAX_CHEAP_COST = 10  # of a value that any number of kernels may compute for themselves
+LOAD_COST = 3
+MAX_FUSED_CONCAT = 8  # inputs; the runtime concatenates more
+
+# These have a schedule of their own, so they are always what a kernel stores.
+SCHEDULED = (ops.Attention, ops.SparseAttention, ops.Scan, ops.ArgSort, ops.Scatter)
+SOURCES = (ops.Input, ops.Parameter, ops.State, ops.Result)
+CONTROL = (ops.Item, ops.Cond, ops.While, ops.HostCall)
+# These have a schedule too, but can hand each finished element to the steps that follow.
+PRODUCERS = (ops.Contract,)
+
+
+class Access(Enum):
+    SAME = "each element at the position of the result's element"
+    ALONG_ROW = "the row that the result's element is in"
+    PER_ROW = "one element for each row of the result"
+    ONCE = "each element about once"
+    MANY = "each element many times"
+    ADDRESSED = "through addresses alone"
+    DENSE = "as a buffer of its own"
+
+
+class Use(NamedTuple):
+    root: Node | None  # the value that the reading kernel stores
+    access: Access
+    path: Any = None  # tells apart the uses that would each compute the value again
+    waste: int = 0
+    reshaped: bool = False
+
+
+def is_runtime_concat(node: Node) -> bool:
+    return isinstance(node.op, ops.Concat) and len(node.operands) > MAX_FUSED_CONCAT
+
+
+def cost_of(node: Node) -> int:
+    if isinstance(node.op, ops.Elementwise):
+        return ops.FUNCTIONS[node.op.function].cost
+    return 0 if isinstance(node.op, ops.View | ops.Full) else 1
+
+
+def is_row_reduction(node: Node) -> bool:
+    return isinstance(node.op, ops.Reduce) and node.op.axes == (node.rank - 1,)
+
+
+def plan_buffers(graph: Graph) -> dict[Node, str]:
+    """Each node that is not fused into its readers, in order, with the reason."""
+    return _Planner(graph).plan()
+
+
+class _Planner:
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self.readers = graph.readers()
+        self.uses: dict[Node, dict[Use, None]] = {node: {} for node in self.readers}
+        self.sizes: Counter[Node | None] = Counter()
+        self.taken: dict[Node | None, str] = {}  # kernels with a producer, or with row reductions
+        self.full_cost: dict[Node, float] = {}  # of computing it from buffers that surely exist
+        self.epilogues: set[Node] = set()  # nodes that a producer's kernel could compute
+        self.before_write: set[Node] = set()
+        for node in self.readers:
+            self._survey(node)
+
+    def _survey(self, node: Node) -> None:
+        op = node.op
+        if isinstance(op, SOURCES + SCHEDULED):
+            self.full_cost[node] = LOAD_COST
+        elif isinstance(op, (*PRODUCERS, *CONTROL, ops.Reduce)):
+            self.full_cost[node] = float("inf")
+        else:
+            self.full_cost[node] = cost_of(node) + sum(self.full_cost[x] for x in node.operands)
+        if isinstance(op, PRODUCERS) or any(
+            x in self.epilogues and self._keeps_position(node, x) and self._feeds_one_chain(x)
+            for x in node.operands
+        ):
+            self.epilogues.add(node)
+        if isinstance(op, ops.Scatter) and isinstance(node.operands[0].op, (*SOURCES, ops.Scatter)):
+            readers = self.readers[node.operands[0]]
+            self.before_write.update(r for r in readers[: readers.index(node)] if r is not None)
+
+    def _feeds_one_chain(self, node: Node) -> bool:
+        """False where a reduction or a product reads the node, which is then stored anyway."""
+        return all(r is not None and self._keeps_position(r, node) for r in self.readers[node])
+
+    @staticmethod
+    def _keeps_position(node: Node, operand: Node) -> bool:
+        if isinstance(node.op, ops.Reshape):
+            return node.shape[-1:] == operand.shape[-1:]
+        return (
+            isinstance(node.op, ops.Elementwise | ops.Cast | ops.Bitcast)
+            and node.shape == operand.shape
+        )
+
+    def plan(self) -> dict[Node, str]:
+        stored = {}
+        for node in reversed(self.readers):
+            uses = list(self.uses.pop(node))
+            reason = self._forbidden(node, uses) or self._unprofitable(node, uses)
+            if reason:
+                stored[node] = reason
+                uses = [Use(node, Access.SAME)]
+            elif len(uses) > 1:
+                waste = max(use.waste for use in uses) + cost_of(node) * (len(uses) - 1)
+                uses = [use._replace(waste=waste) for use in uses]
+            for root in {use.root for use in uses}:
+                self.sizes[root] += 1
+                if isinstance(node.op, PRODUCERS):
+                    self.taken[root] = "producer"
+                elif isinstance(node.op, ops.Reduce):
+                    self.taken[root] = "reduction"
+            for position, operand in enumerate(node.operands):
+                self.uses[operand].update(
+                    dict.fromkeys(self._pass_on(node, position, use) for use in uses)
+                )
+        return dict(reversed(stored.items()))
+
+    def _forbidden(self, node: Node, uses: list[Use]) -> str | None:
+        """Why the node cannot be fused."""
+        op, accesses = node.op, {use.access for use in uses}
+        if isinstance(op, SOURCES + SCHEDULED + CONTROL) or is_runtime_concat(node):
+            return "it is not an index function"
+        if None in self.readers[node] or Access.DENSE in accesses:
+            return "a buffer is asked for"
+        if Access.ADDRESSED in accesses and not isinstance(op, ops.View):
+            return "a schedule reads it by address"
+        if isinstance(op, PRODUCERS):
+            root = uses[0].root
+            if len(uses) > 1 or accesses != {Access.SAME}:
+                return "its elements are not read in the order in which they are made"
+            if root in self.taken:
+                return "its reader has another schedule"
+        return None
+
+    def _unprofitable(self, node: Node, uses: list[Use]) -> str | None:
+        """Why the node had better not be fused."""
+        op, accesses, roots = node.op, {use.access for use in uses}, {use.root for use in uses}
+        if isinstance(op, ops.Full | ops.Iota):
+            return None
+        if node in self.before_write:
+            return "what it reads is then overwritten in place"
+        if any(self.sizes[root] >= MAX_NODES for root in roots):
+            return "the kernel is full"
+        if isinstance(op, ops.Permute) and accesses & {Access.ADDRESSED, Access.MANY}:
+            wide = [axis for axis in op.order if node.operands[0].shape[axis] != 1]
+            if wide and wide[-1] != max(wide):
+                return "it would be read many times across its rows"
+        if isinstance(op, ops.View | ops.Pad) or self.full_cost[node] <= MAX_CHEAP_COST:
+            return None
+        if len(roots) > 1 or Access.MANY in accesses or len(uses) > MAX_USES:
+            return "it would be computed many times"
+        if node in self.epilogues and (
+            len(uses) > 1 or accesses != {Access.SAME} or uses[0].root in self.taken
+        ):
+            return "it ends the epilogue of a product"
+        if accesses == {Access.PER_ROW}:
+            if isinstance(op, ops.Reduce) and (
+                not is_row_reduction(node) or self.taken.get(uses[0].root) == "producer"
+            ):
+                return "its reader does not work row by row"
+            return None
+        if isinstance(op, ops.Reduce):
+            if len(uses) > 1 or accesses != {Access.SAME} or uses[0].root in self.taken:
+                return "its reader does not follow its order"
+        elif max(use.waste for use in uses) + cost_of(node) * (len(uses) - 1) > MAX_WASTE:
+            return "computing it again would cost more than storing it"
+        return None
+
+    def _pass_on(self, node: Node, position: int, use: Use) -> Use:
+        """How a kernel that uses `node` in some way uses one of its operands."""
+        op, operand = node.op, node.operands[position]
+        access = self._demand(node, position)
+        if access is not None:
+            return Use(use.root, access, (node, position))
+        if self._keeps_position(node, operand) and use.access is not Access.PER_ROW:
+            return use._replace(reshaped=use.reshaped or isinstance(op, ops.Reshape))
+        by_row = use.access in (Access.SAME, Access.ALONG_ROW, Access.PER_ROW) and not use.reshaped
+        elementwise = isinstance(op, ops.Elementwise | ops.Cast | ops.Bitcast)
+        if by_row and elementwise and operand.rank and operand.shape == (*node.shape[:-1], 1):
+            return Use(use.root, Access.PER_ROW)
+        if by_row and is_row_reduction(node):
+            return use._replace(access=Access.ALONG_ROW, path=node)
+        repeats = elementwise or isinstance(op, ops.Expand | ops.Windows)
+        if isinstance(op, ops.Gather):
+            repeats = position == 0 or op.axis > 0
+        if use.access is Access.ADDRESSED:
+            return Use(use.root, Access.ADDRESSED)
+        if repeats or use.access is Access.MANY:
+            return Use(use.root, Access.MANY)
+        return use._replace(access=Access.ONCE, path=(node, position, hash(use.path)))
+
+    def _demand(self, node: Node, position: int) -> Access | None:
+        """How an operator reads an operand, if that does not depend on who reads the operator."""
+        op, operand = node.op, node.operands[position]
+        if isinstance(op, CONTROL) or is_runtime_concat(node):
+            return Access.DENSE
+        match op:
+            case ops.Contract() if position == 1 and isinstance(operand.op, ops.Pack):
+                return Access.DENSE
+            case ops.Contract():
+                return Access.ADDRESSED
+            case ops.Attention():
+                return (Access.ONCE, Access.ADDRESSED, Access.ADDRESSED, Access.MANY)[position]
+            case ops.SparseAttention():
+                return Access.ADDRESSED if position < 5 else Access.MANY
+            case ops.Scatter():
+                return (Access.DENSE, Access.ONCE, Access.MANY)[min(position, 2)]
+            case ops.Scan() | ops.ArgSort():
+                return Access.ONCE
+            case ops.Reshape() if self.full_cost[operand] > LOAD_COST or isinstance(
+                operand.op, ops.View
+            ):
+                # Lanes that ran across several of the operand's rows would have to be gathered.
+                groups = reshape_groups(self.graph.facts, operand.shape, node.shape)
+                if groups and len(groups[-1][0]) > 1:
+                    return Access.DENSE
+        return None

@@ -1,0 +1,138 @@
+"""The schedules that visit each element once: fused elementwise work and reductions, and scatter.
+
+for each tile (a row, or a piece of a long one):
+    for each vector in it:
+        result[index] = element(root, index)
+"""
+
+from collections.abc import Callable
+from typing import TypeAlias
+
+from rushlight.compiler.graph import operators as ops
+from rushlight.compiler.graph.types import DType, Shape
+from rushlight.compiler.kernels import arithmetic
+from rushlight.compiler.kernels.fusion import cost_of
+from rushlight.compiler.kernels.index_functions import Body
+from rushlight.compiler.kernels.kernel import Tiling
+from rushlight.compiler.kernels.nest import Index, unravel
+from rushlight.compiler.kernels.reductions import runs_along_rows
+from rushlight.compiler.symbolic import expr
+from rushlight.compiler.symbolic.expr import Size
+
+# Work is counted in elements times vector instructions. This much is worth a thread's while.
+THREAD_WORK = 1 << 16
+PIECE = 2048  # elements of a row in one tile
+REDUCING_PIECE = 128
+SHORT_ROW = 8
+
+Visit: TypeAlias = Callable[[Body, Index], None]
+
+
+def grain(work: Size) -> Size:
+    """For tiles of this much work each."""
+    return expr.ceil_divide(THREAD_WORK, expr.maximum(work, 1))
+
+
+def element_work(body: Body) -> Size:
+    """For one element of the result. A step on a larger tensor counts for each of its elements."""
+    work: Size = (
+        sum(cost_of(node) + isinstance(node.op, ops.Input) for node in body.graph.nodes) + 1
+    )
+    for node in body.graph.nodes:
+        if isinstance(node.op, ops.Reduce) and node.shape[-1:] in (
+            body.root.shape[-1:],
+            node.operands[0].shape[-1:],
+        ):
+            work *= expr.product(node.operands[0].shape[axis] for axis in node.op.axes)
+            break
+    return work
+
+
+def pointwise(body: Body) -> Tiling:
+    def visit(body: Body, index: Index) -> None:
+        body.put(body.result, index, body.element(body.root, index))
+
+    shape = body.root.shape
+    along_rows = [node for node in body.graph.nodes if runs_along_rows(node)]
+    if not along_rows:
+        reduces = any(isinstance(node.op, ops.Reduce) for node in body.graph.nodes)
+        return sweep(
+            body,
+            shape,
+            _vector_axes(body, shape, visit),
+            REDUCING_PIECE if reduces else PIECE,
+            visit,
+        )
+    if shape and shape[-1] != 1 and all(node.shape == (*shape[:-1], 1) for node in along_rows):
+        return sweep(body, shape, 1, None, visit)
+    return sweep(body, shape, 0, None, visit)
+
+
+def scatter(body: Body) -> Tiling:
+    op, (values, *_) = body.root.op, body.root.operands
+    assert isinstance(op, ops.Scatter)
+
+    def visit(body: Body, index: Index) -> None:
+        values, *indices = body.root.operands
+        target = body.selected(op, body.root.shape, indices, index)
+        value = body.element(values, index)
+        if op.combine is not None:
+            value = arithmetic.compute(op.combine, body.get(body.result, *target), value)
+        body.put(body.result, target, value)
+
+    has_rows = body.root.rank > op.axis + len(body.root.operands) - 1
+    in_vectors = values.rank > 0 and (op.distinct or has_rows)
+    tiling = sweep(body, values.shape, int(in_vectors), PIECE, visit)
+    return tiling if op.distinct else Tiling(tiling.tiles, expr.maximum(tiling.tiles, 1))
+
+
+def _vector_axes(body: Body, shape: Shape, visit: Visit) -> int:
+    """How many of the last dimensions to run through as one: as many as cost no extra gathers."""
+    counts = [len(shape) - axis for axis, size in enumerate(shape) if size != 1]
+
+    def irregular(count: int) -> int:
+        trial = Body(body.kernel, body.unit)
+        with trial.loops(shape[:-count]) as row, trial.count(0, 1) as first:
+            column = trial.bind(first, expr.product(shape[-count:]), lanes=4)
+            visit(trial, (*row, *unravel(column, shape[-count:])))
+        return trial.irregular
+
+    if len(counts) < 2:
+        return len(shape)
+    least = None
+    for count in counts[:-1]:
+        found = irregular(count)
+        if found and least is None:
+            least = irregular(counts[-1])
+        if not found or found == least:
+            return count
+    row, rows = shape[-counts[-1]], shape[-counts[-2]]
+    mostly_empty = isinstance(row, int) and row < SHORT_ROW and isinstance(rows, int)
+    return counts[-2] if mostly_empty and least else counts[-1]
+
+
+def sweep(body: Body, shape: Shape, vector_axes: int, piece: int | None, visit: Visit) -> Tiling:
+    """Visits every index. A row is the last `vector_axes` dimensions, cut into pieces if asked."""
+    outer, inner = shape[: len(shape) - vector_axes], shape[len(shape) - vector_axes :]
+    width = body.facts.simplify(expr.product(inner))
+    if piece is not None and body.facts.bounds(width).high <= piece:
+        piece = None
+    pieces = 1 if piece is None else expr.ceil_divide(width, piece)
+    tiles = expr.product(outer) * pieces
+    widest = max(
+        (node.dtype for node in body.graph.nodes if node.dtype.is_float),
+        key=lambda d: d.itemsize,
+        default=DType.INT32,
+    )
+    with body.tiles(tiles) as tile:
+        row = unravel(tile // pieces, outer)
+        start = body.value(tile % pieces * (piece or 0))
+        stop = None if piece is None else (start + piece).at_most(body.value(width))
+        if width == 1:
+            visit(body, (*row, *[0] * vector_axes))
+        else:
+            for column in body.vectors(width, body.unit.lanes(widest), start, stop):
+                visit(body, (*row, *unravel(column, inner)))
+    return Tiling(
+        tiles, grain(element_work(body) * (width if piece is None else expr.minimum(width, piece)))
+    )

@@ -1,0 +1,131 @@
+"""The schedule of sparse attention. Its work and its scratch follow the columns that are listed.
+
+for each tile: one row of one head
+    for each of its columns: scores[j] = dot(query, key[column]), masked
+    scores = softmax(scores)
+    for each of its columns: result += scores[j] * value[column]
+"""
+
+from math import inf
+
+from rushlight.compiler.graph import operators as ops
+from rushlight.compiler.graph.types import DType
+from rushlight.compiler.kernels.attention import softmax_weight
+from rushlight.compiler.kernels.index_functions import Body
+from rushlight.compiler.kernels.ir import Value
+from rushlight.compiler.kernels.kernel import Tiling
+from rushlight.compiler.kernels.nest import Buffer, Index, unravel
+from rushlight.compiler.kernels.pointwise import grain
+from rushlight.compiler.symbolic import expr
+from rushlight.compiler.symbolic.expr import Size
+from rushlight.format.abi import KernelStatus
+
+
+def sparse_attention(body: Body) -> Tiling:
+    query, _, value, _, columns, _, _ = body.root.operands
+    batch, heads, seq, dim = query.shape
+    nnz, dtype = columns.shape[2], query.dtype.computed
+    lanes = body.unit.lanes(dtype)
+    scores = body.scratch(dtype, nnz + lanes)
+    work = (dim + 16) * 4 * (nnz // expr.maximum(seq, 1) + 1)
+    if isinstance(body.root.op, ops.SparseSoftmax):
+        return _intermediates(body, scores, body.root.op.normalized, work * seq)
+    with body.tiles(batch * heads * seq) as tile:
+        grid = (batch, heads, seq)
+        row = tuple(
+            body.bind(body.value(i), n) for i, n in zip(unravel(tile, grid), grid, strict=True)
+        )
+        first, count = _score_row(body, row, scores, masked=True)
+        scale = _softmax(body, scores, count)
+        wide = lanes * next(
+            (n for n in (4, 2) if isinstance(dim, int) and dim % (lanes * n) == 0), 1
+        )
+        for d in body.vectors(dim, wide):
+            total = body.local(0, dtype, wide)
+            with body.loop(nnz, 0, count) as j:
+                column = body.bind(_column(body, row, first, j), seq)
+                total.set(
+                    body.get(scores, j).multiply_add(
+                        body.element(value, (*row[:2], column, d)), total.get()
+                    )
+                )
+            body.put(body.result, (*row, d), total.get() * scale)
+    return Tiling(batch * heads * seq, grain(work))
+
+
+def _intermediates(body: Body, scores: Buffer, normalized: bool, work: Size) -> Tiling:
+    """One tile is a whole head, so that no two threads write an entry even if offsets are bad."""
+    batch, heads, nnz = body.root.shape
+    with body.tiles(batch * heads) as tile:
+        head = unravel(tile, (batch, heads))
+        for j in body.vectors(nnz, body.unit.lanes(scores.dtype)):
+            body.put(body.result, (*head, j), 0)
+        with body.loop(body.root.operands[0].shape[2]) as row:
+            first, count = _score_row(body, (*head, row), scores, masked=normalized)
+            scale = _softmax(body, scores, count) if normalized else 1
+            with body.loop(nnz, 0, count) as entry:
+                body.put(
+                    body.result,
+                    (*head, body.bind(first, nnz + 1) + entry),
+                    body.get(scores, entry) * scale,
+                )
+    return Tiling(batch * heads, grain(work))
+
+
+def _column(body: Body, row: Index, first: Value, j: Size) -> Value:
+    columns = body.root.operands[4]
+    position = body.bind(first + body.value(j), columns.shape[2])
+    return body.element(columns, (*row[:2], position)).to(DType.INT64)
+
+
+def _score_row(body: Body, row: Index, scores: Buffer, masked: bool) -> tuple[Value, Value]:
+    """Checks a row's offsets and columns, fills `scores`, and gives its first entry and count."""
+    query, key, _, offset, columns, by_key, by_pair = body.root.operands
+    (_, _, seq, dim), nnz, (b, h, i) = query.shape, columns.shape[2], row
+    first, last = (body.element(offset, (b, h, at)).to(DType.INT64) for at in (i, i + 1))
+    limit, lanes = body.value(nnz), body.unit.lanes(scores.dtype)
+    body.fail_if((first < 0) | (first > limit), KernelStatus.BAD_OFFSET, first, limit)
+    body.fail_if((last < first) | (last > limit), KernelStatus.BAD_OFFSET, last, limit)
+    scale = 1 / body.apply("sqrt", body.value(dim).to(scores.dtype))
+    with body.loop(nnz, 0, last - first) as j:
+        found = _column(body, row, first, j)
+        body.fail_if(
+            (found < 0) | (found >= body.value(seq)),
+            KernelStatus.INDEX_OUT_OF_RANGE,
+            found,
+            body.value(seq),
+        )
+        column = body.bind(found, seq)
+        wide = lanes * next(
+            (n for n in (4, 2) if isinstance(dim, int) and dim % (lanes * n) == 0), 1
+        )
+        total = body.local(0, scores.dtype, wide)
+        for d in body.vectors(dim, wide):
+            after = body.element(query, (*row, d)).multiply_add(
+                body.element(key, (b, h, column, d)), total.get()
+            )
+            total.set(after if body.mask is None else body.mask.select(after, total.get()))
+        score = body.across(Value.__add__, total.get()) * scale
+        if masked:
+            allowed = body.element(by_key, (b, column)) & body.element(by_pair, (i, column))
+            score = allowed.select(score, -inf)
+        body.put(scores, (j,), score)
+    return first, last - first
+
+
+def _softmax(body: Body, scores: Buffer, count: Value) -> Value:
+    """Turns scores into weights, and gives the factor that makes them sum to 1, or else 0."""
+    lanes, (room,) = body.unit.lanes(scores.dtype), scores.shape
+    body.put_run(scores, (body.bind(count, room),), body.constant(-inf, scores.dtype, lanes))
+    tops, totals = body.local(-inf, scores.dtype, lanes), body.local(0, scores.dtype, lanes)
+    with body.loop(room, 0, count, lanes) as j:
+        tops.set(tops.get().at_least(body.get_run(scores, (j,), lanes)))
+    top = body.across(Value.at_least, tops.get())
+    with body.loop(room, 0, count, lanes) as j:
+        weights = softmax_weight(
+            body.get_run(scores, (j,), lanes) - top.equals(-inf).select(0, top)
+        )
+        body.put_run(scores, (j,), weights)
+        totals.set(totals.get() + weights)
+    total = body.across(Value.__add__, totals.get())
+    return total.equals(0).select(0, 1 / total)
