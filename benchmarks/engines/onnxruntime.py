@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import onnxruntime
+from onnxruntime.capi.onnxruntime_pybind11_state import Fail
 
 if TYPE_CHECKING:
     from benchmarks.models import Subject
@@ -18,22 +19,33 @@ tensor = np.asarray
 
 def build(subject: "Subject", folder: Path) -> None:
     import torch
+    from onnxscript.rewriter.ort_fusions import optimize_for_ort
 
     program = torch.onnx.export(
         subject.module, subject.args, dynamic_shapes=subject.dynamic_shapes(), dynamo=True
     )
-    # Optimising offline is the documented way to shorten start-up, and weights in a file of
-    # their own are mapped.
+    with tempfile.TemporaryDirectory() as scratch:
+        plain, fused = Path(scratch, "plain.onnx"), Path(scratch, "fused.onnx")
+        program.save(plain, external_data=False)
+        # The session's own optimiser does not recognise attention as this exporter writes it.
+        optimize_for_ort(program.model)
+        program.save(fused, external_data=False)
+        try:
+            _optimise(fused, folder)
+        except Fail as error:  # The fusions leave GPT-2 with an invalid Gemm.
+            print(f"Using the graph as exported, since the fused one does not load: {error}")
+            _optimise(plain, folder)
+
+
+def _optimise(graph: Path, folder: Path) -> None:
+    """Optimise offline, the documented way to shorten start-up. Separate weights are mapped."""
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL
     options.optimized_model_filepath = str(folder / "model.onnx")
     options.add_session_config_entry(
         "session.optimized_model_external_initializers_file_name", "model.data"
     )
-    with tempfile.TemporaryDirectory() as scratch:
-        exported = Path(scratch, "exported.onnx")
-        program.save(exported, external_data=False)
-        onnxruntime.InferenceSession(exported, options, providers=PROVIDERS)
+    onnxruntime.InferenceSession(graph, options, providers=PROVIDERS)
 
 
 def load(folder: Path, threads: int) -> Callable[..., Any]:
