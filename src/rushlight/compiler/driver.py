@@ -7,11 +7,11 @@ from contextlib import contextmanager
 from typing import Any
 
 from rushlight.compiler import pipeline, recipe
-from rushlight.compiler.frontend.methods import sources_of
-from rushlight.compiler.frontend.tracing import trace_sources
-from rushlight.compiler.frontend.weights import Weights
+from rushlight.compiler.check import compare
+from rushlight.compiler.frontend.tracing import trace_request
 from rushlight.compiler.method import Method
 from rushlight.compiler.program import Program
+from rushlight.format.program import OperatorKind
 
 
 def compile(
@@ -51,15 +51,17 @@ def compile(
     request = Method(
         source, args, kwargs, shapes=shapes, where=where, dynamic_shapes=dynamic_shapes
     )
-    weights = Weights()
     with _timed(report, "trace"):
-        sources = sources_of(request)
-        module = trace_sources(sources, weights)
+        module, oracles = trace_request(request)
     executable, debug = pipeline.build(module, targets=targets, cache=cache, report=report)
     with _timed(report, "weights"):
         values = recipe.evaluate(executable.recipe, module.tensors)
         program = Program(executable, debug, values, report)
     report["check"] = {}
+    if check:
+        hosted = [op.name for op in executable.operators if op.kind is OperatorKind.HOST]
+        with _timed(report, "check"):
+            report["check"] = compare(program, module.functions, oracles, hosted)
     return program
 
 

@@ -132,8 +132,10 @@ class Declaration:
 
     def allows(self, sizes: Sizes) -> bool:
         value = expr.Substitution(sizes)
-        return all(value(size) >= 0 for port in self.ports for size in port.shape) and all(
-            value(constraint.condition) is True for constraint in self.constraints
+        return (
+            all(sizes[symbol] >= symbol.bounds.low for symbol in self.examples)
+            and all(value(size) >= 0 for port in self.ports for size in port.shape)
+            and all(value(constraint.condition) is True for constraint in self.constraints)
         )
 
     def facts(self, sizes: Sizes, fixed: Iterable[Expr] = ()) -> Facts:
@@ -149,6 +151,14 @@ class Declaration:
         for symbol in fixed:
             facts.assume(expr.equal(symbol, sizes[symbol]))
         return facts
+
+    def test_for(self, symbol: Expr, value: int) -> tuple[int, int | None, int] | None:
+        """An input, an axis and a size that show a symbol to have a value, if one alone does."""
+        for at, port in enumerate(self.ports):
+            for axis, size in port.dimensions():
+                if (form := linear_form(size)) is not None and form[0] is symbol:
+                    return at, axis, form[1] * value + form[2]
+        return None
 
     def place(self, symbol: Size) -> str:
         """Where a symbol is read from, as in `ids.shape[1]`."""
@@ -170,6 +180,8 @@ class Declaration:
 
 def linear_form(size: Size) -> tuple[Expr, int, int] | None:
     """`(symbol, slope, offset)`, if `size` is `slope*symbol + offset`."""
+    if not isinstance(size, Expr):
+        return None
     form = Facts().normal(size)
     match form.lone_atom():
         case (int(slope), Expr(op=expr.Op.SYMBOL) as symbol):

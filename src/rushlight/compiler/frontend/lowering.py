@@ -14,12 +14,11 @@ from rushlight.compiler.frontend.references import Reference, UntrackedViewError
 from rushlight.compiler.frontend.sizes import Translator
 from rushlight.compiler.frontend.source import Export
 from rushlight.compiler.frontend.walker import Walk, Walker
-from rushlight.compiler.frontend.weights import Weights
+from rushlight.compiler.frontend.weights import Weights, has_values
 from rushlight.compiler.graph import build
 from rushlight.compiler.graph import operators as ops
 from rushlight.compiler.graph.graph import Graph, Node
 from rushlight.compiler.graph.types import DType, TensorType
-from rushlight.compiler.site import Site
 from rushlight.compiler.symbolic import expr
 from rushlight.compiler.symbolic.expr import Expr
 from rushlight.compiler.symbolic.facts import is_fresh
@@ -88,7 +87,9 @@ class Lowering:
             if not any(is_fresh(symbol) for size in pair for symbol in expr.symbols_in(size))
         ]
         guards = [g for g in (*export.guards, *differences) if not graph.facts.proves(g.condition)]
-        paths = {node.op.path for node in tensors if isinstance(node.op, ops.Parameter | ops.State)}
+        paths = {
+            node.op.path for node in graph.nodes if isinstance(node.op, ops.Parameter | ops.State)
+        }
         return Lowered(graph, guards, result, names, paths)
 
     def _input(self, graph: Graph, port: Port) -> Node:
@@ -111,31 +112,40 @@ class Lowering:
         name = spec.target.removeprefix(export.prefix)
         if not isinstance(tensor, torch.Tensor):
             raise CompileError(f"The model's {name} is an object that only PyTorch can use.")
-        is_written = any(out.target == spec.target for out in program.graph_signature.output_specs)
-        if not node.users and not is_written:
-            return None
-        kind = TensorType(_dtype(tensor.dtype, name), tuple(tensor.shape))
         weights = self._weights
-        if node.users and all(
-            u.target is torch.ops.aten.lift_fresh_copy.default for u in node.users
+        readers = {user.target for user in node.users}
+        if readers == {torch.ops.aten.lift_fresh_copy.default}:
+            return Reference(self._literal(graph, tensor))
+        # Before its use is looked at, so that tied tensors go by the first of their names.
+        saved, copy = spec.target in program.state_dict, private.was_loaded(program)
+        path = weights.path(tensor, name, self._method, saved=saved, copy=copy)
+        if not readers and all(
+            x.target != spec.target for x in program.graph_signature.output_specs
         ):
-            if tensor.numel() == 1:
-                return Reference(build.full(graph, kind.shape, tensor.item(), kind.dtype))
-            if tensor.numel() <= _LARGEST_LITERAL:
-                return Reference(graph.add(ops.Literal(kind, tuple(tensor.flatten().tolist()))))
-            path = weights.literal_path(tensor)
-        else:
-            saved, copy = spec.target in program.state_dict, private.was_loaded(program)
-            path = weights.path(tensor, name, self._method, saved=saved, copy=copy)
+            return None
+        if not has_values(tensor):
+            raise CompileError(
+                f"The model's {name} is not a dense tensor with values: it is sparse, quantised, "
+                "or on the meta device."
+            )
+        kind = TensorType(_dtype(tensor.dtype, name), tuple(tensor.shape))
         source = graph.add((ops.State if path in weights.state else ops.Parameter)(kind, path))
         return tensors.setdefault(source, Reference(source))
+
+    def _literal(self, graph: Graph, tensor: torch.Tensor) -> Node:
+        kind = TensorType(_dtype(tensor.dtype, "A constant in the model"), tuple(tensor.shape))
+        if tensor.numel() <= 1:
+            return build.full(graph, kind.shape, tensor.item() if tensor.numel() else 0, kind.dtype)
+        if tensor.numel() <= _LARGEST_LITERAL:
+            return graph.add(ops.Literal(kind, tuple(tensor.flatten().tolist())))
+        return graph.add(ops.Parameter(kind, self._weights.literal_path(tensor)))
 
     def _record_updates(self, graph: Graph, tensors: dict[Node, Reference]) -> None:
         for source, tensor in tensors.items():
             if tensor.writes and tensor.read() is not source:
                 if isinstance(source.op, ops.Parameter):
                     self._weights.state.add(source.op.path)
-                with graph.at(Site("a write to an input or a buffer", tensor.read().site.file)):
+                with graph.at(tensor.read().site):
                     value = build.reshape(tensor.read(), source.shape)
                 graph.updates[source] = build.cast(value, source.dtype)
 

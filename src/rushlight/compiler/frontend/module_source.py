@@ -16,6 +16,7 @@ from rushlight.compiler.frontend.guards import Guard, Recorder
 from rushlight.compiler.frontend.interface import CONSTANT_TYPES
 from rushlight.compiler.frontend.sizes import Translator
 from rushlight.compiler.frontend.source import Export, Source
+from rushlight.compiler.frontend.weights import has_values, identity
 from rushlight.compiler.symbolic import expr
 from rushlight.compiler.symbolic.expr import Expr, Size
 from rushlight.compiler.symbolic.parser import SpellingError
@@ -43,6 +44,12 @@ class ModuleSource(Source):
         self, module: torch.nn.Module, function: Callable[..., Any], declaration: Declaration
     ) -> None:
         self._module, self._function, self.declaration = module, function, declaration
+        self._places = {
+            identity(tensor): (owner, name)
+            for owner in module.modules()
+            for name, tensor in (*owner.named_buffers("", False, False), *vars(owner).items())
+            if isinstance(tensor, torch.Tensor)
+        }
 
     def export(self, sizes: Sizes, fixed: Collection[Expr]) -> Export:
         ports = self.declaration.ports
@@ -117,9 +124,11 @@ class ModuleSource(Source):
         return self._call(inputs)[0]
 
     def buffers(self) -> list[torch.Tensor]:
-        held = (value for module in self._module.modules() for value in vars(module).values())
-        tensors = [*self._module.buffers(), *(x for x in held if isinstance(x, torch.Tensor))]
-        return [x for x in tensors if not x.is_meta and x.layout is torch.strided]
+        return [x for x in (getattr(*place) for place in self._places.values()) if has_values(x)]
+
+    def now_in_place_of(self, tensor: torch.Tensor) -> torch.Tensor | None:
+        place = self._places.get(identity(tensor))
+        return None if place is None else getattr(*place)
 
     @contextmanager
     def preserved(self) -> Iterator[None]:

@@ -20,6 +20,7 @@ from torch.utils._sympy import numbers as _numbers
 from rushlight.errors import CompileError
 
 SYMBOLIC_NUMBERS = (torch.SymInt, torch.SymFloat, torch.SymBool)
+DispatchMode = _python_dispatch.TorchDispatchMode
 DataDependentError = symbolic_shapes.GuardOnDataDependentSymNode
 # Stands for a size that comes from data, where any will do.
 _ANY_SIZE = 3
@@ -80,11 +81,6 @@ def registered_parts(value: object) -> tuple[list[Any], Callable[[list[Any]], An
 
 def leaves_of(value: object) -> list[Any]:
     return _pytree.tree_leaves(value)
-
-
-def leaf_paths(value: object) -> list[str]:
-    """As guards spell them."""
-    return [_pytree.keystr(path) for path, _ in _pytree.tree_leaves_with_path(value)]
 
 
 def dim_hint(dim: object) -> str | None:

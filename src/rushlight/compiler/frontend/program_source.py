@@ -21,6 +21,7 @@ from rushlight.compiler.frontend.interface import Interface, Parameter
 from rushlight.compiler.frontend.shapes import input_sizes, read_shapes, read_size, read_where
 from rushlight.compiler.frontend.sizes import Translator
 from rushlight.compiler.frontend.source import Export, Source
+from rushlight.compiler.frontend.weights import has_values, identity
 from rushlight.compiler.site import Site
 from rushlight.compiler.symbolic import expr, parser
 from rushlight.compiler.symbolic.expr import Expr, Size
@@ -85,7 +86,7 @@ class ProgramSource(Source):
         parameters = [Parameter(*entry, at >= count, False) for at, entry in enumerate(named)]
         if not args and not kwargs:
             saved = private.leaves_of(self._program.example_inputs or ())
-            usable = len(saved) == len(self._fakes) and all(map(_has_values, saved))
+            usable = len(saved) == len(self._fakes) and all(map(_is_real, saved))
             return Interface(parameters, saved if usable else [_made_up(x) for x in self._fakes])
         given = dict(zip((p.name for p in parameters), args, strict=False)) | kwargs
         values = private.leaves_of([given.get(parameter.name, ()) for parameter in parameters])
@@ -256,16 +257,21 @@ class ProgramSource(Source):
     def buffers(self) -> list[torch.Tensor]:
         return list(self._program.buffers())
 
+    def now_in_place_of(self, tensor: torch.Tensor) -> torch.Tensor | None:
+        held = (*self._program.state_dict.values(), *self._program.constants.values())
+        tensors = (x for x in held if isinstance(x, torch.Tensor))
+        return next((x for x in tensors if identity(x) == identity(tensor)), None)
+
     @contextmanager
     def preserved(self) -> Iterator[None]:
         with torch.no_grad():
             yield
 
 
-def _has_values(value: Any) -> bool:
-    return not isinstance(value, private.SYMBOLIC_NUMBERS) and not (
-        torch.is_tensor(value) and value.untyped_storage().device.type == "meta"
-    )
+def _is_real(value: Any) -> bool:
+    if torch.is_tensor(value):
+        return has_values(value)
+    return not isinstance(value, private.SYMBOLIC_NUMBERS)
 
 
 def _made_up(fake: Any) -> Any:

@@ -51,6 +51,10 @@ class Source(ABC):
     def buffers(self) -> list[torch.Tensor]:
         """The tensors, other than parameters, that the source holds."""
 
+    @abstractmethod
+    def now_in_place_of(self, tensor: torch.Tensor) -> torch.Tensor | None:
+        """Within `preserved`, what the source holds where it held `tensor`, if it held it."""
+
     def failure(self) -> Exception | None:
         """What PyTorch raises when it runs the example."""
         with self.preserved(), restored(self.buffers()):
@@ -100,4 +104,8 @@ def _resized(example: torch.Tensor, shape: list[int]) -> torch.Tensor:
         if size != example.shape[axis]:
             positions = torch.arange(size, device=example.device) % example.shape[axis]
             tensor = tensor.index_select(axis, positions)
+    if tensor.numel() > example.numel() and tensor.is_floating_point():
+        # Repeats would be ties, which operators may break either way. Whole numbers may be flags.
+        shrink = 1 - torch.rand(shape, generator=torch.Generator().manual_seed(0)) / 64
+        tensor = tensor.where(tensor == tensor.round(), tensor * shrink.to(tensor))
     return torch.empty(shape, dtype=example.dtype, device=example.device).copy_(tensor)

@@ -3,9 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
-from rushlight.compiler.frontend.cases import MethodTracer
+from rushlight.compiler.frontend import sparse  # noqa: F401 (importing it registers its rule)
+from rushlight.compiler.frontend.cases import TracedMethod
 from rushlight.compiler.frontend.methods import sources_of
-from rushlight.compiler.frontend.source import Source
+from rushlight.compiler.frontend.oracle import Oracle
 from rushlight.compiler.frontend.weights import Weights, to_numpy
 from rushlight.compiler.graph.module import Module
 from rushlight.compiler.method import Method
@@ -24,19 +25,23 @@ def trace(
     request = Method(
         source, args, kwargs, shapes=shapes, where=where, dynamic_shapes=dynamic_shapes
     )
-    return trace_sources(sources_of(request), Weights())
+    return trace_request(request)[0]
 
 
-def trace_sources(sources: Mapping[str, Source], weights: Weights) -> Module:
-    tracers = [MethodTracer(name, source, weights) for name, source in sources.items()]
+def trace_request(request: Method) -> tuple[Module, list[Oracle]]:
+    """As `trace`, with an oracle for each of the module's functions."""
+    weights = Weights()
+    methods = [TracedMethod(name, source, weights) for name, source in sources_of(request).items()]
     # A tensor is known to be state only once a write to it is met, after it has been read as a
-    # parameter. The graphs are then built again, from the same exports.
+    # parameter. The graphs are then built again.
     while True:
         state = set(weights.state)
-        functions = tuple(tracer.function() for tracer in tracers)
+        functions = tuple(method.build() for method in methods)
         if state == weights.state:
             break
-    used = {path for tracer in tracers for path in tracer.paths}
+    used = {path for method in methods for path in method.paths}
+    weights.state &= used
     weights.check_state(used)
     tensors = {path: to_numpy(tensor) for path, tensor in weights.tensors.items() if path in used}
-    return Module(functions, tensors, frozenset(weights.unsaved & used))
+    module = Module(functions, tensors, frozenset(weights.unsaved & used))
+    return module, [Oracle(method, weights) for method in methods]

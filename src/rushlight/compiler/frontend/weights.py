@@ -18,15 +18,26 @@ def to_numpy(tensor: torch.Tensor) -> Array:
     return tensor.numpy()
 
 
-def _identity(tensor: torch.Tensor) -> Hashable:
-    if tensor.numel() == 0:
+def has_values(tensor: torch.Tensor) -> bool:
+    """False for one that is sparse, on the meta device, or only stands for a tensor."""
+    is_plain = type(tensor).__torch_dispatch__ is torch.Tensor.__torch_dispatch__
+    return is_plain and tensor.layout is torch.strided and not tensor.is_meta
+
+
+def identity(tensor: torch.Tensor) -> Hashable:
+    if tensor.numel() == 0 or not has_values(tensor):
         return id(tensor)
     return tensor.device, tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride()
 
 
 def _digest(tensor: torch.Tensor) -> Hashable:
-    content = hashlib.blake2b(to_numpy(tensor).tobytes(), digest_size=16).digest()
+    data = tensor.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy()
+    content = hashlib.blake2b(data.data, digest_size=16).digest()
     return tensor.dtype, tensor.shape, content
+
+
+def _same_values(a: torch.Tensor, b: torch.Tensor) -> bool:
+    return has_values(a) and has_values(b) and _digest(a) == _digest(b)
 
 
 def _span(tensor: torch.Tensor) -> range:
@@ -41,7 +52,7 @@ class Weights:
         self.unsaved: set[str] = set()
         self.state: set[str] = set()
         self._paths: dict[Hashable, str] = {}
-        self._aliases: list[torch.Tensor] = []  # kept alive, since their addresses are keys
+        self._copies: dict[str, list[torch.Tensor]] = {}
 
     def path(self, tensor: torch.Tensor, name: str, method: str, *, saved: bool, copy: bool) -> str:
         """The first name that the tensor was seen under, after `method` if another has that name.
@@ -49,15 +60,12 @@ class Weights:
         A `copy` may be one of several that stand for the same tensor, as in files that were loaded
         one by one. It is recognised by its name and values.
         """
-        if tensor.is_meta or tensor.layout is not torch.strided:
-            kind = "is on the meta device, and has no values" if tensor.is_meta else "is sparse"
-            raise CompileError(f"The model's tensor {name} {kind}.")
-        key = _identity(tensor)
+        key = identity(tensor)
         if key in self._paths:
             return self._paths[key]
         earlier = self.tensors.get(name)
-        if copy and earlier is not None and _digest(earlier) == _digest(tensor):
-            self._aliases.append(tensor)
+        if copy and earlier is not None and _same_values(earlier, tensor):
+            self._copies.setdefault(name, []).append(tensor)
             return self._paths.setdefault(key, name)
         while name in self.tensors:
             name = f"{method}.{name}"
@@ -65,6 +73,9 @@ class Weights:
         if not saved:
             self.unsaved.add(name)
         return self._paths.setdefault(key, name)
+
+    def copies(self, path: str) -> list[torch.Tensor]:
+        return [self.tensors[path], *self._copies.get(path, ())]
 
     def literal_path(self, tensor: torch.Tensor) -> str:
         """For a tensor that the model's code makes afresh in each trace."""

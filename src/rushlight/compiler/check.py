@@ -1,0 +1,171 @@
+"""Compares a compiled model with PyTorch, at the example and at sizes where mistakes show."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from rushlight.compiler.frontend.declaration import Sizes
+from rushlight.compiler.frontend.oracle import Oracle, Outcome, RejectedError, torch_operator
+from rushlight.compiler.graph.module import Function
+from rushlight.compiler.graph.types import Array
+from rushlight.compiler.program import Program
+from rushlight.errors import CompileError, FormatError, RunError, ShapeError
+from rushlight.runtime import Model
+
+# Of a tensor's largest magnitude. A larger difference passes only if rounding can explain it: if it
+# is within `_MARGIN` times what PyTorch's own result moves in one of `_NOISY_RUNS` disturbed runs.
+_TOLERANCE = 2e-4
+_MARGIN = 8
+_NOISY_RUNS = 12
+
+
+def compare(
+    program: Program,
+    functions: Sequence[Function],
+    oracles: Sequence[Oracle],
+    host_operators: Sequence[str],
+) -> dict[str, Any]:
+    """Raises CompileError if they differ. Gives what was compared, and what could not be."""
+    report: dict[str, Any] = {"compared": [], "skipped": []}
+    try:
+        model = program.load(operators={name: torch_operator(name) for name in host_operators})
+    except FormatError as error:  # its targets are all for other machines
+        report["skipped"].append({"reason": str(error)})
+        return report
+    with model:
+        for function, oracle in zip(functions, oracles, strict=True):
+            for at, sizes in enumerate(oracle.trials()):
+                entry = {"method": function.name, "sizes": {s.name: n for s, n in sizes.items()}}
+                try:
+                    error_size = _Trial(model, function, oracle, sizes, is_example=at == 0).run()
+                    report["compared"].append(entry | {"error": error_size})
+                except RejectedError as reason:
+                    report["skipped"].append(entry | {"reason": str(reason)})
+    return report
+
+
+class _Trial:
+    def __init__(
+        self, model: Model, function: Function, oracle: Oracle, sizes: Sizes, is_example: bool
+    ) -> None:
+        self._model, self._function, self._oracle, self._sizes = model, function, oracle, sizes
+        self._is_example = is_example
+        # A second call shows whether the first left the same behind as it does in PyTorch.
+        self._count = 2 if is_example else 1
+
+    def run(self) -> float:
+        """The largest difference, as a share of its tensor's largest magnitude."""
+        wanted = self._oracle.calls(self._sizes, self._count)
+        self._model.reset()
+        worst = 0.0
+        for turn, outcome in enumerate(wanted):
+            ours = dict(self._named(self._call()))
+            for name, expected in self._named(outcome):
+                error, scale = _difference(ours[name], expected), _magnitude(expected)
+                allowed = _TOLERANCE * scale if expected.dtype.kind == "f" else 0
+                if error > allowed and not self._rounding_explains(turn, name, expected, error):
+                    raise CompileError(self._failure(turn, _spell(name, ours[name], expected)))
+                worst = max(worst, min(error / (scale or 1), 1))
+        return worst
+
+    def _call(self) -> Outcome:
+        signature, inputs = self._function.signature, self._oracle.inputs(self._sizes)
+        kwargs = {p["name"]: _nested(p["tree"], inputs) for p in signature["parameters"]}
+        try:
+            result = self._model.methods[self._function.name](**kwargs)
+        except (RunError, ShapeError) as error:
+            if isinstance(error, ShapeError) and not self._is_example:
+                raise RejectedError(f"ShapeError: {error}") from error
+            raise CompileError(self._failure(0, f"it raises {error}")) from error
+        outputs = [np.asarray(leaf) for leaf in _leaves(signature["result"], result)]
+        return Outcome(outputs, [*map(np.asarray, inputs)], dict(self._model.state))
+
+    def _named(self, outcome: Outcome) -> Iterator[tuple[str, Array]]:
+        function = self._function
+        if len(outcome.outputs) != len(function.output_names):
+            counts = f"{len(function.output_names)} results, and PyTorch {len(outcome.outputs)}"
+            raise CompileError(self._failure(0, f"it gives {counts}."))
+        yield from zip(function.output_names, outcome.outputs, strict=True)
+        for name, value in zip(function.input_names, outcome.inputs, strict=True):
+            yield f"the input {name}, after the call,", value
+        for name, value in outcome.state.items():
+            if name in self._model.state:
+                yield f"the state {name}, after the call,", value
+
+    def _rounding_explains(self, turn: int, name: str, expected: Array, error: float) -> bool:
+        for seed in range(_NOISY_RUNS):
+            try:
+                outcomes = self._oracle.calls(self._sizes, turn + 1, noise=seed)
+            except RejectedError:
+                continue
+            if _MARGIN * _difference(dict(self._named(outcomes[-1]))[name], expected) >= error:
+                return True
+        return False
+
+    def _failure(self, turn: int, problem: str) -> str:
+        names, inputs = self._function.input_names, self._oracle.inputs(self._sizes)
+        given = ", ".join(
+            f"{name} of shape {list(x.shape)}" if isinstance(x, np.ndarray) else f"{name} = {x}"
+            for name, x in zip(names, inputs, strict=True)
+        )
+        cause = (
+            "The first call was right, so the model keeps something between calls that is not a "
+            "buffer, such as a Python number or a plain tensor attribute. Use register_buffer."
+            if turn
+            else "Either the model does something that a trace does not record, or this is a fault "
+            "in Rushlight."
+        )
+        return (
+            f"The check failed: the compiled {self._function.name} differs from PyTorch for "
+            f"{given or 'no inputs'}: {problem}\n{cause} check=False compiles it all the same."
+        )
+
+
+def _nested(tree: dict[str, Any], leaves: Sequence[Any]) -> Any:
+    kind, content = next(iter(tree.items()))
+    if kind in ("dict", "namedtuple"):
+        return {key: _nested(child, leaves) for key, child in content}
+    if kind in ("tuple", "list"):
+        return [_nested(child, leaves) for child in content]
+    return content if kind == "constant" else leaves[content]
+
+
+def _leaves(tree: dict[str, Any], value: Any) -> Iterator[Any]:
+    kind, content = next(iter(tree.items()))
+    if kind in ("tensor", "number"):
+        yield value
+    elif kind != "constant":
+        children = content if kind in ("tuple", "list") else [child for _, child in content]
+        for child, item in zip(children, value.values() if kind == "dict" else value, strict=True):
+            yield from _leaves(child, item)
+
+
+def _magnitude(x: Array) -> float:
+    wide = np.abs(x.astype(np.float64))
+    return float(wide.max(initial=0, where=np.isfinite(wide)))
+
+
+def _difference(actual: Array, expected: Array) -> float:
+    """The largest of any element. It is infinite where only one is NaN, or the types differ."""
+    if (actual.shape, actual.dtype) != (expected.shape, expected.dtype):
+        return math.inf
+    unequal = (actual != expected) & ((actual == actual) | (expected == expected))
+    if not unequal.any():
+        return 0.0
+    with np.errstate(all="ignore"):
+        gaps = np.abs(actual[unequal].astype(np.float64) - expected[unequal])
+    largest = float(np.where(np.isnan(gaps), np.inf, gaps).max())
+    return largest if expected.dtype.kind == "f" else max(largest, 1.0)
+
+
+def _spell(name: str, actual: Array, expected: Array) -> str:
+    if (actual.shape, actual.dtype) != (expected.shape, expected.dtype):
+        ours, theirs = (f"{x.dtype}{list(x.shape)}" for x in (actual, expected))
+        return f"{name} is {ours}, but should be {theirs}."
+    return (
+        f"{name} of shape {list(expected.shape)} differs by up to "
+        f"{_difference(actual, expected):.3g}, where its largest magnitude is "
+        f"{_magnitude(expected):.3g}."
+    )

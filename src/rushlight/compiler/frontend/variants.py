@@ -1,0 +1,213 @@
+"""Traces a method in general, and again at each size of 0 or 1 where that trace does not hold."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import combinations
+from typing import Any
+
+import torch
+
+from rushlight.compiler.frontend.declaration import Sizes
+from rushlight.compiler.frontend.guards import Guard
+from rushlight.compiler.frontend.lowering import Lowered, Lowering
+from rushlight.compiler.frontend.source import Export, Source
+from rushlight.compiler.symbolic import expr
+from rushlight.compiler.symbolic.expr import Expr, Op
+from rushlight.compiler.symbolic.facts import Facts, is_fresh
+from rushlight.errors import RushlightError, ShapeError
+
+# Beyond the general one. It allows every combination of four dimensions being 1.
+MAX_TRACES = 15
+_MOST_FIXED_AT_ONCE = 3
+# Besides the elementwise operators.
+_BROADCASTING = frozenset(
+    (
+        *("matmul", "einsum", "expand", "expand_as", "broadcast_to", "broadcast_tensors", "copy_"),
+        *("masked_fill_", "scaled_dot_product_attention", "__and__", "__or__", "__xor__"),
+    )
+)
+
+
+@dataclass(frozen=True)
+class Variant:
+    """A trace at `sizes`, in which the symbols of `fixed` are not dynamic."""
+
+    sizes: Sizes
+    fixed: Sizes
+    export: Export
+    lowered: Lowered
+
+    @cached_property
+    def requirements(self) -> list[Guard]:
+        """What our own rules and the declaration ask of the inputs' sizes."""
+        return [
+            Guard(constraint.condition, constraint.site, required=True)
+            for constraint in self.lowered.graph.facts.constraints
+            if not any(map(is_fresh, expr.symbols_in(constraint.condition)))
+        ]
+
+    @cached_property
+    def facts(self) -> Facts:
+        """All that holds wherever the trace does."""
+        facts = self.lowered.graph.facts.fork()
+        for guard in self.lowered.guards:
+            facts.require(guard.condition, guard.site)
+        return facts
+
+    def extends(self, other: Sizes) -> bool:
+        return self.fixed.items() >= other.items()
+
+
+class Tracer:
+    def __init__(self, source: Source, lower: Lowering) -> None:
+        self._source, self._declaration, self.lower = source, source.declaration, lower
+        self._exports: dict[Any, Export | RushlightError] = {}
+        self.failures: list[tuple[Sizes, str]] = []  # the sizes that have no variant, and why
+
+    def export(self, sizes: Sizes, fixed: Sizes) -> Export:
+        key = frozenset(sizes.items()), frozenset(fixed)
+        if key not in self._exports:
+            try:
+                self._exports[key] = self._source.export(sizes, fixed)
+            except RushlightError as error:
+                self._exports[key] = error
+        if isinstance(result := self._exports[key], RushlightError):
+            raise result
+        return result
+
+    def variants(self, sizes: Sizes) -> list[Variant]:
+        """The general variant, traced at `sizes`, and then the others, least specific first."""
+        general = self._variant(sizes, {})
+        variants, self.failures = [general], []
+        if not self._source.can_retrace:
+            return variants
+        self._settled_symbols([*general.requirements, *general.lowered.guards], sizes, {})
+        examples = self._declaration.examples
+        pending = list(self._edges(general))
+        if not _holds(general, examples):
+            change = {symbol: value for symbol, value in examples.items() if value != sizes[symbol]}
+            pending += self._allowed(0, general, change)
+        while pending and len(variants) + len(self.failures) <= MAX_TRACES:
+            entry = min(pending, key=lambda entry: (entry[0], len(entry[1])))
+            pending.remove(entry)
+            fixed = entry[1]
+            known = any(fixed == variant.fixed for variant in variants)
+            if known or any(fixed.items() >= failed.items() for failed, _ in self.failures):
+                continue
+            try:
+                variant = self._variant({**sizes, **fixed}, fixed)
+            except RushlightError as error:
+                self.failures.append((fixed, str(error)))
+                continue
+            if _result_types(variant) != _result_types(general):
+                self.failures.append((fixed, "There its results have other ranks or types."))
+                continue
+            variants.append(variant)
+            pending += self._edges(variant)
+        return sorted(variants, key=lambda variant: len(variant.fixed))
+
+    def _variant(self, sizes: Sizes, fixed: Sizes) -> Variant:
+        export = self.export(sizes, fixed)
+        settled = self._settled_symbols(export.guards, sizes, fixed)
+        return Variant(sizes, fixed, export, self.lower(export, sizes, fixed, settled))
+
+    def _settled_symbols(self, guards: Iterable[Guard], sizes: Sizes, fixed: Sizes) -> list[Guard]:
+        """The value of each symbol that the guards leave only one, which is an error in general."""
+        declaration = self._declaration
+        facts = declaration.facts(sizes, fixed)
+        free = {s for s in declaration.examples if isinstance(facts.simplify(s), Expr)}
+        settled = []
+        for guard in guards:
+            if facts.proves(guard.condition):
+                continue
+            facts.require(guard.condition, guard.site)
+            for symbol in (s for s in expr.symbols_in(guard.condition) if s in free):
+                if isinstance(value := facts.simplify(symbol), Expr):
+                    continue
+                if not fixed and symbol not in declaration.optional and self._source.can_retrace:
+                    raise ShapeError(
+                        _fixed_message(symbol, declaration.place(symbol), value, guard)
+                    )
+                free.remove(symbol)
+                settled.append(Guard(expr.equal(symbol, value), guard.site, guard.required))
+        return settled
+
+    def _edges(self, variant: Variant) -> Iterator[tuple[int, Sizes]]:
+        """Sizes at which another trace may hold where this one does not, each after its urgency."""
+        equalities = {s: variant.facts.simplify(s) for s in variant.facts.eliminated}
+        unify = expr.Substitution({s: v for s, v in equalities.items() if isinstance(v, Expr)})
+        guards = [*variant.requirements, *variant.lowered.guards]
+        for guard in guards:
+            condition = unify(guard.condition)
+            for change in _failing_edges(condition, variant, zero=not guard.required):
+                carried = {s: expr.substitute(value, change) for s, value in unify.values.items()}
+                change |= {s: carried[s] for s in equalities if isinstance(carried.get(s), int)}
+                change = {s: value for s, value in change.items() if s in variant.sizes}
+                yield from self._allowed(1 if 1 in change.values() else 2, variant, change)
+        for guard in variant.requirements:
+            match guard.condition:
+                case Expr(op=Op.EQUAL, args=(Expr(op=Op.SYMBOL), Expr(op=Op.SYMBOL)) as pair):
+                    for symbol in pair if _broadcasts(guard.site.operator) else ():
+                        if symbol not in self._declaration.unnamed:
+                            yield from self._allowed(3, variant, {symbol: 1})
+
+    def _allowed(
+        self, urgency: int, variant: Variant, change: Sizes
+    ) -> Iterator[tuple[int, Sizes]]:
+        declaration = self._declaration
+        testable = all(declaration.test_for(symbol, 0) for symbol in change)
+        if testable and declaration.allows({**variant.sizes, **change}):
+            yield urgency, {**variant.fixed, **change}
+
+
+def _holds(variant: Variant, sizes: Sizes) -> bool:
+    value = expr.Substitution(sizes)
+    return all(value(g.condition) is True for g in (*variant.requirements, *variant.lowered.guards))
+
+
+def _failing_edges(condition: Any, variant: Variant, zero: bool) -> Iterator[dict[Expr, int]]:
+    """The least sets of symbols that break a condition by being 0 or 1, but not by being 2."""
+    symbols = [s for s in expr.symbols_in(condition) if s not in variant.fixed]
+
+    def holds(changed: Iterable[Expr], value: int) -> bool:
+        return (
+            expr.substitute(condition, {**variant.sizes, **dict.fromkeys(changed, value)}) is True
+        )
+
+    for value in (1, 0) if zero else (1,):
+        found: list[set[Expr]] = []
+        for count in range(1, _MOST_FIXED_AT_ONCE + 1):
+            for changed in combinations(symbols, count):
+                is_least = not any(earlier <= set(changed) for earlier in found)
+                if is_least and not holds(changed, value) and holds(changed, 2):
+                    found.append(set(changed))
+                    yield dict.fromkeys(changed, value)
+            if len(symbols) > MAX_TRACES:
+                break
+
+
+def _broadcasts(operator: str) -> bool:
+    with suppress(AttributeError):
+        packet = getattr(torch.ops.aten, operator)
+        if any(torch.Tag.pointwise in getattr(packet, name).tags for name in packet.overloads()):
+            return True
+    return operator in _BROADCASTING
+
+
+def _result_types(variant: Variant) -> Any:
+    return variant.lowered.result, [(x.dtype, x.rank) for x in variant.lowered.graph.outputs]
+
+
+def _fixed_message(symbol: Expr, place: str, value: int, guard: Guard) -> str:
+    advice = (
+        ""
+        if guard.required
+        else " Or keep the size symbolic there: len(x), int(n), range(n) and n == constant all fix "
+        "it, while x.shape[0] and torch.arange(n) do not."
+    )
+    return (
+        f"{symbol} ({place}) is declared dynamic, but the model fixes it at {value}.\n"
+        f"  Required by {guard.site}.{guard.quotation}\nDeclare it as {value}.{advice}"
+    )
