@@ -13,6 +13,7 @@ import weakref
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from enum import Enum
 from functools import reduce
+from numbers import Real
 from typing import Any, NoReturn, TypeAlias
 
 from rushlight.compiler.symbolic import interval
@@ -64,10 +65,14 @@ class Expr:
         return format_size(self)
 
     def __add__(self, other: Size) -> Size:
-        return add(self, other)  # type: ignore[no-any-return]
+        if not isinstance(other, _OPERANDS):  # a tensor, which takes over
+            return NotImplemented
+        return add(self, other) if isinstance(other, _SCALARS) else NotImplemented  # type: ignore[no-any-return]
 
     def __mul__(self, other: Size) -> Size:
-        return multiply(self, other)  # type: ignore[no-any-return]
+        if not isinstance(other, _OPERANDS):
+            return NotImplemented
+        return multiply(self, other) if isinstance(other, _SCALARS) else NotImplemented  # type: ignore[no-any-return]
 
     def __radd__(self, other: Size) -> Size:
         return self + other
@@ -79,6 +84,8 @@ class Expr:
         return self * -1
 
     def __sub__(self, other: Size) -> Size:
+        if not isinstance(other, _OPERANDS):
+            return NotImplemented
         return self + -other
 
     def __rsub__(self, other: Size) -> Size:
@@ -97,9 +104,12 @@ class Expr:
         return modulo(other, self)
 
 
+_SCALARS = (int, float, Expr)  # a node's arithmetic takes over from that of a size
+
 Size: TypeAlias = int | Expr
 Condition: TypeAlias = bool | Expr
 Scalar: TypeAlias = bool | int | float | Expr
+_OPERANDS = (int, Expr, float, Real)
 
 _interned: weakref.WeakValueDictionary[bytes, Expr] = weakref.WeakValueDictionary()
 
