@@ -8,11 +8,11 @@ from pathlib import Path
 from benchmarks import cases, engines
 from benchmarks.artefacts import EngineError, artefact
 from benchmarks.compare import Comparison
-from benchmarks.flop_limit import flop_limit
 from benchmarks.machine import default_threads, describe_machine
 from benchmarks.reference import forget_references, reference
 from benchmarks.results import Results
 from benchmarks.table import quantity, report
+from rushlight.cli.limits import flop_limit
 
 
 def parse_options() -> argparse.Namespace:
@@ -69,7 +69,7 @@ def main() -> int:
         return 0
 
     versions = {engine: engines.version(engine) for engine in options.engines}
-    limit = flop_limit(options.threads)
+    limit = flop_limit(options.threads, trials=300)
     results = Results(describe_machine(), options.threads, options.rounds, limit, versions)
     comparison = Comparison(options.threads, options.rounds, options.round_seconds)
     with contextlib.closing(comparison):
@@ -81,7 +81,7 @@ def main() -> int:
                 times = (f"{name} {quantity(m, row.unit)}" for name, m in row.medians().items())
                 print(f"{row.name}: {', '.join(times)}", file=sys.stderr)
     # A limit measured in a busy moment would flatter every engine.
-    results.flop_limit = max(limit, flop_limit(options.threads))
+    results.flop_limit = max(limit, flop_limit(options.threads, trials=300))
 
     print(report(results))
     if options.json:

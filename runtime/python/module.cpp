@@ -1,6 +1,7 @@
 // rushlight.runtime._native, whose interface _native.pyi describes.
 #include "caller.h"
 #include "handle.h"
+#include "probes.h"
 
 NB_MODULE(_native, module) {
     // A daemon thread may rightly hold a model while Python shuts down.
@@ -8,4 +9,5 @@ NB_MODULE(_native, module) {
     rushlight::import_numpy();
     rushlight::bind_handle(module);
     rushlight::bind_caller(module);
+    rushlight::bind_probes(module);
 }

@@ -10,9 +10,11 @@ from typing import Annotated, NoReturn
 import typer
 
 from rushlight.cli import (
+    bench,
     check,
     compile,
     inspect,
+    profile,
     run,
     weights_convert,
     weights_diff,
@@ -38,6 +40,8 @@ app.command("compile")(compile.command)
 app.command("run")(run.command)
 app.command("inspect")(inspect.command)
 app.command("check")(check.command)
+app.command("bench")(bench.command)
+app.command("profile")(profile.command)
 
 _weights = typer.Typer(no_args_is_help=True, rich_markup_mode=None)
 _weights.command("list")(weights_list.command)

@@ -16,6 +16,26 @@ WeightsFile = Annotated[
     Path | None,
     typer.Option("--weights-file", metavar="W.ptd", help="Weights in place of the model's own."),
 ]
+Inputs = Annotated[
+    list[str] | None,
+    typer.Option(
+        "-i",
+        "--input",
+        metavar="[NAME=]FILE",
+        help="A .npy, .npz, .safetensors, .ptd or JSON file, or NAME=JSON. Repeatable.",
+    ),
+]
+Dimensions = Annotated[
+    list[str] | None,
+    typer.Option("--dims", metavar="NAME=SIZE,...", help="The sizes to make inputs of."),
+]
+MethodName = Annotated[str, typer.Option("--method", metavar="NAME", help="The method to call.")]
+Threads = Annotated[
+    int | None, typer.Option("--threads", metavar="N", min=1, help="The most threads to use.")
+]
+Seconds = Annotated[
+    float, typer.Option("--seconds", metavar="S", min=0, help="How long to keep calling.")
+]
 
 
 def check_output(output: Path, inputs: Iterable[str | Path]) -> None:

@@ -17,7 +17,15 @@ from rushlight.format.program import Input
 
 
 def gather_inputs(inputs: Sequence[Input], options: Sequence[str]) -> list[NDArray[Any]]:
-    """The arrays for `inputs`, in order. Each option is `NAME=FILE`, `NAME=JSON` or `FILE`."""
+    """The arrays for all of `inputs`, in order."""
+    arrays = read_inputs(inputs, options)
+    if missing := [each.name for each in inputs if each.name not in arrays]:
+        raise InputError(f"No value for {', '.join(missing)}. Add --input {missing[0]}=FILE.npy.")
+    return [arrays[each.name] for each in inputs]
+
+
+def read_inputs(inputs: Sequence[Input], options: Sequence[str]) -> dict[str, NDArray[Any]]:
+    """The arrays that are given, by name. Each option is `NAME=FILE`, `NAME=JSON` or `FILE`."""
     wanted = {each.name: each for each in inputs}
     takes = f"The method takes {', '.join(wanted) or 'no inputs'}."
     arrays: dict[str, NDArray[Any]] = {}
@@ -29,9 +37,7 @@ def gather_inputs(inputs: Sequence[Input], options: Sequence[str]) -> list[NDArr
             if name in arrays:
                 raise InputError(f"The input {name} is given twice.")
             arrays[name] = _as_array(value, wanted[name], f"{name} in {source}")
-    if missing := [name for name in wanted if name not in arrays]:
-        raise InputError(f"No value for {', '.join(missing)}. Add --input {missing[0]}=FILE.npy.")
-    return [arrays[name] for name in wanted]
+    return arrays
 
 
 def _read_option(option: str, names: list[str]) -> tuple[str, dict[str, Any]]:

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from functools import reduce
 from typing import Any
 
+from rushlight.compiler import origins
 from rushlight.compiler import recipe as weight_recipe
 from rushlight.compiler.bytecode.emit import Tables
 from rushlight.compiler.bytecode.method import write_method
@@ -22,7 +23,6 @@ from rushlight.compiler.passes.extract_weights import extract_weights
 from rushlight.compiler.passes.fold_scales import fold_scales
 from rushlight.compiler.passes.lower_products import lower_products
 from rushlight.compiler.passes.simplify import simplify
-from rushlight.compiler.site import NOWHERE
 from rushlight.compiler.symbolic import expr
 from rushlight.format.program import Debug, Executable, State
 
@@ -50,7 +50,7 @@ def build(
 
     chosen = choose_targets(targets, machine.host_features())
     recipe = weight_recipe.Recipe(module.unsaved)
-    with stage("passes"):
+    with stage("passes"), origins.numbered(module):
         graphs = [
             [extract_weights(optimise(case.graph), recipe) for case in f.cases]
             for f in module.functions
@@ -74,7 +74,7 @@ def build(
             digest: [build_kernel(kernel, target) for target in chosen]
             for digest, kernel in kernels.items()
         }
-    with stage("bytecode"):
+    with stage("bytecode"), origins.numbered(module):
         weights = {weight.key: position for position, weight in enumerate(recipe.weights)}
         needs = {
             d: (b[0].tiling, reduce(expr.maximum, (x.scratch_bytes for x in b)))
@@ -106,9 +106,5 @@ def build(
         weight_recipe.digest(encoded),
     )
     report.update(program_cached=False, kernels_built=len(kernels), kernels_reused=0)
-    sites = {"": 0}
-    numbers = tuple(
-        tuple(sites.setdefault("" if s == NOWHERE else str(s), len(sites)) for s in w.sites)
-        for w in written
-    )
-    return executable, Debug(tuple(sites), numbers, {})
+    used = [kernels.get(table.kernels.get(n, b"")) for n in range(len(table.operators))]
+    return executable, origins.resolve(origins.record(written, used), origins.sites_of(module))

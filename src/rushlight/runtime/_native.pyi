@@ -56,3 +56,9 @@ class Caller:
     def _profile_stored(
         self, stored: list[NDArray[Any]], /
     ) -> tuple[list[tuple[int, int, int]], list[int]]: ...
+
+def probe_arithmetic(steps: int, /) -> int:
+    """Run independent float32 multiply-adds on the widest vectors, and give their FLOPs."""
+
+def probe_memory(block: bytes, /) -> int:
+    """Read the block once, and give the number of bytes read."""

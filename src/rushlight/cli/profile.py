@@ -1,0 +1,133 @@
+"""`rushlight profile`."""
+
+import dataclasses
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from rushlight.cli.options import (
+    AsJson,
+    Dimensions,
+    Inputs,
+    MethodName,
+    ProgramPath,
+    Seconds,
+    Threads,
+    WeightsFile,
+)
+from rushlight.cli.terminal import (
+    format_count,
+    format_seconds,
+    format_type,
+    print_json,
+    print_table,
+    print_text,
+)
+
+if TYPE_CHECKING:
+    from rushlight.cli.timings import Timing
+
+_HEADING = "time", "share", "calls", "GFLOP/s", "GB/s", "of limit", "operator", "result", "source"
+
+
+def command(
+    model: ProgramPath,
+    dims: Dimensions = None,
+    inputs: Inputs = None,
+    method_name: MethodName = "forward",
+    threads: Threads = None,
+    seconds: Seconds = 1.0,
+    by_step: Annotated[
+        bool, typer.Option("--steps", help="List each step in order, not each operator's sum.")
+    ] = False,
+    weights_file: WeightsFile = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show the time of each operator, and how near it is to this machine's limits.
+
+    Inputs that --input does not give are made up, at the sizes of --dims.
+
+    \b
+    Example:
+      rushlight profile model.rush --dims batch=1,seq=128
+    """
+    from rushlight.cli import limits, timings
+    from rushlight.cli.calls import find_method
+    from rushlight.cli.made_inputs import InputMaker
+    from rushlight.format import bundle
+    from rushlight.runtime import load
+
+    program = bundle.read(model)
+    method = find_method(program.executable, method_name, model)
+    maker = InputMaker(method, dims or [], inputs or [])
+    with load(model, weights_file=weights_file, threads=threads) as loaded:
+        target, used, bound = loaded.target, loaded.threads, loaded.methods[method_name]
+        most_flops, most_bytes = limits.flop_limit(used), limits.memory_limit(used)
+        call = maker.first_valid(loaded, lambda call: bound(*call.args, **call.kwargs))
+        steps, calls = timings.time_steps(loaded, program, method, call, seconds)
+    most_flops = max(most_flops, limits.flop_limit(used))
+
+    def rated(timing: "Timing") -> dict[str, Any]:
+        return dataclasses.asdict(timing) | _rates(timing, most_flops, most_bytes)
+
+    total = sum(step.seconds for step in steps.values())
+    flops = sum(step.flops or 0 for step in steps.values())
+    step_rows = [{"instruction": place} | rated(step) for place, step in steps.items()]
+    operator_rows = [rated(operator) for operator in timings.by_operator(steps.values())]
+    if as_json:
+        print_json(
+            {
+                "method": method_name,
+                "target": target,
+                "threads": used,
+                "inputs": call.inputs,
+                "calls": calls,
+                "limits": {"flops_per_second": most_flops, "bytes_per_second": most_bytes},
+                "seconds": total,
+                "flops": flops,
+                "operators": operator_rows,
+                "steps": step_rows,
+            }
+        )
+        return
+    given = ", ".join(f"{each['name']}: {format_type(each)}" for each in call.inputs)
+    speed = flops / total if total else 0.0
+    print_text(
+        f"{method_name}({given})\n"
+        f"Medians of {format_count(calls, 'call')} on {format_count(used, 'thread')}, {target}. "
+        f"Limits: {most_flops / 1e9:.0f} GFLOP/s, and {most_bytes / 1e9:.1f} GB/s from memory.\n"
+        f"{format_seconds(total)} in {format_count(len(steps), 'step')}: "
+        f"{speed / 1e9:.1f} GFLOP/s, {speed / most_flops:.0%} of the limit.\n"
+    )
+    print_table([_cells(row, total) for row in (step_rows if by_step else operator_rows)], _HEADING)
+
+
+def _rates(timing: "Timing", most_flops: float, most_bytes: float) -> dict[str, Any]:
+    """The limit that counts is the one under which the work would take longer."""
+    flops, size = (
+        work / timing.seconds if work and timing.seconds else None
+        for work in (timing.flops, timing.bytes)
+    )
+    share, limit = max(((flops or 0) / most_flops, "flops"), ((size or 0) / most_bytes, "memory"))
+    return {
+        "flops_per_second": flops,
+        "bytes_per_second": size,
+        "limit": limit if share else None,
+        "share_of_limit": share or None,
+    }
+
+
+def _cells(row: dict[str, Any], total: float) -> list[str]:
+    rates = (row["flops_per_second"], row["bytes_per_second"])
+    source = " ".join(filter(None, (row["module"], row["line"])))
+    return [
+        format_seconds(row["seconds"]).rjust(7),
+        f"{row['seconds'] / (total or 1):5.1%}",
+        f"{row['calls']:5}",
+        f"{rates[0] / 1e9:7.1f}" if rates[0] else "",
+        f"{rates[1] / 1e9:5.1f}" if rates[1] else "",
+        f"{row['share_of_limit']:4.0%} {row['limit']}" if row["limit"] else "",
+        row["operator"],
+        row["result"],
+        f"{source} ({', '.join(row['fused'])})".lstrip() if row["fused"] else source,
+    ]
