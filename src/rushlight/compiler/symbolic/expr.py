@@ -14,6 +14,7 @@ from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from enum import Enum
 from functools import reduce
 from numbers import Real
+from numbers import Real
 from typing import Any, NoReturn, TypeAlias
 
 from rushlight.compiler.symbolic import interval
@@ -104,7 +105,7 @@ class Expr:
         return modulo(other, self)
 
 
-_SCALARS = (int, float, Expr)  # a node's arithmetic takes over from that of a size
+_SCALARS = (int, Expr, Real)  # with anything else, such as a node, its own arithmetic applies
 
 Size: TypeAlias = int | Expr
 Condition: TypeAlias = bool | Expr
