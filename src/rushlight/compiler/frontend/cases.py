@@ -115,13 +115,15 @@ class TracedMethod:
         """Each size must meet the guards of the most specific variant that it matches."""
         facts = host.variant.lowered.graph.facts
         for guard in host.variant.lowered.guards:
-            facts.require(self._widened(facts, guard.condition, host.variant), guard.site)
+            for part in _parts(facts, guard.condition):
+                facts.require(self._widened(facts, part, host.variant), guard.site)
         for guest in host.guests:
-            there = facts.fork()
+            elsewhere, there = expr.negate(_match(guest.fixed)), facts.fork()
             there.assume(_match(guest.fixed))
             for guard in (*guest.requirements, *guest.lowered.guards):
-                condition = there.simplify(self._widened(there, guard.condition, guest))
-                facts.require(expr.either(expr.negate(_match(guest.fixed)), condition), guard.site)
+                for part in _parts(there, guard.condition):
+                    condition = there.simplify(self._widened(there, part, guest))
+                    facts.require(expr.either(elsewhere, condition), guard.site)
 
     def _widened(self, facts: Facts, condition: Condition, variant: Variant) -> Condition:
         """A variant's condition, or else that a more specific variant takes over."""
@@ -138,6 +140,15 @@ class TracedMethod:
 
 def _match(fixed: Sizes) -> Condition:
     return expr.every(expr.equal(symbol, value) for symbol, value in fixed.items())
+
+
+def _parts(facts: Facts, condition: Condition) -> list[Condition]:
+    """The simple conditions that together say the same, where the facts hold."""
+    if facts.proves(condition):
+        return []
+    scratch = facts.fork()
+    scratch.require(condition)
+    return [constraint.condition for constraint in scratch.constraints]
 
 
 def _either(condition: Condition, point: Condition) -> Condition:

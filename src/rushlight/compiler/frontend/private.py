@@ -11,7 +11,7 @@ from typing import Any
 
 import sympy
 import torch
-from torch._subclasses.fake_tensor import FakeTensorMode
+from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
 from torch.export import ExportedProgram
 from torch.fx.experimental import _config, proxy_tensor, sym_node, symbolic_shapes
 from torch.utils import _python_dispatch, _pytree
@@ -168,6 +168,7 @@ def environment_of(value: torch.SymInt) -> object:
 def observed(observer: Observer) -> Iterator[None]:
     """Within, a trace assumes of no size that it is not 0 or 1, and reports to `observer`."""
     requirements: list[object] = []  # those that are being stated
+    about_strides: list[object] = []  # no answer depends on strides, so these need no guard
     reported: dict[object, int] = {}
 
     def proxy_call(original: Any) -> Any:
@@ -194,7 +195,8 @@ def observed(observer: Observer) -> Iterator[None]:
 
     def evaluate_expr(original: Any) -> Any:
         def evaluate(env: Any, question: Any, hint: Any = None, *args: Any, **kwargs: Any) -> Any:
-            if hint is not None and not requirements and observer.answers_freely():
+            is_free = not requirements and (about_strides or observer.answers_freely())
+            if hint is not None and is_free:
                 return sympy.sympify(hint)
             if hint is not None and len(args) > 1:
                 args = (args[0], False, *args[2:])  # it would take every size to be at least 2
@@ -215,6 +217,19 @@ def observed(observer: Observer) -> Iterator[None]:
 
         return make
 
+    def contiguous(tensor: Any, memory_format: Any = torch.contiguous_format) -> Any:
+        return torch.ops.aten.contiguous.default(tensor, memory_format=memory_format)
+
+    def is_contiguous(original: Any) -> Any:
+        def ask(tensor: Any, *args: Any, **kwargs: Any) -> Any:
+            about_strides.append(tensor)
+            try:
+                return original(tensor, *args, **kwargs)
+            finally:
+                about_strides.pop()
+
+        return ask
+
     transformer = importlib.import_module("torch.nn.modules.transformer")
     with (
         _config.patch(backed_size_oblivious=True),  # type: ignore[attr-defined]
@@ -222,6 +237,8 @@ def observed(observer: Observer) -> Iterator[None]:
         replaced(sym_node.SymNode, "expect_true", expect_true),
         replaced(symbolic_shapes.ShapeEnv, "evaluate_expr", evaluate_expr),
         replaced(symbolic_shapes, "make_symbol", make_symbol),
+        replaced(FakeTensor, "contiguous", lambda _: contiguous),
+        replaced(FakeTensor, "is_contiguous", is_contiguous),
         # It compares the mask's values, only to choose a kernel.
         replaced(transformer, "_detect_is_causal_mask", lambda _: _declared_causal),
     ):

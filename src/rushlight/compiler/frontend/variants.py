@@ -141,7 +141,9 @@ class Tracer:
         guards = [*variant.requirements, *variant.lowered.guards]
         for guard in guards:
             condition = unify(guard.condition)
-            for change in _failing_edges(condition, variant, zero=not guard.required):
+            for change in _failing_edges(condition, variant):
+                if 0 in change.values() and not _may_differ_at_zero(guard, variant, change):
+                    continue
                 carried = {s: expr.substitute(value, change) for s, value in unify.values.items()}
                 change |= {s: carried[s] for s in equalities if isinstance(carried.get(s), int)}
                 change = {s: value for s, value in change.items() if s in variant.sizes}
@@ -167,7 +169,7 @@ def _holds(variant: Variant, sizes: Sizes) -> bool:
     return all(value(g.condition) is True for g in (*variant.requirements, *variant.lowered.guards))
 
 
-def _failing_edges(condition: Any, variant: Variant, zero: bool) -> Iterator[dict[Expr, int]]:
+def _failing_edges(condition: Any, variant: Variant) -> Iterator[dict[Expr, int]]:
     """The least sets of symbols that break a condition by being 0 or 1, but not by being 2."""
     symbols = [s for s in expr.symbols_in(condition) if s not in variant.fixed]
 
@@ -176,7 +178,7 @@ def _failing_edges(condition: Any, variant: Variant, zero: bool) -> Iterator[dic
             expr.substitute(condition, {**variant.sizes, **dict.fromkeys(changed, value)}) is True
         )
 
-    for value in (1, 0) if zero else (1,):
+    for value in (1, 0):
         found: list[set[Expr]] = []
         for count in range(1, _MOST_FIXED_AT_ONCE + 1):
             for changed in combinations(symbols, count):
@@ -186,6 +188,16 @@ def _failing_edges(condition: Any, variant: Variant, zero: bool) -> Iterator[dic
                     yield dict.fromkeys(changed, value)
             if len(symbols) > MAX_TRACES:
                 break
+
+
+def _may_differ_at_zero(guard: Guard, variant: Variant, change: Sizes) -> bool:
+    """A trace takes seconds, and most models that ask `n > 1` just fail when n is 0."""
+    at_zero = expr.Substitution({**variant.sizes, **change})
+    at_one = expr.Substitution({**variant.sizes, **dict.fromkeys(change, 1)})
+    return not guard.required and (
+        at_one(guard.condition) is True
+        or all(at_zero(other.condition) is True for other in variant.requirements)
+    )
 
 
 def _broadcasts(operator: str) -> bool:

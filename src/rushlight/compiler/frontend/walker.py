@@ -128,7 +128,8 @@ class Walker:
             dtype = aten.dtype_of(private.leaves_of(node.meta["val"])[0].dtype)
             args = _autocast(args, dtype)
             kwargs = {key: _autocast(value, dtype) for key, value in kwargs.items()}
-        return aten.lower(self.graph, node.target, tuple(args), kwargs)
+        traced = node.all_input_nodes[0].meta.get("val") if node.all_input_nodes else None
+        return aten.lower(self.graph, node.target, tuple(args), kwargs, traced)
 
     def call_custom(self, target: Any, arguments: dict[str, Any], fake: Any) -> Any:
         given = {name: read(value) for name, value in arguments.items()}
