@@ -36,6 +36,8 @@ class Builder:
         self.unit = unit
         self.scopes = [Scope(0, None)]
         self.function = ir.Function(self.scopes[0].body)
+        # The stored bits of each value that came from a half-precision element.
+        self.widened_from: dict[tuple[Value, DType], Value] = {}
         self._constants: dict[tuple[Any, ...], Value] = {}
 
     @property

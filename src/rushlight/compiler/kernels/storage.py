@@ -13,10 +13,16 @@ def stored_type(dtype: DType) -> DType:
 def from_stored(bits: Value, dtype: DType) -> Value:
     if dtype is DType.BOOL:
         return bits.differs(0)
+    if dtype is dtype.computed:
+        return bits
+    value = _widen(bits, dtype)
+    bits.builder.widened_from[value, dtype] = bits
+    return value
+
+
+def _widen(bits: Value, dtype: DType) -> Value:
     if dtype is DType.BFLOAT16:
         return (bits.to(DType.INT32) << 16).bits_as(DType.FLOAT32)
-    if dtype is not DType.FLOAT16:
-        return bits
     if bits.builder.unit.converts_float16:
         return bits.builder.pure("from_float16", (bits,), DType.FLOAT32, bits.lanes)
     wide = bits.to(DType.INT32)
@@ -30,6 +36,8 @@ def to_stored(value: Value, dtype: DType) -> Value:
     """Rounds to nearest, ties to even."""
     if dtype is DType.BOOL:
         return value.to(DType.UINT8)
+    if (bits := value.builder.widened_from.get((value, dtype))) is not None:
+        return bits  # which is quicker, and keeps the payload of a NaN
     if dtype is DType.BFLOAT16:
         bits = value.bits_as(DType.INT32)
         rounded = (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16

@@ -46,6 +46,12 @@ def _truncate_divide(a: Array, b: Array) -> Array:
     return np.trunc(a / b) if a.dtype.kind == "f" else (a - np.fmod(a, b)) // b  # type: ignore[no-any-return]
 
 
+def _remainder(a: Array, b: Array) -> Array:
+    rest = np.remainder(a, b)
+    # PyTorch leaves a zero with the dividend's sign, where NumPy gives it the divisor's.
+    return np.where(rest == 0, np.fmod(a, b), rest)
+
+
 def _power(a: Array, b: Array) -> Array:
     if a.dtype.kind == "f":
         return np.power(a, b)  # type: ignore[no-any-return]
@@ -73,7 +79,7 @@ FUNCTIONS = {
     "divide": Function(2, Domain.FLOAT, np.divide, 8),
     "floor_divide": Function(2, Domain.NUMBER, _division(np.floor_divide), _RARE),
     "truncate_divide": Function(2, Domain.NUMBER, _division(_truncate_divide), _RARE),
-    "remainder": Function(2, Domain.NUMBER, _division(np.remainder), _RARE),
+    "remainder": Function(2, Domain.NUMBER, _division(_remainder), _RARE),
     "fmod": Function(2, Domain.NUMBER, _division(np.fmod), _RARE),
     "pow": Function(2, Domain.NUMBER, _power, _RARE),
     "minimum": Function(2, Domain.ANY, np.minimum),
