@@ -17,7 +17,7 @@ C_SOURCES := $(shell find $(wildcard runtime tests examples) -name '*.[ch]' -o -
 # Some tools that the build and the tests start by name are installed in the venv.
 export PATH := $(abspath $(BIN)):$(PATH)
 
-.PHONY: demo test lint format test-slow zoo bench bench-shapes bench-compile setup clean
+.PHONY: demo test lint format test-slow zoo random-graphs bench bench-shapes bench-compile setup clean
 .NOTPARALLEL:
 
 demo: $(STAMPS)/rushlight
@@ -43,6 +43,9 @@ test-slow: setup
 
 zoo: setup
 	$(PYTEST) tests/zoo --verbose $(ARGS)
+
+random-graphs: setup
+	$(BIN)/python -W ignore -m tests.random_graphs $(ARGS)
 
 bench: $(STAMPS)/rushlight $(STAMPS)/bench
 	$(BIN)/python -m benchmarks --json build/bench/results.json $(ARGS)

@@ -1,0 +1,37 @@
+"""A slice of the random programs. `make random-graphs` judges many more."""
+
+import numpy as np
+import pytest
+import torch
+
+from tests.random_graphs.generator import generate
+from tests.random_graphs.judge import as_array, difference, judge
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_random_program_matches_eager(seed):
+    program = generate(seed)
+    outcome, reason = judge(program)
+    assert outcome == "right", f"{reason}\n{program}"
+
+
+def test_a_seed_always_gives_the_same_program():
+    assert str(generate(7)) == str(generate(7)) != str(generate(8))
+
+
+def test_the_judge_notices_one_element_that_is_off_by_a_hundredth():
+    noticed = []
+    for program in map(generate, range(30)):
+        sizes = program.sizes[0]
+        values = program.eager(sizes)
+        if any(value.dtype in (torch.float16, torch.bfloat16) for value in values):
+            continue
+        for number in program.outputs:
+            if values[number].is_floating_point():
+                actual = as_array(values[number])
+                assert difference(program, sizes, [(number, actual)]) is None
+                actual.flat[-1] += 0.01 * max(np.abs(actual).max(), 1)
+                noticed.append(difference(program, sizes, [(number, actual)]))
+    assert len(noticed) > 30 and all(noticed)
