@@ -102,9 +102,8 @@ class Graph:
         assert all(operand.graph is self for operand in operands), "capture what a subgraph reads"
         op = op.map_sizes(self.facts.simplify)
         known = self._known.get((op.key, operands))
-        if known is not None:
-            return known
-        return self.append(op, operands, op.infer(self.facts, *(x.types for x in operands)))
+        types = known.types if known else op.infer(self.facts, *(x.types for x in operands))
+        return self.append(op, operands, types)
 
     def append(self, op: Operator, operands: tuple[Node, ...], types: Type) -> Node:
         """As `add`, for a node whose type is known and whose constraints are already recorded."""
