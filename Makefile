@@ -76,3 +76,8 @@ $(STAMPS)/rushlight: $(STAMPS)/build $(NATIVE)
 	$(PIP) --no-build-isolation --no-deps --editable . \
 		--config-settings=cmake.define.RUSHLIGHT_WERROR=ON
 	@touch $@
+
+# Some of PyTorch's samples come in the order of a set, so the hash seed is part of the seed.
+.PHONY: conformance
+conformance: setup
+	PYTHONHASHSEED=0 $(BIN)/python -m tests.conformance $(ARGS)

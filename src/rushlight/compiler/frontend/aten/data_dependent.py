@@ -77,9 +77,9 @@ def constrain_size(graph: Graph, value: Size, low: int | None, high: int | None)
 
 
 def size_from(x: Node) -> Size:
-    """The value of an integer tensor of one element, which is a size by construction."""
+    """The value of an integer tensor of one element, as a size."""
     size = expr.to_integer(build.item(x))
-    x.graph.facts.assume(expr.at_most(0, size))
+    require_at_most(x.graph.facts, 0, size)
     return size
 
 

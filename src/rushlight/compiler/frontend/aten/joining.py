@@ -90,6 +90,13 @@ def split_at(x: Node, cuts: Sequence[Size], dim: int) -> list[Node]:
     return [build.python_slice(x, dim, start, end) for start, end in bounds]
 
 
+@rule("tensor_split.tensor_indices_or_sections")
+def split_by_data(x: Node, cuts: Node, dim: int) -> list[Node]:
+    if not cuts.rank:
+        return split_evenly(x, expr.to_integer(build.item(cuts)), dim)
+    return split_at(x, [expr.to_integer(build.item(cut)) for cut in unbind(cuts, 0)], dim)
+
+
 @rule("unbind.int unbind_copy.int")
 def unbind(x: Node, dim: int) -> list[Node]:
     return [select(x, dim, index) for index in range(settled(x.graph.facts, x.shape[dim]))]

@@ -208,3 +208,18 @@ def batch_norm_without_statistics(
     x: Node, weight: Node | None, bias: Node | None, training: bool, momentum: float, epsilon: float
 ) -> tuple[Node, ...]:
     return batch_norm_with_moments(x, weight, bias, None, None, training, momentum, epsilon)
+
+
+@rule("_native_batch_norm_legit_functional")
+def batch_norm_with_new_statistics(
+    x: Node,
+    weight: Node | None,
+    bias: Node | None,
+    mean: Node,
+    variance: Node,
+    training: bool,
+    momentum: float,
+    epsilon: float,
+) -> tuple[Node, ...]:
+    results = batch_norm_with_moments(x, weight, bias, mean, variance, training, momentum, epsilon)
+    return *results, mean, variance

@@ -275,3 +275,8 @@ def interpolate(start: Node, end: Node, weight: Operand) -> Node:
 @rule("broadcast_tensors")
 def broadcast_tensors(tensors: list[Node]) -> list[Node]:
     return broadcast(*tensors)
+
+
+@rule("angle")
+def angle(x: Node) -> Node:
+    return in_floats(lambda x: build.where(is_nan(x), x, cast(x < 0, x.dtype) * math.pi), x)

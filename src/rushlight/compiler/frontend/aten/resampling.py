@@ -16,7 +16,7 @@ from rushlight.compiler.graph.types import DType
 from rushlight.compiler.symbolic import expr
 from rushlight.compiler.symbolic.expr import Condition, Size
 
-# PyTorch has two kernels for nearest neighbours, and chooses by the sum of the output's sizes.
+# PyTorch has two kernels for nearest neighbours in 2-D, and chooses by height plus width.
 _SMALL_IMAGE = 128
 
 
@@ -161,7 +161,7 @@ def _resize(
     """`rest` is `align_corners` if the method blends, and then each axis's factor or None."""
     if blends and not x.dtype.is_float:
         raise UnsupportedError("interpolating integers is not supported; convert them to floats")
-    small = expr.at_most(sum(sizes), _SMALL_IMAGE) if len(sizes) > 1 else False
+    small = expr.at_most(sum(sizes), _SMALL_IMAGE) if len(sizes) == 2 else False
     result = widen(x) if blends else x
     for number in reversed(range(2, x.rank)):
         old, new = x.shape[number], x.graph.facts.simplify(sizes[number - 2])

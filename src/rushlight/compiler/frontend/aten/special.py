@@ -6,6 +6,7 @@ from functools import partial
 
 from rushlight.compiler.frontend.aten.promotion import Operand, converted, float_type
 from rushlight.compiler.frontend.aten.registry import rule
+from rushlight.compiler.graph import build
 from rushlight.compiler.graph.build import apply, cast, where
 from rushlight.compiler.graph.graph import Node
 from rushlight.compiler.graph.types import DType
@@ -67,10 +68,19 @@ def _zeta(s: Node, q: Node) -> Node:
     return where(s > 1, value, where(apply("equal", s, 1), math.inf, math.nan * s))
 
 
+def _trigamma(x: Node, angle: Node) -> Node:
+    """`angle` is `pi * x` in the operand's own precision. Near a pole its rounding shows."""
+    value = _hurwitz_zeta(build.full(x.graph, (), 2, x.dtype), where(x < 0.5, 1 - x, x))
+    pole = math.pi / apply("sin", angle)
+    return where(x < 0.5, pole * pole - value, value)
+
+
 @rule("polygamma special_polygamma")
 def polygamma(order: int, x: Node) -> Node:
     if order == 0:
         return _precisely(_digamma, x)
+    if order == 1:
+        return _precisely(_trigamma, x, cast(x, float_type(x)) * math.pi)
     scale = float((-1) ** (order + 1) * math.factorial(order))
     return _precisely(lambda q, s: _zeta(s, q) * scale, x, order + 1)
 

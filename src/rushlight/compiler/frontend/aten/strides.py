@@ -12,7 +12,6 @@ from rushlight.compiler.graph.graph import Node
 from rushlight.compiler.graph.types import DType
 from rushlight.compiler.symbolic import expr
 from rushlight.compiler.symbolic.expr import Size
-from rushlight.compiler.symbolic.facts import Truth
 
 
 def _addresses(x: Node, shape: Sequence[Size], strides: Sequence[Size], first: Size | None) -> Node:
@@ -23,7 +22,7 @@ def _addresses(x: Node, shape: Sequence[Size], strides: Sequence[Size], first: S
         addresses = addresses + build.iota(x.graph, size, axis, len(shape)) * stride
         last = last + (size - 1) * stride
     inside = expr.either(expr.less(last, x.type.elements), expr.equal(expr.product(shape), 0))
-    if facts.prove(inside) is Truth.NO:
+    if facts.examples(facts.simplify(inside)) is False:
         raise UnsupportedError("it reaches memory outside the tensor that it is given")
     facts.require(inside)
     return addresses
@@ -64,3 +63,8 @@ def stride_of(x: Node, dim: int) -> Size:
 @rule("sym_storage_offset", needs_contiguous=True)
 def offset_of(x: Node) -> Size:
     return 0
+
+
+@rule("sym_is_contiguous", needs_contiguous=True)
+def is_contiguous(x: Node) -> bool:
+    return True

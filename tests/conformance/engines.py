@@ -1,0 +1,49 @@
+"""The two ways to run an exported program: compiled, or in the NumPy evaluator."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from torch.export import ExportedProgram
+from torch.utils import _pytree as pytree
+
+import rushlight
+from rushlight.compiler import frontend
+from rushlight.compiler.graph.evaluate import evaluate
+from rushlight.compiler.symbolic import expr
+from tests.conformance.outcome import FOLDER
+
+# Takes each sample's arrays, and gives the outputs of all the samples in one flat list.
+Runner = Callable[[list[list[np.ndarray]]], list[Any]]
+
+
+def compiled(program: ExportedProgram) -> Runner:
+    model = rushlight.compile(program, check=False, cache=FOLDER / "cache").load(threads=1)
+    return lambda groups: pytree.tree_leaves(model(groups))
+
+
+def evaluated(program: ExportedProgram) -> Runner:
+    """Tells a fault in an operator's rule from one in the passes or the kernels."""
+    module = frontend.trace(program)
+    (case,) = module.functions[0].cases
+
+    def run(groups: list[list[np.ndarray]]) -> list[Any]:
+        arrays = [array for group in groups for array in group]
+        pairs = [
+            pair
+            for shape, array in zip(case.declared, arrays, strict=True)
+            for pair in zip(shape, array.shape, strict=True)
+        ]
+        sizes = {size: n for size, n in pairs if size in expr.symbols_in(size)}
+        if any(expr.substitute(size, sizes) != n for size, n in pairs):
+            raise rushlight.ShapeError("The inputs do not have the declared shapes.")
+        results = evaluate(case.graph, arrays, sizes, module.tensors)
+        count = len(case.graph.outputs)
+        for target, value in zip(case.graph.updates, results[count:], strict=True):
+            arrays[case.graph.inputs.index(target)][...] = value
+        return results[:count]
+
+    return run
+
+
+ENGINES = {"runtime": compiled, "evaluator": evaluated}
