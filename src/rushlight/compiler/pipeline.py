@@ -1,10 +1,9 @@
 """The stages from a traced module to an executable, in order."""
 
 import os
-import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from functools import reduce
+from pathlib import Path
 from typing import Any
 
 from rushlight.compiler import origins
@@ -12,26 +11,36 @@ from rushlight.compiler import recipe as weight_recipe
 from rushlight.compiler.bytecode.emit import Tables
 from rushlight.compiler.bytecode.method import write_method
 from rushlight.compiler.bytecode.steps import Schedule
+from rushlight.compiler.cache.kernels import provide_kernels
+from rushlight.compiler.cache.keys import program_key
+from rushlight.compiler.cache.programs import Compiled, decode_compiled, encode_compiled
+from rushlight.compiler.cache.store import Level, Store, open_store
 from rushlight.compiler.codegen import machine
-from rushlight.compiler.codegen.objects import build_kernel, link_image
-from rushlight.compiler.codegen.targets import choose_targets
+from rushlight.compiler.codegen.objects import Built, link_image
+from rushlight.compiler.codegen.targets import Target, choose_targets
+from rushlight.compiler.dump import Dump
 from rushlight.compiler.graph import operators as ops
 from rushlight.compiler.graph.graph import Graph
-from rushlight.compiler.graph.module import Module
+from rushlight.compiler.graph.module import Function, Module
+from rushlight.compiler.kernels.kernel import Kernel
 from rushlight.compiler.passes.expand_norms import expand_norms
 from rushlight.compiler.passes.extract_weights import extract_weights
 from rushlight.compiler.passes.fold_scales import fold_scales
 from rushlight.compiler.passes.lower_products import lower_products
 from rushlight.compiler.passes.simplify import simplify
+from rushlight.compiler.progress import Progress, Watcher
 from rushlight.compiler.symbolic import expr
-from rushlight.format.program import Debug, Executable, State
+from rushlight.format.program import Debug, Executable, OperatorKind, State
 
+# A pass must not read `facts.examples`: the example's sizes are no part of a program's cache key.
 PASSES = (simplify, fold_scales, lower_products, expand_norms)
 
 
-def optimise(graph: Graph) -> Graph:
+def optimise(graph: Graph, dump: Dump | None = None) -> Graph:
     for run in PASSES:
         graph = run(graph)
+        if dump:
+            dump.graph(run.__name__, graph)
     return graph
 
 
@@ -41,70 +50,110 @@ def build(
     targets: Sequence[str] | str | None,
     cache: bool | str | os.PathLike[str],
     report: dict[str, Any],
+    watcher: Watcher | None = None,
+    dump_folder: Path | None = None,
 ) -> tuple[Executable, Debug]:
-    @contextmanager
-    def stage(name: str) -> Iterator[None]:
-        start = time.perf_counter()
-        yield
-        report.setdefault("seconds", {})[name] = time.perf_counter() - start
+    """The program, from the cache if it is there and no stage is to be dumped."""
+    chosen, store = choose_targets(targets, machine.host_features()), open_store(cache)
+    progress, dump = Progress(report, watcher), Dump(dump_folder) if dump_folder else None
+    compiled, built = None, 0
+    if store:
+        with progress.stage("cache"):
+            key = program_key(module, chosen)
+            if not dump and (entry := store.get(Level.PROGRAMS, key)):
+                compiled = decode_compiled(entry)
+    report["program_cached"] = compiled is not None
+    if compiled is None:
+        with origins.numbered(module):
+            compiled, built = _compile(module, chosen, store, progress, dump)
+        if store:
+            with progress.stage("cache"):
+                store.put(Level.PROGRAMS, key, encode_compiled(compiled))
+    executable = compiled.executable
+    kernels = sum(operator.kind is OperatorKind.KERNEL for operator in executable.operators)
+    report.update(kernels_built=built, kernels_reused=kernels - built)
+    debug = origins.resolve(compiled.origins, origins.sites_of(module))
+    if dump:
+        dump.bytecode(executable, debug)
+    return executable, debug
 
-    chosen = choose_targets(targets, machine.host_features())
+
+def _compile(
+    module: Module,
+    targets: Sequence[Target],
+    store: Store | None,
+    progress: Progress,
+    dump: Dump | None,
+) -> tuple[Compiled, int]:
+    """The program, and the number of its kernels that were not in the cache."""
     recipe = weight_recipe.Recipe(module.unsaved)
-    with stage("passes"), origins.numbered(module):
-        graphs = [
-            [extract_weights(optimise(case.graph), recipe) for case in f.cases]
-            for f in module.functions
-        ]
-        nodes = (node for f in module.functions for case in f.cases for node in case.graph.nodes)
-        initial = {
-            n.op.path: recipe.add_tensor(n.op.path, n.type)
-            for n in nodes
-            if isinstance(n.op, ops.State)
-        }
-    with stage("fusion"):
+    with progress.stage("passes"):
+        graphs = [_optimise_cases(function, recipe, dump) for function in module.functions]
+    with progress.stage("fusion"):
         schedules = [[Schedule(graph) for graph in cases] for cases in graphs]
-    with stage("kernels"):
-        kernels = {
-            launch.kernel.digest: launch.kernel
-            for cases in schedules
-            for s in cases
-            for launch in s.launches()
-        }
-        built = {
-            digest: [build_kernel(kernel, target) for target in chosen]
-            for digest, kernel in kernels.items()
-        }
-    with stage("bytecode"), origins.numbered(module):
-        weights = {weight.key: position for position, weight in enumerate(recipe.weights)}
-        needs = {
-            d: (b[0].tiling, reduce(expr.maximum, (x.scratch_bytes for x in b)))
-            for d, b in built.items()
-        }
-        tables = Tables(weights, {path: position for position, path in enumerate(initial)}, needs)
-        written = [
-            write_method(f, cases, tables)
-            for f, cases in zip(module.functions, schedules, strict=True)
-        ]
-        table = tables.operators
-        images = tuple(
-            link_image(
-                target,
-                len(table.operators),
-                {n: built[d][t].piece for n, d in table.kernels.items()},
-            )
-            for t, target in enumerate(chosen)
-        )
+        launches = (launch for cases in schedules for case in cases for launch in case.launches())
+        kernels = {launch.kernel.digest: launch.kernel for launch in launches}
+    with progress.stage("kernels") as advance:
+        if dump:
+            dump.kernels(kernels.values(), targets)
+        built, count = provide_kernels(kernels.values(), targets, store, advance)
+    with progress.stage("bytecode"):
+        return _assemble(module, schedules, recipe, kernels, built, targets), count
+
+
+def _optimise_cases(
+    function: Function, recipe: weight_recipe.Recipe, dump: Dump | None
+) -> list[Graph]:
+    graphs = []
+    for number, case in enumerate(function.cases):
+        if dump:
+            dump.start_case(function.name, number)
+            dump.graph("traced", case.graph)
+        graphs.append(extract_weights(optimise(case.graph, dump), recipe))
+        if dump:
+            dump.fusion(graphs[-1])
+    return graphs
+
+
+def _assemble(
+    module: Module,
+    schedules: Sequence[Sequence[Schedule]],
+    recipe: weight_recipe.Recipe,
+    kernels: dict[bytes, Kernel],
+    built: dict[bytes, list[Built]],
+    targets: Sequence[Target],
+) -> Compiled:
+    graphs = (case.graph for function in module.functions for case in function.cases)
+    initial = {
+        node.op.path: recipe.add_tensor(node.op.path, node.type)
+        for graph in graphs
+        for node in graph.nodes
+        if isinstance(node.op, ops.State)
+    }
+    weights = {weight.key: position for position, weight in enumerate(recipe.weights)}
+    needs = {
+        digest: (each[0].tiling, reduce(expr.maximum, (x.scratch_bytes for x in each)))
+        for digest, each in built.items()
+    }
+    tables = Tables(weights, {path: position for position, path in enumerate(initial)}, needs)
+    written = [
+        write_method(function, cases, tables)
+        for function, cases in zip(module.functions, schedules, strict=True)
+    ]
+    operators, digests = tables.operators.operators, tables.operators.kernels
+    images = tuple(
+        link_image(target, len(operators), {n: built[d][t].piece for n, d in digests.items()})
+        for t, target in enumerate(targets)
+    )
     encoded = recipe.encode()
-    states = tuple(State(path, weights[key]) for path, key in initial.items())
     executable = Executable(
-        tuple(w.method for w in written),
-        tuple(table.operators),
+        tuple(each.method for each in written),
+        tuple(operators),
         recipe.weights,
-        states,
+        tuple(State(path, weights[key]) for path, key in initial.items()),
         images,
         encoded,
         weight_recipe.digest(encoded),
     )
-    report.update(program_cached=False, kernels_built=len(kernels), kernels_reused=0)
-    used = [kernels.get(table.kernels.get(n, b"")) for n in range(len(table.operators))]
-    return executable, origins.resolve(origins.record(written, used), origins.sites_of(module))
+    used = [kernels[digests[n]] if n in digests else None for n in range(len(operators))]
+    return Compiled(executable, origins.record(written, used))

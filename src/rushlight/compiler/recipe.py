@@ -8,14 +8,14 @@ import json
 import math
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from typing import Any
 
 from blake3 import blake3
 
 from rushlight.compiler.graph import operators as ops
+from rushlight.compiler.graph.encoding import Decoder, Encoder
 from rushlight.compiler.graph.evaluate import evaluate_operator
 from rushlight.compiler.graph.graph import Graph, Node, ancestors
-from rushlight.compiler.graph.types import Array, DType, TensorType
+from rushlight.compiler.graph.types import Array, TensorType
 from rushlight.errors import FormatError
 from rushlight.format.program import Weight
 
@@ -65,13 +65,9 @@ class Recipe:
 
     def encode(self) -> bytes:
         numbers = {node: number for number, node in enumerate(ancestors(list(self._keys)))}
+        encode = Encoder()
         steps = [
-            [
-                type(n.op).__name__,
-                _encode(tuple(n.op.attributes.values())),
-                [numbers[x] for x in n.operands],
-                _encode(n.type),
-            ]
+            [*encode.operator(n.op), [numbers[x] for x in n.operands], encode(n.type)]
             for n in numbers
         ]
         weights = [[key, numbers[node]] for node, key in self._keys.items()]
@@ -85,27 +81,6 @@ def digest(recipe: bytes) -> str:
     return blake3(recipe).hexdigest(16)
 
 
-def _encode(value: Any) -> Any:
-    if isinstance(value, TensorType):
-        return {"dtype": value.dtype.value, "shape": value.shape}
-    if isinstance(value, DType):
-        return {"dtype": value.value}
-    if isinstance(value, float) and not math.isfinite(value):
-        return {"float": repr(value)}
-    return [_encode(item) for item in value] if isinstance(value, tuple) else value
-
-
-def _decode(value: Any) -> Any:
-    match value:
-        case {"dtype": dtype, "shape": shape}:
-            return TensorType(DType(dtype), tuple(shape))
-        case {"dtype": dtype}:
-            return DType(dtype)
-        case {"float": text}:
-            return float(text)
-    return tuple(map(_decode, value)) if isinstance(value, list) else value
-
-
 def unsaved_keys(recipe: bytes) -> list[str]:
     """The tensors that the recipe reads and no checkpoint has. Each is a weight of that name."""
     return list(json.loads(recipe)["unsaved"])
@@ -113,13 +88,16 @@ def unsaved_keys(recipe: bytes) -> list[str]:
 
 def evaluate(recipe: bytes, tensors: Mapping[str, Array]) -> Iterator[Array]:
     """The weights in order, each made only when it is asked for."""
-    document, graph = json.loads(recipe), Graph()
+    document, graph, decode = json.loads(recipe), Graph(), Decoder()
     steps: list[Node] = []
     for name, attributes, operands, result in document["steps"]:
-        if name not in ops.__all__:
-            raise FormatError(f"The weight recipe uses {name!r}, which needs a newer Rushlight.")
-        op = getattr(ops, name)(*_decode(attributes))
-        steps.append(graph.append(op, tuple(steps[x] for x in operands), _decode(result)))
+        try:
+            op = decode.operator(name, attributes)
+        except KeyError:
+            raise FormatError(
+                f"The weight recipe uses {name!r}, which needs a newer Rushlight."
+            ) from None
+        steps.append(graph.append(op, tuple(steps[x] for x in operands), decode(result)))
     _check_tensors([step.op for step in steps if isinstance(step.op, ops.Parameter)], tensors)
     return _run([steps[number] for _, number in document["weights"]], steps, tensors)
 

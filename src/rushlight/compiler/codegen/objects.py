@@ -1,10 +1,13 @@
 """Builds kernels for a set of targets, and joins them into images."""
 
+import base64
+import json
 from collections.abc import Mapping
 from typing import NamedTuple
 
 from rushlight.compiler.codegen import linker, machine
 from rushlight.compiler.codegen.targets import Target
+from rushlight.compiler.graph.encoding import Decoder, Encoder
 from rushlight.compiler.kernels.kernel import Kernel, Tiling
 from rushlight.compiler.kernels.lower import lower
 from rushlight.compiler.symbolic.expr import Size
@@ -22,6 +25,23 @@ class Built(NamedTuple):
 def build_kernel(kernel: Kernel, target: Target) -> Built:
     function, tiling, scratch_bytes = lower(kernel, target.unit)
     return Built(linker.read_object(machine.object_code(function, target)), tiling, scratch_bytes)
+
+
+def encode_built(built: Built) -> bytes:
+    """One line of JSON."""
+    encode, piece = Encoder(), built.piece
+    needs = encode((*built.tiling, built.scratch_bytes))
+    code = base64.b64encode(piece.data).decode()
+    parts = [piece.machine, code, piece.entry, piece.relocations, needs, encode.sizes]
+    return json.dumps(parts, separators=(",", ":")).encode()
+
+
+def decode_built(line: bytes) -> Built:
+    machine_name, code, entry, relocations, needs, sizes = json.loads(line)
+    decode = Decoder(sizes)
+    *tiling, scratch_bytes = decode(needs)
+    piece = linker.Piece(machine_name, base64.b64decode(code), entry, decode(relocations))
+    return Built(piece, Tiling(*tiling), scratch_bytes)
 
 
 def link_image(target: Target, operators: int, pieces: Mapping[int, linker.Piece]) -> Image:

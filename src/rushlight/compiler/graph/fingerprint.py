@@ -1,4 +1,4 @@
-"""A digest of what a graph computes. It ignores sites, dead nodes and the order of the live ones."""
+"""A digest of what a graph computes, the same in every process. It ignores sites and dead nodes."""
 
 from collections.abc import Iterable
 from enum import Enum
@@ -23,7 +23,7 @@ def _encode(values: Iterable[Any], pieces: list[bytes]) -> None:
         if isinstance(value, tuple | list):
             _encode(value, pieces)
         elif isinstance(value, Graph):
-            pieces += b"g", fingerprint(value, constraints=True)
+            pieces += b"g", fingerprint(value, exact=True)
         elif isinstance(value, bytes):
             pieces += b"b%d:" % len(value), value
         else:
@@ -32,7 +32,8 @@ def _encode(values: Iterable[Any], pieces: list[bytes]) -> None:
     pieces.append(b")")
 
 
-def fingerprint(graph: Graph, constraints: bool = False) -> bytes:
+def fingerprint(graph: Graph, exact: bool = False) -> bytes:
+    """An `exact` one also covers the order of the nodes, and all that is known of the sizes."""
     digests: dict[Node, bytes] = {}
     effects = []
     for node in graph.live_nodes():
@@ -42,5 +43,8 @@ def fingerprint(graph: Graph, constraints: bool = False) -> bytes:
         if node.op.has_effect:
             effects.append(node)
     lists = (graph.inputs, graph.outputs, effects, graph.updates, graph.updates.values())
-    conditions = [c.condition.digest for c in graph.facts.constraints] if constraints else []
-    return digest([[digests[node] for node in nodes] for nodes in lists], conditions)
+    parts = [[digests[node] for node in nodes] for nodes in lists]
+    if exact:
+        parts.append(list(digests.values()))
+        parts += ([value.digest for value in values] for values in graph.facts.basis)
+    return digest(parts)

@@ -62,7 +62,8 @@ class Operator:
 def structure(value: Any) -> Any:
     """A key for an attribute that tells 0 from 0.0, -0.0 and False, and finds NaN equal to itself."""
     if isinstance(value, tuple):
-        return tuple(map(structure, value))
+        items = tuple(map(structure, value))
+        return items if type(value) is tuple else (type(value).__name__, items)
     if isinstance(value, TensorType):
         return value.dtype, structure(value.shape)
     return digest_of(value) if isinstance(value, Expr | bool | float) else value

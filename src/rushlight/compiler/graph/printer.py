@@ -1,6 +1,6 @@
 """A graph as text, one node a line."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from enum import Enum
 from typing import Any
 
@@ -11,13 +11,26 @@ from rushlight.compiler.symbolic.expr import Expr
 from rushlight.compiler.symbolic.printer import NamingPrinter, SizePrinter
 
 
-def format_graph(graph: Graph, print_size: SizePrinter | None = None, sites: bool = False) -> str:
-    """By default a long size is given a name, on a line before its first use."""
-    return "\n".join(_lines(graph, print_size or NamingPrinter(), sites, {}))
+def format_graph(
+    graph: Graph,
+    print_size: SizePrinter | None = None,
+    sites: bool = False,
+    notes: Mapping[Node, str] | None = None,
+) -> str:
+    """By default a long size is given a name, on a line before its first use.
+
+    A node's note, and with `sites` its site, follow it as a comment.
+    """
+
+    def comment(node: Node) -> str:
+        parts = ((notes or {}).get(node), str(node.site) if sites else None)
+        return "".join(f"  # {part}" for part in parts if part)
+
+    return "\n".join(_lines(graph, print_size or NamingPrinter(), comment, {}))
 
 
 def _lines(
-    graph: Graph, print_size: SizePrinter, sites: bool, names: dict[Node, str]
+    graph: Graph, print_size: SizePrinter, comment: Callable[[Node], str], names: dict[Node, str]
 ) -> Iterator[str]:
     def show(value: Any) -> str:
         if isinstance(value, TensorType):
@@ -44,13 +57,12 @@ def _lines(
         hidden |= {"function"} if isinstance(node.op, ops.Elementwise | ops.Reduce) else set()
         attributes = [f"{k}={show(v)}" for k, v in node.op.attributes.items() if k not in hidden]
         arguments = ", ".join([*(names[operand] for operand in node.operands), *attributes])
-        comment = f"  # {node.site}" if sites else ""
         yield from after_definitions(
-            f"{names[node]}: {show(node.types)} = {node.op.name}({arguments}){comment}"
+            f"{names[node]}: {show(node.types)} = {node.op.name}({arguments}){comment(node)}"
         )
         for name, body in inner.items():
             yield f"  {name}:"
-            yield from (f"    {line}" for line in _lines(body, print_size, sites, names))
+            yield from (f"    {line}" for line in _lines(body, print_size, comment, names))
     for target, value in graph.updates.items():
         yield f"update {names[target]} = {names[value]}"
     yield f"return {', '.join(names[node] for node in graph.outputs)}"

@@ -47,6 +47,7 @@ class Facts:
         self.examples = expr.Substitution({})  # each input symbol's value in the example
         self.site = NOWHERE  # what is asking, unless `require` is told
         self._outer: list[Constraint] = []
+        self._learned: list[Expr] = []  # the constraints, and what was assumed
         self._trusting = False
 
     def fork(self) -> Facts:
@@ -55,7 +56,14 @@ class Facts:
         other._simplifier = self._simplifier.copy()
         other._order, other.examples = self._order, self.examples
         other._outer = self._outer + self.constraints
+        other._learned = self._learned.copy()
         return other
+
+    @property
+    def basis(self) -> tuple[list[Expr], ...]:
+        """What every answer follows from: what the run checks, all that is taken to hold, and the
+        symbols in the order of their declaration."""
+        return [c.condition for c in self.constraints], self._learned, list(self._order)
 
     def declare(self, symbol: Expr, example: Scalar | None = None) -> Expr:
         """Of two symbols that are found equal, the one declared first remains."""
@@ -161,6 +169,7 @@ class Facts:
     def _learn(self, condition: Expr) -> list[Condition]:
         """Teaches the simplifier a condition, and returns those that must be required with it."""
         known = self._simplifier
+        self._learned.append(condition)
         negated = condition.op is Op.NOT
         known.truths[condition.args[0] if negated else condition] = not negated
         further: list[Condition] = []

@@ -1,0 +1,1 @@
+"""Keeps programs and kernels between compiles."""

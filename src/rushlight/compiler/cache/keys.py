@@ -1,0 +1,51 @@
+"""The keys of the cache. Each covers all that shapes its entry, and nothing else."""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from rushlight.compiler.codegen import machine
+from rushlight.compiler.codegen.targets import Target
+from rushlight.compiler.graph import operators as ops
+from rushlight.compiler.graph.fingerprint import digest
+from rushlight.compiler.graph.module import Case, Module
+from rushlight.compiler.graph.operator import structure
+from rushlight.compiler.kernels.kernel import Kernel
+from rushlight.compiler.version import SOURCE_DIGEST
+
+
+def _tools() -> tuple[Any, ...]:
+    """NumPy is among them since it folds constants."""
+    return SOURCE_DIGEST, machine.LLVM_VERSION, np.__version__, ml_dtypes.__version__
+
+
+def _target(target: Target) -> tuple[Any, ...]:
+    return target.name, target.triple, target.cpu, target.features, target.unit
+
+
+def _case(case: Case) -> tuple[Any, ...]:
+    # A buffer is part of the program's state even where its node is dead.
+    states = [node.op.key for node in case.graph.nodes if isinstance(node.op, ops.State)]
+    return case.graph, structure(case.declared), case.when, states
+
+
+def kernel_key(kernel: Kernel, target: Target) -> bytes:
+    return digest(_tools(), _target(target), kernel.digest)
+
+
+def program_key(module: Module, targets: Sequence[Target]) -> bytes:
+    """It covers neither the values of the module's tensors nor its sites."""
+    functions = [
+        (
+            function.name,
+            json.dumps(function.signature),
+            function.input_names,
+            function.output_names,
+            [_case(case) for case in function.cases],
+        )
+        for function in module.functions
+    ]
+    return digest(_tools(), [*map(_target, targets)], functions, sorted(module.unsaved))
