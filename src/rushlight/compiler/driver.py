@@ -1,9 +1,8 @@
 """`compile`: takes a model through every stage."""
 
 import os
-import time
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from rushlight.compiler import pipeline, recipe
@@ -11,6 +10,7 @@ from rushlight.compiler.check import compare
 from rushlight.compiler.frontend.tracing import trace_request
 from rushlight.compiler.method import Method
 from rushlight.compiler.program import Program
+from rushlight.compiler.progress import Progress, Watcher
 from rushlight.format.program import OperatorKind
 
 
@@ -47,26 +47,40 @@ def compile(
         ShapeError: The shapes contradict each other, the example or the model.
         InputError: An argument is wrong.
     """
-    report: dict[str, Any] = {"seconds": {}}
     request = Method(
         source, args, kwargs, shapes=shapes, where=where, dynamic_shapes=dynamic_shapes
     )
-    with _timed(report, "trace"):
+    return compile_request(request, targets=targets, check=check, cache=cache)
+
+
+def compile_request(
+    request: Method,
+    *,
+    targets: Sequence[str] | str | None,
+    check: bool,
+    cache: bool | str | os.PathLike[str],
+    watcher: Watcher | None = None,
+    dump_folder: Path | None = None,
+) -> Program:
+    """As `compile`, for the command line, which shows the progress and may dump the stages."""
+    report: dict[str, Any] = {}
+    progress = Progress(report, watcher)
+    with progress.stage("trace"):
         module, oracles = trace_request(request)
-    executable, debug = pipeline.build(module, targets=targets, cache=cache, report=report)
-    with _timed(report, "weights"):
+    executable, debug = pipeline.build(
+        module,
+        targets=targets,
+        cache=cache,
+        report=report,
+        watcher=watcher,
+        dump_folder=dump_folder,
+    )
+    with progress.stage("weights"):
         values = recipe.evaluate(executable.recipe, module.tensors)
         program = Program(executable, debug, values, report)
     report["check"] = {}
     if check:
         hosted = [op.name for op in executable.operators if op.kind is OperatorKind.HOST]
-        with _timed(report, "check"):
+        with progress.stage("check"):
             report["check"] = compare(program, module.functions, oracles, hosted)
     return program
-
-
-@contextmanager
-def _timed(report: dict[str, Any], stage: str) -> Iterator[None]:
-    start = time.perf_counter()
-    yield
-    report["seconds"][stage] = time.perf_counter() - start

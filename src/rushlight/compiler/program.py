@@ -9,6 +9,7 @@ from typing import Any
 from rushlight.compiler.graph.types import Array
 from rushlight.errors import InputError
 from rushlight.format import bundle
+from rushlight.format.files import replacing
 from rushlight.format.program import Debug, Executable
 from rushlight.runtime import Model, load
 
@@ -35,6 +36,10 @@ class Program:
         """Write one `.rush` file or, with `weights_file`, the program and a `.ptd` of its weights."""
         if not isinstance(path, str | os.PathLike):
             raise InputError(f"path is {path!r}, but must be the path of a file.")
+        if weights_file is None:
+            with replacing(path) as file:
+                file.write(self._contents)
+            return
         weights = bundle.read(memoryview(self._contents)).weights()
         bundle.write(path, self._executable, self._debug, weights, weights_file)
 

@@ -7,9 +7,10 @@ and the walker compares each of those with ours.
 """
 
 import sys
+import traceback
 from collections.abc import Callable
 from dataclasses import dataclass
-from types import FrameType
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 import sympy
@@ -65,15 +66,19 @@ class Recorder(private.Observer):
         # A custom operator has no shape rule but its fake implementation.
         return not self.in_model or (bool(self._operators) and not is_custom(self._operators[-1]))
 
+    def source_line(self, stack: list[sites.Place]) -> sites.Place:
+        # What is outside the wrapper of the model is whoever called `compile`.
+        start = max((at for at, (file, _) in enumerate(stack) if sites.is_wrapper(file)), default=0)
+        return sites.innermost(stack[start:])
+
     def guard(self, environment: object, condition: sympy.Basic, required: bool) -> None:
-        frames: list[FrameType] = []
-        frame: FrameType | None = sys._getframe()
-        while frame is not None and frame.f_code.co_name != "call_model":
-            frames.append(frame)
-            frame = frame.f_back
-        owners = (self._paths.get(id(frame.f_locals.get("self"))) for frame in frames)
+        # Not this frame itself: the cycle would keep the operator's result alive, and PyTorch then
+        # hands the model a copy that is not in the graph.
+        stack = traceback.walk_stack(sys._getframe(1))
+        frames = list(takewhile(lambda entry: entry[0].f_code.co_name != "call_model", stack))
+        owners = (self._paths.get(id(frame.f_locals.get("self"))) for frame, _ in frames)
         module = next((path for path in owners if path is not None), "")
-        place = sites.innermost((f.f_code.co_filename, f.f_lineno) for f in reversed(frames))
+        place = self.source_line([(frame.f_code.co_filename, line) for frame, line in frames[::-1]])
         operator = sites.operator_name(self._operators[-1]) if self._operators else ""
         site = sites.site_at(place, operator, module)
         self.questions.append(

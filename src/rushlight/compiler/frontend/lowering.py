@@ -86,7 +86,7 @@ class Lowering:
             for pair, site in walk.differences.items()
             if not any(is_fresh(symbol) for size in pair for symbol in expr.symbols_in(size))
         ]
-        guards = [g for g in (*export.guards, *differences) if not graph.facts.proves(g.condition)]
+        guards = [*export.guards, *(g for g in differences if not graph.facts.proves(g.condition))]
         paths = {
             node.op.path for node in graph.nodes if isinstance(node.op, ops.Parameter | ops.State)
         }

@@ -11,6 +11,7 @@ from torch.export import Dim
 from torch.export.graph_signature import InputKind
 
 from rushlight.compiler.frontend import failures, private, trees
+from rushlight.compiler.frontend.assignments import Assignments
 from rushlight.compiler.frontend.declaration import Declaration, Sizes
 from rushlight.compiler.frontend.guards import Guard, Recorder
 from rushlight.compiler.frontend.interface import CONSTANT_TYPES
@@ -24,6 +25,7 @@ from rushlight.errors import CompileError, RushlightError
 
 # A trace changes PyTorch's globals, so threads take turns.
 _TRACING = threading.RLock()
+_PREFIX = "model."  # what `_Flat` adds to every path
 
 
 class _Flat(torch.nn.Module):
@@ -60,27 +62,33 @@ class ModuleSource(Source):
 
         dims = [dim(p.number) if p.number is not None else tuple(map(dim, p.shape)) for p in ports]
         recorder = Recorder(self._module)
+        assignments = Assignments(self._module)
         results: list[trees.Tree] = []
 
         def call_model(inputs: list[Any]) -> list[Any]:
             recorder.in_model = True
             try:
+                assignments.begin()
                 leaves, tree = self._call(inputs)
+                results.append(tree)
+                return assignments.end(leaves)
             finally:
                 recorder.in_model = False
-            results.append(tree)
-            return leaves
 
         inputs = self.inputs(sizes)
         try:
             with _TRACING, self.preserved(), private.quiet(), private.observed(recorder):
                 program = torch.export.export(
-                    _Flat(self._module, call_model), (inputs,), dynamic_shapes=(dims,), strict=False
+                    _Flat(self._module, call_model),
+                    (inputs,),
+                    dynamic_shapes=(dims,) if dims else None,
+                    strict=False,
                 )
         except RushlightError:
             raise
         except Exception as error:
             raise failures.explain(error, self, sizes) from error
+        assignments.check(program, _PREFIX)
         return self._translated(program, results[-1], recorder)
 
     def _translated(
@@ -109,7 +117,7 @@ class ModuleSource(Source):
                     f"compiled: {error}.{quotation}"
                 ) from None
         ports = {name: position for position, name in enumerate(names)}
-        return Export(program, ports, result, translate.values, guards, "model.", True)
+        return Export(program, ports, result, translate.values, guards, _PREFIX, True)
 
     def _call(self, inputs: Sequence[Any]) -> tuple[list[Any], trees.Tree]:
         args, kwargs = self.declaration.interface.arguments(self.leaves(inputs))

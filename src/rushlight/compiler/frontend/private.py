@@ -5,12 +5,14 @@ import importlib
 import io
 import logging
 import math
+import traceback
 import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import sympy
 import torch
+from torch._subclasses import fake_impls
 from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
 from torch.export import ExportedProgram
 from torch.fx.experimental import _config, proxy_tensor, sym_node, symbolic_shapes
@@ -155,6 +157,10 @@ class Observer:
         """Whether a question about sizes may have the example's answer, with no guard."""
         raise NotImplementedError
 
+    def source_line(self, stack: list[tuple[str, int]]) -> tuple[str, int]:
+        """The file and line that a node is to remember, of those that led to it."""
+        raise NotImplementedError
+
     def guard(self, environment: object, condition: sympy.Basic, required: bool) -> None:
         """The trace now relies on a condition: one that was `required`, or an answer."""
         raise NotImplementedError
@@ -169,6 +175,7 @@ def observed(observer: Observer) -> Iterator[None]:
     """Within, a trace assumes of no size that it is not 0 or 1, and reports to `observer`."""
     requirements: list[object] = []  # those that are being stated
     about_strides: list[object] = []  # no answer depends on strides, so these need no guard
+    guarded: list[object] = []  # these need one, though they are asked within an operator
     reported: dict[object, int] = {}
 
     def proxy_call(original: Any) -> Any:
@@ -195,7 +202,7 @@ def observed(observer: Observer) -> Iterator[None]:
 
     def evaluate_expr(original: Any) -> Any:
         def evaluate(env: Any, question: Any, hint: Any = None, *args: Any, **kwargs: Any) -> Any:
-            is_free = not requirements and (about_strides or observer.answers_freely())
+            is_free = not (requirements or guarded) and (about_strides or observer.answers_freely())
             if hint is not None and is_free:
                 return sympy.sympify(hint)
             if hint is not None and len(args) > 1:
@@ -217,6 +224,25 @@ def observed(observer: Observer) -> Iterator[None]:
 
         return make
 
+    def filter_frames(tracer: object, frames: traceback.StackSummary) -> traceback.StackSummary:
+        file, line = observer.source_line([(f.filename, f.lineno or 0) for f in frames])
+        return traceback.StackSummary.from_list([(file, line, "forward", "")] if file else [])
+
+    def slice_index(original: Any) -> Any:
+        def position(size: Any, index: Any) -> Any:
+            # Without its sign, PyTorch would treat the slice's size as one that comes from data.
+            if (result := original(size, index)) is None and index.node.hint is not None:
+                guarded.append(index)
+                try:
+                    bool(index >= 0)
+                finally:
+                    guarded.pop()
+                counts_back = index.node.hint < 0
+                return torch.sym_max(index + size, 0) if counts_back else torch.sym_min(index, size)
+            return result
+
+        return position
+
     def contiguous(tensor: Any, memory_format: Any = torch.contiguous_format) -> Any:
         return torch.ops.aten.contiguous.default(tensor, memory_format=memory_format)
 
@@ -237,6 +263,9 @@ def observed(observer: Observer) -> Iterator[None]:
         replaced(sym_node.SymNode, "expect_true", expect_true),
         replaced(symbolic_shapes.ShapeEnv, "evaluate_expr", evaluate_expr),
         replaced(symbolic_shapes, "make_symbol", make_symbol),
+        replaced(fake_impls, "_compute_slice_index", slice_index),
+        # PyTorch keeps only the frames of functions that are named `forward`.
+        replaced(torch.fx.proxy.TracerBase, "_filter_traceback_frames", lambda _: filter_frames),
         replaced(FakeTensor, "contiguous", lambda _: contiguous),
         replaced(FakeTensor, "is_contiguous", is_contiguous),
         # It compares the mask's values, only to choose a kernel.

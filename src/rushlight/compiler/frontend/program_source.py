@@ -236,7 +236,8 @@ class ProgramSource(Source):
         targets = {node.target for graph in graphs for node in graph.nodes}
         if composite := [target for target in targets if is_only_composite(target)]:
             with private.quiet():
-                program = program.run_decompositions({op: op.decompose for op in composite})
+                table = torch.export.default_decompositions()
+                program = program.run_decompositions({op: table[op] for op in composite})
             codes += [] if private.was_loaded(self._program) else private.guards_code(program)
         specs = program.graph_signature.input_specs
         names = [spec.arg.name for spec in specs if spec.kind is InputKind.USER_INPUT]

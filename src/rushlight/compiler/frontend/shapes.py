@@ -100,7 +100,11 @@ def _dimensions(spelling: Any) -> list[str]:
         return [word for item in spelling for word in _dimensions(item)]
     text = _tidy("..." if spelling is ... else getattr(spelling, "__name__", str(spelling)))
     words = _split(text)
-    return words[0].split() if len(words) == 1 and re.fullmatch(r"[\w.\s]+", words[0]) else words
+    return (
+        words[0].split()
+        if len(words) == 1 and re.fullmatch(r"([\w.]|\b\*\b|\s)+", words[0])
+        else words
+    )
 
 
 def _shape(declaration: Declaration, name: str, words: list[str], example: list[int]) -> list[Size]:

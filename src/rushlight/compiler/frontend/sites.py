@@ -18,7 +18,7 @@ _FRAME = re.compile(r'File "(.*)", line (\d+)')
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 _OURS = os.path.dirname(rushlight.__file__) + os.sep
 # A saved program has the paths of the machine that exported it.
-_TORCH = re.compile(rf"^{re.escape(os.path.dirname(torch.__file__))}/|-packages/(torch|sympy)/")
+_TORCH = re.compile(rf"^{re.escape(os.path.dirname(torch.__file__))}/|(^|-packages/)(torch|sympy)/")
 
 
 @lru_cache(maxsize=1024)
@@ -30,6 +30,11 @@ def _interest(file: str) -> int:
     is_standard = file.startswith(_STANDARD_LIBRARY) and "-packages/" not in file
     is_generated = file.startswith(("<eval_with_key>", "<frozen"))
     return 0 if is_standard or is_generated or file.startswith(_OURS) else 2
+
+
+def is_wrapper(file: str) -> bool:
+    """Whether it is the file of ours from which a model is called."""
+    return file.startswith(_OURS) and file.endswith("module_source.py")
 
 
 def innermost(places: Iterable[Place]) -> Place:
@@ -60,6 +65,7 @@ def operator_name(target: object) -> str:
     """As in `slice` or `mylib::nms`."""
     namespace = getattr(target, "namespace", "aten")
     name = str(getattr(target, "__name__", target)).partition(".")[0]
+    name = "torch._check" if name == "_assert_scalar" else name
     is_builtin = namespace in ("aten", "prims", "higher_order", "rushlight")
     return name if is_builtin else f"{namespace}::{name}"
 

@@ -25,6 +25,7 @@ from rushlight.compiler.symbolic.expr import Kind, Size
 from rushlight.compiler.symbolic.facts import UndecidedError
 from rushlight.compiler.symbolic.parser import SpellingError
 
+_STORAGE_OFFSET = torch.ops.aten.sym_storage_offset.default
 _NUMBER_KINDS = {int: Kind.INTEGER, float: Kind.FLOAT, bool: Kind.BOOLEAN}
 
 
@@ -50,6 +51,7 @@ class Walker:
     def run(self, module: torch.fx.GraphModule, inputs: Sequence[Any]) -> Any:
         values: dict[torch.fx.Node, Any] = {}
         given, outer = iter(inputs), self.graph.facts.site
+        ignored = _assertions_on_layout(module.graph)
         for node in module.graph.nodes:
             if node.op == "placeholder":
                 values[node] = next(given)
@@ -57,7 +59,7 @@ class Walker:
                 values[node] = reduce(getattr, node.target.split("."), module)
             elif node.op == "output":
                 return torch.fx.map_arg(node.args[0], values.__getitem__)
-            else:
+            elif node not in ignored:
                 with self.graph.at(sites.site_of(node, self.walk.prefix, outer)):
                     values[node] = self._visit(node, values)
         raise AssertionError("a graph ends with its output")
@@ -205,6 +207,18 @@ class Walker:
             number = _NUMBER_KINDS[type(private.example_of(fake))]
             return self.graph.facts.fresh("number", interval.UNBOUNDED, number)
         return fake
+
+
+def _assertions_on_layout(graph: torch.fx.Graph) -> set[torch.fx.Node]:
+    """The nodes that only assert something of where a view starts, as export adds for `x[n:]`."""
+    ignored: set[torch.fx.Node] = set()
+    for query in graph.find_nodes(op="call_function", target=_STORAGE_OFFSET):
+        users = {user for comparison in query.users for user in comparison.users}
+        if all(user.target is torch.ops.aten._assert_scalar.default for user in users) and all(
+            isinstance(user.meta.get("val"), torch.SymBool | bool) for user in query.users
+        ):
+            ignored |= {query, *query.users, *users}
+    return ignored
 
 
 def _is_representable(fake: Any) -> bool:

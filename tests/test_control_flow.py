@@ -1,0 +1,106 @@
+"""Branches, loops, and sizes that come from data."""
+
+import pytest
+import torch
+from torch import nn
+from torch._higher_order_ops import associative_scan, scan
+from torch._higher_order_ops import map as map_rows
+
+import rushlight
+from tests.compiling import assert_matches, compiled, described, program, rand, shapes_of
+
+
+def test_cond_follows_the_data_and_reads_weights():
+    class Gate(nn.Linear):
+        def forward(self, x):
+            def project(x):
+                return nn.functional.linear(x, self.weight, self.bias)
+
+            return torch.cond(x.sum() > 0, project, lambda x: x[:1].cos(), (x,))
+
+    net = Gate(3, 3)
+    model = compiled(net, rand(2, 3), shapes={"x": "n, 3"})
+    for x in (rand(4, 3).abs(), -rand(4, 3).abs(), rand(1, 3)):
+        assert_matches(model, net, x)
+
+
+def test_cond_on_a_size_serves_both_sides():
+    def net(x):
+        return torch.cond(x.shape[0] > 4, lambda: x * 2, lambda: x + x.shape[0])
+
+    model = compiled(net, rand(3), shapes={"x": "n"})
+    for size in (1, 4, 5):
+        assert_matches(model, net, rand(size))
+
+
+def test_while_loop_runs_as_often_as_the_data_says():
+    def halve(x, limit):
+        return torch.while_loop(
+            lambda steps, y: y.abs().max() > limit, lambda steps, y: (steps + 1, y / 2), (0, x)
+        )
+
+    model = compiled(halve, rand(3), torch.tensor(0.1), shapes={"x": "n"})
+    for limit in (100.0, 1e-3):
+        assert_matches(model, halve, rand(5), torch.tensor(limit))
+
+
+def scanned(x):
+    return scan(lambda total, row: (total * 0.5 + row, total - row), torch.zeros(2), x)
+
+
+def mapped(x):
+    return map_rows(lambda row, other: row * other.sum(0), x, x.cos())
+
+
+def combined(x):
+    return associative_scan(lambda a, b: a * b, x, 0, combine_mode="pointwise")
+
+
+@pytest.mark.parametrize("function", [scanned, mapped])
+def test_loops_over_rows_take_any_number(function):
+    model = compiled(function, rand(3, 2), shapes={"x": "n, 2"}, check=False)
+    assert_matches(model, function, rand(6, 2))
+
+
+def test_a_mask_sizes_the_result():
+    def positive(x):
+        kept = x[x > 0]
+        return kept * kept.shape[0], (x < 0).nonzero()
+
+    model = compiled(positive, rand(5), shapes={"x": "n"})
+    assert shapes_of(described(model)["outputs"]) == [["?"], ["?", 1]]
+    for x in (rand(9), -torch.ones(3), rand(0)):
+        assert_matches(model, positive, x)
+
+
+def test_what_is_stated_of_an_item_is_checked():
+    def head(x, count):
+        n = count.item()
+        torch._check(n >= 1)
+        torch._check(n <= x.shape[0])
+        return x[:n].mean(), torch.ones(n)
+
+    model = compiled(head, rand(5), torch.tensor(2), shapes={"x": "n"})
+    assert_matches(model, head, rand(7), torch.tensor(7))
+    for count in (0, 8):
+        with pytest.raises(rushlight.RushlightError, match=r"test_control_flow\.py"):
+            model(rand(7), torch.tensor(count))
+
+
+def test_a_python_branch_on_data_is_refused_with_the_way_out():
+    with pytest.raises(rushlight.CompileError, match=r"(?s)test_control_flow\.py:\d+.*torch\.cond"):
+        program(lambda x: x if x.sum() > 0 else -x, rand(3))
+
+
+def test_autocast_regions_narrow_what_pytorch_narrows():
+    def net(x):
+        with torch.autocast("cpu", torch.bfloat16):
+            narrow = x @ x.T
+            with torch.autocast("cpu", enabled=False):
+                exact = x @ x.T
+        return narrow.float(), exact
+
+    model, x = compiled(net, rand(3, 4)), rand(3, 4)
+    assert_matches(model, net, x, tolerance=1e-2)
+    narrow, exact = map(torch.from_numpy, model(x))
+    assert torch.equal(narrow, narrow.bfloat16().float()) and not torch.equal(narrow, exact)
