@@ -11,6 +11,7 @@ import typer
 
 from rushlight.cli import (
     bench,
+    cache,
     check,
     compile,
     inspect,
@@ -49,6 +50,11 @@ _weights.command("diff")(weights_diff.command)
 _weights.command("convert")(weights_convert.command)
 _weights.command("pack")(weights_pack.command)
 app.add_typer(_weights, name="weights")
+
+_cache = typer.Typer(no_args_is_help=True, rich_markup_mode=None)
+_cache.command("info")(cache.info)
+_cache.command("clear")(cache.clear)
+app.add_typer(_cache, name="cache")
 
 
 @dataclass
@@ -92,6 +98,16 @@ def _weights_root() -> None:
     \b
     Example:
       rushlight weights convert model.safetensors model.ptd
+    """
+
+
+@_cache.callback()
+def _cache_root() -> None:
+    """Look at or empty the cache of compiled programs and kernels.
+
+    \b
+    Example:
+      rushlight cache info
     """
 
 

@@ -13,7 +13,7 @@ from typing import Annotated, Any
 import typer
 
 from rushlight.cli.options import AsJson, check_output
-from rushlight.cli.terminal import format_count, format_size, print_json, print_text
+from rushlight.cli.terminal import format_count, format_size, print_json, print_text, stage_display
 from rushlight.errors import CompileError, FormatError, InputError, RushlightError
 
 
@@ -37,6 +37,11 @@ def command(
         typer.Option("--target", metavar="TARGET", help="A CPU to build for, or all. Repeatable."),
     ] = None,
     check: Annotated[bool, typer.Option(help="Compare the result with PyTorch.")] = True,
+    cache: Annotated[bool, typer.Option(help="Reuse and keep programs and kernels.")] = True,
+    dump: Annotated[
+        Path | None,
+        typer.Option("--dump", metavar="DIR", help="Write each stage's result to this folder."),
+    ] = None,
     weights_file: Annotated[
         Path | None,
         typer.Option("--weights-file", metavar="W.ptd", help="Write the weights to this file."),
@@ -52,24 +57,31 @@ def command(
     Example:
       rushlight compile model.pt2 -o model.rush --shape "ids=batch, seq" --where "seq <= 512"
     """
-    import rushlight
-
     shapes = _parse_shapes(shape or [])
     files = [output] if weights_file is None else [output, weights_file]
     for file in files:
         check_output(file, [source])
+    if dump is not None:
+        dump.mkdir(parents=True, exist_ok=True)
 
     start = time.perf_counter()
     # Whatever the model's code prints stays out of the result.
-    with contextlib.redirect_stdout(sys.stderr):
+    with stage_display() as watcher, contextlib.redirect_stdout(sys.stderr):
+        watcher("load", 0, 0)
         arguments = _resolve(source)
-        program = rushlight.compile(
-            *arguments,
-            shapes=shapes or None,
-            where=where or (),
+
+        from rushlight import Method
+        from rushlight.compiler.driver import compile_request
+
+        program = compile_request(
+            Method(*arguments, shapes=shapes or None, where=where or ()),
             targets="all" if target and "all" in target else target or None,
             check=check,
+            cache=cache,
+            watcher=watcher,
+            dump_folder=dump,
         )
+        watcher("save", 0, 0)
         program.save(output, weights_file=weights_file)
     seconds = time.perf_counter() - start
 
@@ -82,7 +94,8 @@ def command(
     print_text(
         f"Wrote {written} in {seconds:.1f} s: "
         f"{format_count(len(description['operators']), 'operator')} "
-        f"for {', '.join(description['targets'])}."
+        f"for {', '.join(description['targets'])}"
+        f"{', from the cache' if program.report['program_cached'] else ''}."
     )
 
 

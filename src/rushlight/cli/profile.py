@@ -19,6 +19,7 @@ from rushlight.cli.terminal import (
     format_count,
     format_seconds,
     format_type,
+    print_error,
     print_json,
     print_table,
     print_text,
@@ -74,6 +75,8 @@ def command(
     flops = sum(step.flops or 0 for step in steps.values())
     step_rows = [{"instruction": place} | rated(step) for place, step in steps.items()]
     operator_rows = [rated(operator) for operator in timings.by_operator(steps.values())]
+    if any(row["limit"] == "flops" and row["share_of_limit"] > 1 for row in operator_rows):
+        print_error("The machine was busy while its limits were measured, so they are too low.")
     if as_json:
         print_json(
             {
