@@ -33,7 +33,7 @@ class Program:
     def save(
         self, path: str | os.PathLike[str], weights_file: str | os.PathLike[str] | None = None
     ) -> None:
-        """Write one `.rush` file or, with `weights_file`, the program and a `.ptd` of its weights."""
+        """Write one `.rush` file or, with `weights_file`, the program and a `.ptd` of weights."""
         if not isinstance(path, str | os.PathLike):
             raise InputError(f"path is {path!r}, but must be the path of a file.")
         if weights_file is None:

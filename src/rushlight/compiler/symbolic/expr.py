@@ -12,7 +12,7 @@ import math
 import weakref
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from enum import Enum
-from functools import reduce
+from functools import lru_cache, reduce
 from numbers import Real
 from numbers import Real
 from typing import Any, NoReturn, TypeAlias
@@ -112,6 +112,8 @@ Condition: TypeAlias = bool | Expr
 Scalar: TypeAlias = bool | int | float | Expr
 _OPERANDS = (int, Expr, float, Real)
 
+_FLOAT, _INTEGER = Kind.FLOAT, Kind.INTEGER  # for the hot paths: an enumeration is slow to look up
+
 _interned: weakref.WeakValueDictionary[bytes, Expr] = weakref.WeakValueDictionary()
 
 
@@ -149,7 +151,10 @@ def symbol(name: str, bounds: Interval = interval.NATURAL, kind: Kind = Kind.INT
 
 
 def _any_float(*values: Scalar) -> bool:
-    return any(kind_of(value) is Kind.FLOAT for value in values)
+    for value in values:
+        if value.kind is _FLOAT if isinstance(value, Expr) else not isinstance(value, int):
+            return True
+    return False
 
 
 def _float_node(op: Op, *args: Scalar, name: str = "") -> Expr:
@@ -157,7 +162,14 @@ def _float_node(op: Op, *args: Scalar, name: str = "") -> Expr:
 
 
 def _integer_node(op: Op, a: Any, b: Any, rule: Callable[[Interval, Interval], Interval]) -> Expr:
-    a, b = to_integer(a), to_integer(b)
+    return _recent_integer_node(op, to_integer(a), to_integer(b), rule)
+
+
+@lru_cache(maxsize=1 << 14)
+def _recent_integer_node(
+    op: Op, a: Size, b: Size, rule: Callable[[Interval, Interval], Interval]
+) -> Expr:
+    """Index arithmetic makes the same few nodes again and again; this spares their digests."""
     return _node(op, (a, b), Kind.INTEGER, rule(bounds_of(a), bounds_of(b)))
 
 
@@ -309,7 +321,7 @@ def to_integer(value: Scalar) -> Size:
     """Rounds towards zero."""
     if not isinstance(value, Expr):
         return int(value)
-    if value.kind is Kind.INTEGER:
+    if value.kind is _INTEGER:
         return value
     if value.kind is Kind.BOOLEAN:
         return _node(Op.SELECT, (value, 1, 0), Kind.INTEGER, Interval(0, 1))

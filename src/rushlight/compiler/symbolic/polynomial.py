@@ -35,6 +35,17 @@ def without(monomial: Monomial, factors: Monomial) -> Monomial | None:
     return tuple(rest)
 
 
+def _plain(coefficient: Coefficient) -> Coefficient:
+    return coefficient.numerator if coefficient.denominator == 1 else coefficient
+
+
+def _wrap(terms: dict[Monomial, Coefficient]) -> Polynomial:
+    """For terms that need no tidying: none is zero, and whole coefficients are `int`."""
+    polynomial = object.__new__(Polynomial)
+    polynomial.terms = terms
+    return polynomial
+
+
 class Polynomial:
     __slots__ = ("terms",)
 
@@ -42,26 +53,38 @@ class Polynomial:
         total: dict[Monomial, Coefficient] = {}
         for monomial, coefficient in terms:
             total[monomial] = total.get(monomial, 0) + coefficient
-        self.terms = {m: c.numerator if c.denominator == 1 else c for m, c in total.items() if c}
+        self.terms = {m: _plain(c) for m, c in total.items() if c}
 
     @staticmethod
     def of(value: Coefficient | Expr) -> Polynomial:
         """A constant, or a lone atom."""
-        return Polynomial([((value,), 1) if isinstance(value, Expr) else ((), value)])
+        if isinstance(value, Expr):
+            return _wrap({(value,): 1})
+        return _wrap({(): _plain(value)} if value else {})
 
     def __add__(self, other: Polynomial | Coefficient) -> Polynomial:
         terms = other.terms.items() if isinstance(other, Polynomial) else [((), other)]
-        return Polynomial([*self.terms.items(), *terms])
+        total = self.terms.copy()
+        for monomial, coefficient in terms:
+            if combined := total.get(monomial, 0) + coefficient:
+                total[monomial] = combined if type(combined) is int else _plain(combined)
+            else:
+                total.pop(monomial, None)
+        return _wrap(total)
 
     def __neg__(self) -> Polynomial:
-        return self * -1
+        return _wrap({m: -c for m, c in self.terms.items()})
 
     def __sub__(self, other: Polynomial | Coefficient) -> Polynomial:
         return self + -other
 
     def __mul__(self, other: Polynomial | Coefficient) -> Polynomial:
         if not isinstance(other, Polynomial):
-            return Polynomial((m, c * other) for m, c in self.terms.items())
+            return _wrap({m: _plain(c * other) for m, c in self.terms.items()} if other else {})
+        if other.is_constant:
+            return self * other.offset
+        if self.is_constant:
+            return other * self.offset
         return Polynomial(
             (tuple(sorted(m + n, key=_atom_order)) if m and n else m + n, c * d)
             for m, c in self.terms.items()
@@ -81,6 +104,8 @@ class Polynomial:
         return math.lcm(*(c.denominator for c in self.terms.values()))
 
     def ordered(self) -> list[tuple[Monomial, Coefficient]]:
+        if len(self.terms) < 2:
+            return list(self.terms.items())
         return sorted(self.terms.items(), key=lambda term: monomial_order(term[0]))
 
     def atoms(self) -> list[Expr]:
@@ -96,7 +121,7 @@ class Polynomial:
     def split(self, atom: Expr) -> tuple[Polynomial, Polynomial]:
         """`(slope, rest)` such that this is `slope*atom + rest`, and `rest` lacks the atom."""
         slope = ((without(m, (atom,)) or (), c) for m, c in self.terms.items() if atom in m)
-        return Polynomial(slope), Polynomial(t for t in self.terms.items() if atom not in t[0])
+        return _wrap(dict(slope)), _wrap({m: c for m, c in self.terms.items() if atom not in m})
 
     def to_expr(self) -> Size:
         scale = self.denominator

@@ -37,11 +37,11 @@ class Prover:
         self.ranges[atom] = interval.intersection(self.range_of(atom), bounds)
 
     def bounds(self, polynomial: Polynomial) -> Interval:
-        total = Interval(0, 0)
+        total, ranges = Interval(0, 0), self.ranges
         for monomial, coefficient in polynomial.terms.items():
             term = Interval(coefficient, coefficient)
             for atom in monomial:
-                term = interval.multiply(term, self.range_of(atom))
+                term = interval.multiply(term, ranges.get(atom, atom.bounds))
             total = interval.add(total, term)
         return total
 

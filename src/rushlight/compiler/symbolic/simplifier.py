@@ -133,7 +133,10 @@ class Simplifier:
         for monomial, _ in a.ordered():
             factor = without(monomial, lead)
             if factor is not None and monomial in rest.terms:
-                ratio = Fraction(rest.terms[monomial]) / lead_coefficient
+                whole, excess = divmod(rest.terms[monomial], lead_coefficient)
+                if excess and not self.divisors:
+                    continue
+                ratio = Fraction(rest.terms[monomial], lead_coefficient) if excess else whole
                 if self._whole(factor, ratio):
                     term = Polynomial([(factor, ratio)])
                     quotient, rest = quotient + term, rest - term * b
