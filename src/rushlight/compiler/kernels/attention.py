@@ -23,9 +23,9 @@ from rushlight.compiler.kernels import arithmetic, transcendental
 from rushlight.compiler.kernels.index_functions import Body
 from rushlight.compiler.kernels.ir import Local, Value
 from rushlight.compiler.kernels.kernel import Tiling
-from rushlight.compiler.kernels.matmul import tile_height
 from rushlight.compiler.kernels.nest import Buffer, unravel
 from rushlight.compiler.kernels.pointwise import grain
+from rushlight.compiler.kernels.register_tile import tile_height
 from rushlight.compiler.symbolic import expr
 from rushlight.compiler.symbolic.expr import Size
 

@@ -25,7 +25,7 @@ SCHEDULED = (ops.Attention, ops.SparseAttention, ops.Scan, ops.ArgSort, ops.Scat
 SOURCES = (ops.Input, ops.Parameter, ops.State, ops.Result)
 CONTROL = (ops.Item, ops.Cond, ops.While, ops.HostCall)
 # These have a schedule too, but can hand each finished element to the steps that follow.
-PRODUCERS = (ops.Contract,)
+PRODUCERS = (ops.Contract, ops.WinogradConv)
 
 
 class Access(Enum):
@@ -211,9 +211,11 @@ class _Planner:
         if isinstance(op, CONTROL) or is_runtime_concat(node):
             return Access.DENSE
         match op:
-            case ops.Contract() if position == 1 and isinstance(operand.op, ops.Pack):
+            case ops.Contract() | ops.WinogradConv() if position == 1 and isinstance(
+                operand.op, ops.Pack
+            ):
                 return Access.DENSE
-            case ops.Contract():
+            case ops.Contract() | ops.WinogradConv():
                 return Access.ADDRESSED
             case ops.Attention():
                 return (Access.ONCE, Access.ADDRESSED, Access.ADDRESSED, Access.MANY)[position]

@@ -52,6 +52,24 @@ class Body(Nest):
         ) as tile:
             yield tile
 
+    @contextmanager
+    def grid(self, shape: Sequence[Size]) -> Iterator[Index]:
+        """As `tiles`, for tiles that are the points of a grid. It divides once a line, not a point."""
+        wide = [axis for axis, size in enumerate(shape) if size != 1]
+        if len(wide) < 2:
+            with self.tiles(expr.product(shape)) as tile:
+                yield tuple(0 if size == 1 else tile for size in shape)
+            return
+        *outer, extent = shape[: wide[-1] + 1]
+        begin, end = (self.pure(name, (), DType.INT64) for name in ("begin", "end"))
+        length = self.value(extent).at_least(1)
+        with self.loop(expr.product(outer), begin // length, (end - 1) // length + 1) as line:
+            first = self.value(line) * length
+            with self.loop(
+                extent, (begin - first).at_least(0), (end - first).at_most(length)
+            ) as point:
+                yield (*unravel(line, outer), point, *[0] * (len(shape) - wide[-1] - 1))
+
     def finish(self, producer: Node, value: Value, index: Index) -> None:
         """Takes an element of `producer` through the steps that follow it, and stores the result."""
         if producer.shape != self.root.shape:

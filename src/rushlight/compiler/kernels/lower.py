@@ -6,12 +6,14 @@ from typing import NamedTuple
 from rushlight.compiler.graph import operators as ops
 from rushlight.compiler.kernels import ir
 from rushlight.compiler.kernels.attention import attention
+from rushlight.compiler.kernels.fusion import PRODUCERS
 from rushlight.compiler.kernels.index_functions import Body
 from rushlight.compiler.kernels.kernel import Kernel, Tiling
 from rushlight.compiler.kernels.matmul import matmul
 from rushlight.compiler.kernels.pointwise import pointwise, scatter
 from rushlight.compiler.kernels.sequences import arg_sort, scan
 from rushlight.compiler.kernels.sparse_attention import sparse_attention
+from rushlight.compiler.kernels.winograd import winograd
 from rushlight.compiler.symbolic.expr import Size
 
 _SCHEDULES: dict[type, Callable[[Body], Tiling]] = {
@@ -32,11 +34,12 @@ class Lowered(NamedTuple):
 
 def lower(kernel: Kernel, unit: ir.VectorUnit) -> Lowered:
     body = Body(kernel, unit)
-    products = [node for node in body.graph.nodes if isinstance(node.op, ops.Contract)]
+    products = [node for node in body.graph.nodes if isinstance(node.op, PRODUCERS)]
     if 0 in body.root.shape:
         tiling = Tiling(0, 1)
     elif products:
-        tiling = matmul(body, *products)
+        (product,) = products
+        tiling = (matmul if isinstance(product.op, ops.Contract) else winograd)(body, product)
     else:
         tiling = _SCHEDULES.get(type(body.root.op), pointwise)(body)
     simplify = body.facts.simplify

@@ -22,7 +22,7 @@ from rushlight.compiler.symbolic.expr import Size
 # Work is counted in elements times vector instructions. This much is worth a thread's while.
 THREAD_WORK = 1 << 16
 PIECE = 2048  # elements of a row in one tile
-REDUCING_PIECE = 128
+REDUCING_PIECE = 1024
 SHORT_ROW = 8
 
 Visit: TypeAlias = Callable[[Body, Index], None]
@@ -124,9 +124,8 @@ def sweep(body: Body, shape: Shape, vector_axes: int, piece: int | None, visit: 
         key=lambda d: d.itemsize,
         default=DType.INT32,
     )
-    with body.tiles(tiles) as tile:
-        row = unravel(tile // pieces, outer)
-        start = body.value(tile % pieces * (piece or 0))
+    with body.grid((*outer, pieces)) as (*row, part):
+        start = body.value(part * (piece or 0))
         stop = None if piece is None else (start + piece).at_most(body.value(width))
         if width == 1:
             visit(body, (*row, *[0] * vector_axes))

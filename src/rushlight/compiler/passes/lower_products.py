@@ -9,16 +9,23 @@ image, which are a view, so there is no im2col buffer.
 from collections.abc import Mapping
 from functools import partial
 
+import numpy as np
+
 from rushlight.compiler.graph import build
 from rushlight.compiler.graph import operators as ops
 from rushlight.compiler.graph.graph import Graph, Node
+from rushlight.compiler.graph.operators import winograd
 from rushlight.compiler.graph.operators.products import Sliding
 from rushlight.compiler.graph.operators.reductions import identity
-from rushlight.compiler.graph.types import Shape
+from rushlight.compiler.graph.types import DType, Shape, TensorType
 from rushlight.compiler.passes.rewrite import Plan, rewrite
 from rushlight.compiler.passes.simplify import simplify_node
 from rushlight.compiler.passes.sink_permutes import sink_permute
 from rushlight.compiler.symbolic import expr
+
+MIN_WINOGRAD_SIZE = 11
+MIN_WINOGRAD_CHANNELS = 32
+MAX_WINOGRAD_FILTERS = 384 * 384
 
 
 def lower_products(graph: Graph) -> Graph:
@@ -63,6 +70,8 @@ def _conv(op: ops.Conv, x: Node, weight: Node) -> Node:
     """The result is channels-last."""
     channels, group_inputs, *window = weight.shape
     rank, group_outputs = len(window), channels // op.groups
+    if _suits_winograd(op, x, weight):
+        return _winograd(op, x, weight)
     windows = _windows(op, x, tuple(window), 0)
     outer = windows.shape[: rank + 1]
     filters = build.permute(weight, (*range(2, rank + 2), 1, 0))
@@ -81,6 +90,37 @@ def _conv(op: ops.Conv, x: Node, weight: Node) -> Node:
     filters = build.move_axis(build.reshape(filters, (depth, op.groups, group_outputs)), 1, 0)
     return build.reshape(
         build.move_axis(contract(windows, filters, rank + 1), 0, -2), (*outer, channels)
+    )
+
+
+def _suits_winograd(op: ops.Conv, x: Node, weight: Node) -> bool:
+    """It saves three quarters of the multiplications, for four times the weights and whole tiles."""
+    plain = (op.stride, op.dilation, op.groups, weight.shape[2:]) == ((1, 1), (1, 1), 1, (3, 3))
+    narrow = all(pad in (0, 1) for pads in op.padding for pad in pads)
+    if not (plain and narrow and weight.is_fixed and x.dtype is DType.FLOAT32):
+        return False
+    outputs, inputs, _, _ = weight.type.static_shape
+    sizes = op.positions(x.graph.facts, x.type, (3, 3))
+    roomy = all(not isinstance(size, int) or size >= MIN_WINOGRAD_SIZE for size in sizes)
+    return (
+        roomy
+        and min(inputs, outputs) >= MIN_WINOGRAD_CHANNELS
+        and inputs * outputs <= MAX_WINOGRAD_FILTERS
+    )
+
+
+def _winograd(op: ops.Conv, x: Node, weight: Node) -> Node:
+    outputs, inputs, _, _ = weight.shape
+    transform = np.kron(winograd.FILTER, winograd.FILTER)
+    literal = x.graph.add(
+        ops.Literal(TensorType(x.dtype, transform.shape), tuple(transform.ravel().tolist()))
+    )
+    taps = build.reshape(build.permute(weight, (2, 3, 1, 0)), (9, inputs * outputs))
+    filters = build.reshape(build.matmul(literal, taps), (len(transform), inputs, outputs))
+    return x.graph.add(
+        ops.WinogradConv(op.padding, outputs),
+        build.move_axis(x, 1, -1),
+        x.graph.add(ops.Pack(), filters),
     )
 
 

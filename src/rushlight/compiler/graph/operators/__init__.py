@@ -23,6 +23,7 @@ from rushlight.compiler.graph.operators.products import (
 from rushlight.compiler.graph.operators.reductions import ArgSort, Normalize, Reduce, Scan, Softmax
 from rushlight.compiler.graph.operators.sources import Full, Input, Iota, Literal, Parameter, State
 from rushlight.compiler.graph.operators.views import Expand, Permute, Reshape, Slice, View, Windows
+from rushlight.compiler.graph.operators.winograd import WinogradConv
 
 __all__ = [
     "FUNCTIONS",
@@ -66,4 +67,5 @@ __all__ = [
     "View",
     "While",
     "Windows",
+    "WinogradConv",
 ]

@@ -1,0 +1,57 @@
+"""3×3 convolution by Winograd's F(4×4, 3×3): 36 multiplications for a tile of 16 outputs.
+
+In one dimension, `outputs = OUTPUT @ ((FILTER @ taps) * (INPUT @ pixels))`.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from rushlight.compiler.graph.operator import Operator
+from rushlight.compiler.graph.operators.products import PANEL_WIDTH, Conv
+from rushlight.compiler.graph.operators.views import window_count
+from rushlight.compiler.graph.types import Array, TensorType
+from rushlight.compiler.symbolic.expr import Size
+from rushlight.compiler.symbolic.facts import Facts
+
+TILE = 4
+SPAN = 6
+
+# Beside infinity. Points that are nearly each other's reciprocals lose less than 1 and 2 do.
+_POINTS = np.array([0, 0.625, -0.625, 1.5, -1.5])
+
+
+def _evaluation(terms: int) -> Array:
+    return np.vstack([np.vander(_POINTS, terms, increasing=True), np.eye(terms)[-1]])
+
+
+_ROOTS = [*(np.delete(_POINTS, point) for point in range(SPAN - 1)), _POINTS]
+INPUT = np.array([np.pad(np.poly(roots)[::-1], (0, SPAN - 1 - len(roots))) for roots in _ROOTS])
+OUTPUT = _evaluation(TILE).T
+FILTER = _evaluation(3) / np.diag(INPUT @ _evaluation(SPAN).T)[:, None]
+
+
+@dataclass(frozen=True, eq=False)
+class WinogradConv(Operator):
+    """`[batch, height, width, channels]` by transformed filters, `[36, channels, columns]` packed."""
+
+    padding: tuple[tuple[Size, Size], ...]
+    columns: Size
+
+    def infer(self, facts: Facts, x: TensorType, filters: TensorType) -> TensorType:
+        facts.unify(x.shape[3], filters.shape[2])
+        sizes = (size + sum(pads) for size, pads in zip(x.shape[1:3], self.padding, strict=True))
+        return x.with_shape(
+            x.shape[0], *(window_count(facts, n, 3, 1, 1) for n in sizes), self.columns
+        )
+
+    def evaluate(self, result: TensorType, x: Array, filters: Array) -> Array:
+        """Recovers the taps, and convolves directly."""
+        batch, height, width, columns = result.static_shape
+        points, panels, channels, _ = filters.shape
+        unpacked = filters.swapaxes(1, 2).reshape(points, channels, panels * PANEL_WIDTH)
+        taps = np.tensordot(np.linalg.pinv(np.kron(FILTER, FILTER)), unpacked[..., :columns], 1)
+        weight = taps.reshape(3, 3, channels, columns).transpose(3, 2, 0, 1)
+        direct = Conv((1, 1), self.padding, (1, 1))
+        shape = result.with_shape(batch, columns, height, width)
+        return direct.evaluate(shape, x.transpose(0, 3, 1, 2), weight).transpose(0, 2, 3, 1)

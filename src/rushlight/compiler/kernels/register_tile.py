@@ -1,0 +1,134 @@
+"""The innermost loop of every product: a few rows times a few panels, summed in registers.
+
+for each step of depth:
+    sums[row][panel] += left[row, depth] * panels[panel, depth, :]
+"""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+from rushlight.compiler.graph.graph import Node
+from rushlight.compiler.graph.operators import PANEL_WIDTH
+from rushlight.compiler.graph.types import DType, Shape
+from rushlight.compiler.kernels import ir
+from rushlight.compiler.kernels.index_functions import Body
+from rushlight.compiler.kernels.ir import Value, VectorUnit
+from rushlight.compiler.kernels.nest import Buffer, Index, ravel
+from rushlight.compiler.symbolic import expr
+from rushlight.compiler.symbolic.expr import Size
+
+# The time for one multiplication in a block of so many panels, relative to the best.
+BLOCK_COSTS = {3: 1.0, 4: 1.03, 2: 1.06, 1: 1.3}
+UNROLLED_MULTIPLY_ADDS = 48
+PREFETCH_STEPS = 8  # how far ahead a panel is brought from the second-level cache to the first
+CACHE_LINE = 64
+
+
+def tile_height(unit: VectorUnit, vectors: int) -> int:
+    """The most rows of `vectors` sums each that leave registers for the two operands."""
+    most = (unit.registers - vectors - 2) // vectors
+    return next((rows for rows in (12, 8, 6, 4, 3, 2) if rows <= most), 1)
+
+
+class Stream(NamedTuple):
+    """Memory to bring into the second-level cache during one tile: `stride` bytes for each step."""
+
+    address: Value
+    stride: Value
+
+
+class RegisterTile:
+    def __init__(self, body: Body, right: Node, dtype: DType, rows: Size) -> None:
+        self.body, self.right, self.dtype, self.rows = body, right, dtype, rows
+        self.panels, self.depth, _ = right.shape[-3:]
+        # A block is the panels of one tile of work, and is the same for every target.
+        self.block = 2
+        if isinstance(panels := self.panels, int):
+            self.block = min(BLOCK_COSTS, key=lambda n: -(-panels // n) * n * BLOCK_COSTS[n])
+        self.blocks = expr.ceil_divide(self.panels, self.block)
+        vectors = PANEL_WIDTH * max(dtype.itemsize, 4) // body.unit.bytes
+        self.width = self.block if vectors == 1 else 1  # in panels
+        self.vectors = vectors * self.width
+        self.height = tile_height(body.unit, self.vectors)
+
+    def panel(self, batch: Index, number: Size, first_step: Size = 0) -> Buffer:
+        place = self.body.addressed(self.right, (*batch, number, first_step, 0))
+        return Buffer(self.body.locate(*place)[0], self.right.dtype, (self.depth, PANEL_WIDTH))
+
+    def stream(self, start: Buffer, panels: int, steps: Size, turn: Value, turns: Value) -> Stream:
+        """One tile's share of `steps` steps of some panels, so that `turns` tiles fetch them evenly."""
+        step_bytes = panels * PANEL_WIDTH * start.dtype.itemsize
+        stride = (turns + (step_bytes - 1)).to(DType.INT32) // turns.to(DType.INT32)
+        share = turn * stride.to(DType.INT64) * self.body.value(steps)
+        return Stream(self.body.offset(start.address, share, DType.UINT8), stride.to(DType.INT64))
+
+    def heights(self) -> list[int]:
+        """A ragged last tile takes the least of these heights that holds it."""
+        height = self.height
+        if isinstance(self.rows, int):
+            return sorted({min(self.rows, height), self.rows % height} - {0})
+        terms = self.body.facts.normal(self.rows).terms.values()
+        multiple = math.gcd(*(int(coefficient) for coefficient in terms))
+        if multiple % height == 0:
+            return [height]
+        # With many rows for certain, the last tile hardly counts.
+        few = {1, -(-height // 4), -(-3 * height // 4)} if multiple < 8 * height else set()
+        return sorted({*few, -(-height // 2), height})
+
+    def row_sets(self, first: Value, count: Value, extent: Size) -> Iterator[list[Size]]:
+        """One branch for each height. Rows that may lie past the end repeat the last one instead."""
+        body, lower = self.body, 0
+        for height in self.heights():
+            with body.when((count > lower) & (count <= height)):
+                sure = height if isinstance(self.rows, int) else lower + 1
+                start = body.bind(first, extent)
+                yield [
+                    start + r if r < sure else body.bind(first + (count - 1).at_most(r), extent)
+                    for r in range(height)
+                ]
+            lower = height
+
+    def panels_from(self, batch: Index, first: Value, first_step: Size = 0) -> list[Buffer]:
+        """Those of one register tile. Past the last panel, it is repeated."""
+        numbers: list[Size] = [self.body.bind(first, self.panels)]
+        numbers += (numbers[0] + p for p in range(1, self.width))
+        if not self.body.facts.proves_equal(self.panels % self.width, 0):
+            numbers = [expr.minimum(number, self.panels - 1) for number in numbers]
+        return [self.panel(batch, number, first_step) for number in numbers]
+
+    def multiply(
+        self,
+        left: Callable[[Size, Index], Value],
+        rows: Sequence[Size],
+        loops: Shape,
+        panels: Sequence[Buffer],
+        ahead: Stream,
+    ) -> list[list[Value]]:
+        """`left` gives an element from its row and the counters of `loops`, which span the depth."""
+        body = self.body
+        sums = [[body.local(0, self.dtype, PANEL_WIDTH) for _ in panels] for _ in rows]
+        *outer_loops, length = loops
+        wanted = (
+            UNROLLED_MULTIPLY_ADDS // (self.height * self.vectors)
+            if len(rows) == self.height
+            else 1
+        )
+        unroll = next(
+            (n for n in (4, 3, 2) if n <= wanted and isinstance(length, int) and length % n == 0), 1
+        )
+        far = body.local(0)
+        with body.loops(outer_loops) as outer, body.loop(length // unroll) as group:
+            for counters in ((*outer, group * unroll + u) for u in range(unroll)):
+                step = ravel(counters, loops)
+                columns = [body.get_run(panel, (step, 0), PANEL_WIDTH) for panel in panels]
+                if len(rows) > 2:
+                    for panel in panels:
+                        body.emit(ir.Prefetch(body.locate(panel, (step + PREFETCH_STEPS, 0))[0], 1))
+                body.emit(ir.Prefetch(body.offset(ahead.address, far.get(), DType.UINT8), 2))
+                far.set(far.get() + ahead.stride)
+                for row, row_sums in zip(rows, sums, strict=True):
+                    factor = left(row, counters)
+                    for column, total in zip(columns, row_sums, strict=True):
+                        total.set(factor.multiply_add(column, total.get()))
+        return [[total.get() for total in row_sums] for row_sums in sums]
