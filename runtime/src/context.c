@@ -116,8 +116,11 @@ static rl_status grow(const rl_module *module, rl_arena *arena, size_t bytes, rl
     arena->data = rl_allocate(&module->region.allocator, arena->capacity);
     if (!arena->data && arena->capacity > bytes)
         arena->data = rl_allocate(&module->region.allocator, arena->capacity = bytes);
-    if (arena->data)
+    if (arena->data) {
+        if (!module->region.allocator.allocate)
+            rl_prefer_large_pages(arena->data, arena->capacity);
         return RL_OK;
+    }
     arena->capacity = 0;
     return rl_fail_memory(error, bytes);
 }

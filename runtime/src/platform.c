@@ -99,6 +99,18 @@ void rl_unmap(rl_bytes mapping) {
         munmap((void *)mapping.data, mapping.size);
 }
 
+void rl_prefer_large_pages(void *memory, size_t bytes) {
+#if RL_LINUX && defined(MADV_HUGEPAGE)
+    const size_t page = (size_t)2 << 20;
+    size_t skipped = -(uintptr_t)memory % page;
+    if (bytes >= skipped + page)
+        (void)madvise((char *)memory + skipped, (bytes - skipped) / page * page, MADV_HUGEPAGE);
+#else
+    (void)memory;
+    (void)bytes;
+#endif
+}
+
 /* ---- Clocks ---- */
 
 static int64_t read_clock(clockid_t clock) {

@@ -17,6 +17,8 @@ rl_status rl_map_file(const char *path, rl_bytes *mapping, rl_error *error);
 /* Copies `code` to fresh pages, which become executable only once they are no longer writable. */
 rl_status rl_map_code(rl_bytes code, rl_bytes *mapping, rl_error *error);
 void rl_unmap(rl_bytes mapping);
+/* Asks for large pages under memory that kernels will sweep through. It is only advice. */
+void rl_prefer_large_pages(void *memory, size_t bytes);
 
 int64_t rl_nanoseconds(void);
 /* Good to a few milliseconds, and cheaper. */
