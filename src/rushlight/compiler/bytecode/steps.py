@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
+from rushlight.compiler.bytecode.sharing import share_kernels
 from rushlight.compiler.graph import operators as ops
 from rushlight.compiler.graph.graph import Graph, Node, subgraphs
 from rushlight.compiler.graph.types import TensorType
@@ -42,7 +43,9 @@ class Schedule:
         self.steps: list[Step] = []
         self.storage: dict[Node, Storage] = {}
         stored = plan_buffers(graph)
-        launches = {node: extract(node, stored) for node in stored if _needs_kernel(node, stored)}
+        launches = share_kernels(
+            {node: extract(node, stored) for node in stored if _needs_kernel(node, stored)}
+        )
         self._last_read: dict[Node, int] = {}
         owners: dict[Node, Node] = {}  # a reshape of a buffer is that buffer
         for position, node in enumerate(stored):
