@@ -11,6 +11,7 @@ import numpy as np
 import torch
 
 import rushlight
+from tests.compiler.guard_pages import guarded
 from tests.compiler.sketch import BEST
 from tests.random_graphs.program import ProgramModule
 
@@ -46,12 +47,12 @@ def compile_program(program, target):
 def _call(program, model, sizes):
     """The lines whose values a caller sees afterwards: outputs, inputs and state."""
     sources = program.sources("input")
-    inputs = {number: source.make(sizes) for number, source in sources.items()}
+    inputs = {n: guarded(as_array(source.make(sizes))) for n, source in sources.items()}
     model.reset()
     outputs = model(*inputs.values())
     return [
         *zip(program.outputs, outputs, strict=True),
-        *((number, as_array(tensor)) for number, tensor in inputs.items()),
+        *inputs.items(),
         *((int(name[1:]), value) for name, value in model.state.items()),
     ]
 

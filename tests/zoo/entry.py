@@ -37,7 +37,10 @@ class Entry:
             return copy.deepcopy(self.module).double()(*widened).numpy()
 
     def assert_matches(self, actual, inputs):
-        """Close to eager, or else, where rounding is amplified, as close to float64 as eager is."""
+        """Close to eager, or else, where rounding is amplified, as close to float64 as eager is.
+
+        Gives the distance from eager, as a share of the output's largest magnitude.
+        """
         expected = self.eager(inputs)
         label = f"for inputs of shapes {[tuple(tensor.shape) for tensor in inputs]}"
         assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape), label
@@ -45,18 +48,21 @@ class Entry:
         assert 0 < scale < np.inf, f"eager's output would hide mistakes {label}"
         error = np.abs(actual - expected).max() / scale
         if error <= TOLERANCE:
-            return
+            return error
         exact = self.exact(inputs)
         ours, eagers = (np.abs(output - exact).max() / scale for output in (actual, expected))
         assert ours <= eagers, (
             f"{error:.1e} from eager {label}; {ours:.1e} from float64, where eager is {eagers:.1e}"
         )
+        return error
 
     def assert_one_file_serves_every_size(self, folder):
-        path = folder / "model.rush"
+        """Gives the largest distance from eager."""
+        path, errors = folder / "model.rush", []
         self.compile(cache=False).save(path)
         with rushlight.load(path) as model:
             for sizes in self.sizes:
                 inputs = self.make_inputs(*sizes)
-                self.assert_matches(model(*(tensor.numpy() for tensor in inputs)), inputs)
+                errors.append(self.assert_matches(model(*(x.numpy() for x in inputs)), inputs))
         path.unlink()  # pytest keeps its last few folders, and these files are large.
+        return max(errors)

@@ -10,11 +10,24 @@ def slow_except(names, *quick):
     return [pytest.param(name, marks=() if name in quick else pytest.mark.slow) for name in names]
 
 
+@pytest.fixture
+def check(request, tmp_path, capsys):
+    """With --verbose, each model's error is shown beside its name."""
+
+    def check(entry):
+        error = entry.assert_one_file_serves_every_size(tmp_path)
+        if request.config.get_verbosity() > 0:
+            with capsys.disabled():
+                print(f"error {error:.1e} ", end="")
+
+    return check
+
+
 @pytest.mark.parametrize("name", slow_except(pretrained.PRETRAINED, "minilm"))
-def test_pretrained_model_matches_eager_at_every_size(name, tmp_path):
-    pretrained.build(name).assert_one_file_serves_every_size(tmp_path)
+def test_pretrained_model_matches_eager_at_every_size(name, check):
+    check(pretrained.build(name))
 
 
 @pytest.mark.parametrize("name", slow_except(small.SMALL, "llama", "vit", "convnext", "unet"))
-def test_small_model_matches_eager_at_every_size(name, tmp_path):
-    small.build(name).assert_one_file_serves_every_size(tmp_path)
+def test_small_model_matches_eager_at_every_size(name, check):
+    check(small.build(name))

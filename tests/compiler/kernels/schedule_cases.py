@@ -65,6 +65,16 @@ def pads_and_concatenations(g, m, n):
     return padded, cropped, b.concat([x, y * 2, b.flip(x, 1)], 1), b.concat([y] * 9 + [x], 1)
 
 
+@case(*MATRICES)
+def clamped_slices(g, m, n):
+    """Sizes that are at most 1, and so may be 0."""
+    x = g.input(m, n)
+    first, last = b.python_slice(x, 1, None, 1), b.python_slice(x, 0, -1, None)
+    top = b.python_slice(x, 0, None, 1)
+    sums = b.reduce("add", first, [1]), b.reduce("add", last, [0]), b.reduce("add", top, [0])
+    return *sums, b.reshape(b.transpose(first), [first.shape[1], m]) + 1, b.pad(last, [(1, 0)] * 2)
+
+
 @case(*FILLED)
 def gathers(g, m, n):
     x = g.input(m, n)
@@ -159,6 +169,18 @@ def deep_and_wide_layer(g, m):
     return b.matmul(g.input(m, 1100), g.weight(1100, 270))
 
 
+@case((1,), (25,), (150,), (300,))
+def layer_too_deep_for_the_cache(g, m):
+    return b.matmul(g.input(m, 3000), g.weight(3000, 70)) + g.input(m, 70)
+
+
+@case((9,), (0,), (50,))
+def projections_of_one_input(g, m):
+    x = g.input(m, 24)
+    parts = [b.matmul(x, g.weight(24, n)) + g.weight(n) for n in (32, 20)]
+    return [b.reshape(y, [m, 4, y.shape[1] // 4]) for y in (*parts, b.matmul(x, g.weight(24, 8)))]
+
+
 def conv(x, weight, stride=1, padding=(0, 0), dilation=1, groups=1):
     rank = x.rank - 2
     op = ops.Conv((stride,) * rank, (padding,) * rank, (dilation,) * rank, groups)
@@ -167,9 +189,15 @@ def conv(x, weight, stride=1, padding=(0, 0), dilation=1, groups=1):
 
 @case(*IMAGES)
 def residual_block(g, batch, height, width):
-    x = conv(g.input(batch, 3, height, width), g.weight(32, 3, 3, 3), padding=(1, 1))
-    y = conv(x, g.weight(32, 32, 3, 3), padding=(1, 1)) * g.weight(32, 1, 1) + g.weight(32, 1, 1)
-    return conv(b.apply("maximum", x + y, 0.0), g.weight(7, 32, 1, 1), stride=2)
+    x = conv(g.input(batch, 3, height, width), g.weight(20, 3, 3, 3), padding=(1, 1))
+    y = conv(x, g.weight(20, 20, 3, 3), padding=(1, 1)) * g.weight(20, 1, 1) + g.weight(20, 1, 1)
+    return conv(b.apply("maximum", x + y, 0.0), g.weight(7, 20, 1, 1), stride=2)
+
+
+@case((2, 13, 14), (1, 3, 3), (0, 13, 13), (1, 4, 33), (3, 31, 29))
+def wide_convolution(g, batch, height, width):
+    x = b.move_axis(g.input(batch, height, width, 35), -1, 1)
+    return b.apply("maximum", conv(x, g.weight(70, 35, 3, 3), padding=(0, 1)), 0.0)
 
 
 @case(*IMAGES)

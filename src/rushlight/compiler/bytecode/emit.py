@@ -17,6 +17,7 @@ from rushlight.compiler.bytecode.prologue import Prologue
 from rushlight.compiler.bytecode.steps import Schedule, Step, Storage
 from rushlight.compiler.graph import operators as ops
 from rushlight.compiler.graph.graph import Node
+from rushlight.compiler.graph.types import TensorType
 from rushlight.compiler.kernels.kernel import Tiling
 from rushlight.compiler.site import NOWHERE
 from rushlight.compiler.symbolic import expr
@@ -298,14 +299,13 @@ class Emitter:
             else:
                 yield HostArgument(_NUMBER_KINDS[expr.kind_of(argument)], self.size(argument))  # type: ignore[arg-type]
 
+        def registers(type: TensorType) -> Any:
+            """Slots, which become the numbers that the format wants once all are counted."""
+            return tuple(code.new_scalar() for _ in type.shape)
+
         arguments = tuple(item for argument in op.arguments for item in describe(argument))
         results: list[Any] = [
-            HostResult(
-                type.dtype.value,
-                code.new_arena(),
-                code.new_buffer(),
-                tuple(code.new_scalar() for _ in type.shape),
-            )  # type: ignore[misc]
+            HostResult(type.dtype.value, code.new_arena(), code.new_buffer(), registers(type))
             for type in op.types
         ]
         self.writer.host_calls.append(HostCall(arguments, tuple(results)))

@@ -91,18 +91,10 @@ def _write_case(
     writer.prologue.bind_inputs(function.input_names, case.declared)
     # Numbers that are arguments are as good as dimensions: they are read before anything runs.
     for step in schedule.steps:
-        if (
-            isinstance(step.node.op, ops.Item)
-            and (source := step.reads[0].source)
-            and isinstance(source.op, ops.Input)
-        ):
-            if not step.reads[0].writable:
-                code.known[step.node.op.binds] = code.result_of(
-                    Opcode.LOAD, inputs[source.op.position]
-                )
-                writer.prologue.origins[step.node.op.binds] = function.input_names[
-                    source.op.position
-                ]
+        match step.node.op, step.reads:
+            case ops.Item(symbol), [Storage(source=Node(op=ops.Input() as given), writable=False)]:
+                code.known[symbol] = code.result_of(Opcode.LOAD, inputs[given.position])
+                writer.prologue.origins[symbol] = function.input_names[given.position]
     for position, node in enumerate(graph.outputs):
         storage = schedule.storage[node]
         if (

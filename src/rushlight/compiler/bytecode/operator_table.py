@@ -9,9 +9,7 @@ from rushlight.format.program import VARIADIC, Operator, OperatorKind
 class OperatorTable:
     def __init__(self) -> None:
         self.operators: list[Operator] = []
-        self.kernels: dict[
-            int, bytes
-        ] = {}  # the digest of the kernel behind each entry that is one
+        self.kernels: dict[int, bytes] = {}  # the digest behind each entry that is a kernel
         self._positions: dict[Hashable, int] = {}
 
     def _position(self, operator: Operator, identity: bytes = b"") -> int:

@@ -38,8 +38,9 @@ class Prologue:
             if len(later) == len(pending):
                 place, size, _ = later[0]
                 raise ShapeError(
-                    f"{place} is declared as {size}, but its names cannot be worked out from the inputs' "
-                    "shapes. Let each name stand alone in some dimension, or as in `4*k + 1`."
+                    f"{place} is declared as {size}, but its names cannot be worked out from the "
+                    "inputs' shapes. Let each name stand alone in some dimension, or as in "
+                    "`4*k + 1`."
                 )
             pending = later
 

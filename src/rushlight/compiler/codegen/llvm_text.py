@@ -225,7 +225,8 @@ class _Writer:
             case "size":
                 return self.entry_of("sizes", type, value.attribute)
             case "libm":
-                return f"call double {self.define(self.entry_of('libm', 'ptr', value.attribute))}({operands})"
+                callee = self.define(self.entry_of("libm", "ptr", value.attribute))
+                return f"call double {callee}({operands})"
             case "read":
                 return f"load {type}, ptr {self.names[value.attribute]}"
             case "offset":
@@ -250,7 +251,8 @@ class _Writer:
                 return f"{op}element {operands}"
             case "broadcast":
                 first = self.define(f"insertelement {type} poison, {operands}, i64 0")
-                return f"shufflevector {type} {first}, {type} poison, <{value.lanes} x i32> zeroinitializer"
+                picks = f"<{value.lanes} x i32> zeroinitializer"
+                return f"shufflevector {type} {first}, {type} poison, {picks}"
             case "shuffle":
                 picks = ", ".join(f"i32 {pick}" for pick in value.attribute)
                 return f"shufflevector {operands}, <{value.lanes} x i32> <{picks}>"

@@ -77,7 +77,7 @@ def parse_target(text: str) -> Target:
 
 
 def choose_targets(asked: Sequence[str] | str | None, host: Collection[str]) -> list[Target]:
-    """Best first. By default: the best that the host runs, and v3 as well where that is above it."""
+    """Best first. By default: the best that the host runs, and v3 too where that is above it."""
     if asked is None:
         usable = [
             name for name, target in TARGETS.items() if all(f in host for f in target.features)

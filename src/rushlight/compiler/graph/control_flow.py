@@ -64,8 +64,10 @@ def cond(
             elif second.facts.proves_equal(x, y) and inner.isdisjoint(expr.symbols_in(x)):
                 shape.append(x)
             else:
-                shape.append(graph.facts.fresh("size", interval.NATURAL))
-                binds.append(ops.Binding(shape[-1], position, axis))
+                binds.append(
+                    ops.Binding(graph.facts.fresh("size", interval.NATURAL), position, axis)
+                )
+                shape.append(binds[-1].symbol)
         types.append(a.type.with_shape(*shape))
     op = ops.Cond(tuple(types), tuple(binds), condition, first, second)
     return build.results(graph.add(op, *scopes[0].operands, *scopes[1].operands))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from operator import attrgetter
 from typing import Any
 
 from rushlight.compiler.graph import operators as ops
@@ -12,6 +13,9 @@ from rushlight.compiler.graph.types import DType, Shape, TensorType, Type
 from rushlight.compiler.site import Site
 from rushlight.compiler.symbolic.expr import Expr, Scalar
 from rushlight.compiler.symbolic.facts import Facts
+
+_VARIABLE, _NESTING = (ops.Input, ops.State), (ops.Cond, ops.While)
+_is_fixed = attrgetter("is_fixed")
 
 
 def _arithmetic(function: str, swapped: bool = False) -> Callable[[Node, Node | Scalar], Node]:
@@ -33,11 +37,11 @@ class Node:
         self.site = graph.facts.site
         # Whether its value is the same in every call: it depends on weights and literals alone.
         self.is_fixed: bool = (
-            isinstance(types, TensorType)
+            all(map(_is_fixed, operands))
+            and isinstance(types, TensorType)
             and types.is_static
-            and not isinstance(op, ops.Input | ops.State)
-            and all(operand.is_fixed for operand in operands)
-            and not sizes_read(op)
+            and not isinstance(op, _VARIABLE)
+            and not op.sizes
         )
 
     @property
@@ -77,14 +81,7 @@ class Node:
 
 def sizes_read(op: Operator) -> list[Expr]:
     """The symbolic values among an operator's attributes."""
-    found: list[Expr] = []
-
-    def note(value: Expr) -> Expr:
-        found.append(value)
-        return value
-
-    op.map_sizes(note)
-    return found
+    return list(op.sizes)
 
 
 class Graph:
@@ -137,11 +134,12 @@ class Graph:
         live = {*self.results, *self.updates, *self.inputs}
         for node in reversed(self.nodes):
             if node in live or node.op.has_effect:
-                live.update((node, *node.operands))
+                live.add(node)
+                live.update(node.operands)
         return [node for node in self.nodes if node in live]
 
     def readers(self) -> dict[Node, list[Node | None]]:
-        """For each live node in order, the nodes that read it, and None for each time it is a result."""
+        """For each live node in order, its readers, and None for each time it is a result."""
         readers: dict[Node, list[Node | None]] = {node: [] for node in self.live_nodes()}
         for node in readers:
             for operand in node.operands:
@@ -158,13 +156,13 @@ def map_type(types: Type, function: Callable[[Any], Any]) -> Type:
 
 
 def subgraphs(op: Operator) -> dict[str, Graph]:
-    if not isinstance(op, ops.Cond | ops.While):
+    if not isinstance(op, _NESTING):
         return {}
     return {name: value for name, value in op.attributes.items() if isinstance(value, Graph)}
 
 
 def ancestors(roots: Sequence[Node], stop: Callable[[Node], bool] = lambda _: False) -> list[Node]:
-    """The roots and all that they read, operands first. What `stop` accepts is listed, not entered."""
+    """The roots and all they read, operands first. What `stop` accepts is listed, not entered."""
     order: dict[Node, None] = {}
     seen: set[Node] = set()
     stack = [(root, False) for root in reversed(roots)]

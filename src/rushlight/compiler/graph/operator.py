@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import dataclasses
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, ClassVar, Self
 
 from rushlight.compiler.graph.types import TensorType
@@ -16,7 +16,7 @@ from rushlight.compiler.symbolic.facts import Facts
 
 @dataclass(frozen=True, eq=False)
 class Operator:
-    """A subclass's fields are the operator's attributes, and any of them may hold symbolic sizes."""
+    """A subclass's fields are the operator's attributes, any of which may hold symbolic sizes."""
 
     # Whether it must run even if nothing reads its result, and once for each time it is written.
     has_effect: ClassVar[bool] = False
@@ -34,7 +34,7 @@ class Operator:
 
     @property
     def name(self) -> str:
-        return re.sub(r"(?<!^)(?=[A-Z])", "_", type(self).__name__).lower()
+        return _snake_case(type(self).__name__)
 
     @property
     def bound_symbols(self) -> tuple[Expr, ...]:
@@ -43,7 +43,14 @@ class Operator:
 
     @property
     def attributes(self) -> dict[str, Any]:
-        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+        return {name: getattr(self, name) for name in _field_names(self.__class__)}
+
+    @cached_property
+    def sizes(self) -> tuple[Expr, ...]:
+        """The symbolic values that it reads."""
+        found: list[Expr] = []
+        _collect_sizes((v for name, v in self.attributes.items() if name != "binds"), found)
+        return tuple(found)
 
     @cached_property
     def key(self) -> tuple[Any, ...]:
@@ -52,15 +59,38 @@ class Operator:
 
     def map_sizes(self, function: Callable[[Expr], Any]) -> Self:
         """This operator with `function` applied to each symbolic value that it reads."""
+        mapped = {size: function(size) for size in self.sizes}
+        if all(new is old for old, new in mapped.items()):
+            return self
         changes = {}
         for name, old in self.attributes.items():
-            if name != "binds" and (new := _map_sizes(old, function)) is not old:
+            if name != "binds" and (new := _map_sizes(old, mapped.__getitem__)) is not old:
                 changes[name] = new
-        return dataclasses.replace(self, **changes) if changes else self
+        return dataclasses.replace(self, **changes)
+
+
+@cache
+def _snake_case(name: str) -> str:
+    return re.sub(r"(?<!^)(?=[A-Z])", "_", name).lower()
+
+
+@cache
+def _field_names(kind: Any) -> tuple[str, ...]:
+    return tuple(field.name for field in dataclasses.fields(kind))
+
+
+def _collect_sizes(values: Iterable[Any], found: list[Expr]) -> None:
+    for value in values:
+        if isinstance(value, Expr):
+            found.append(value)
+        elif isinstance(value, TensorType):
+            _collect_sizes(value.shape, found)
+        elif isinstance(value, tuple):
+            _collect_sizes(value, found)
 
 
 def structure(value: Any) -> Any:
-    """A key for an attribute that tells 0 from 0.0, -0.0 and False, and finds NaN equal to itself."""
+    """An attribute's key, which tells 0 from 0.0, -0.0 and False, and finds NaN equal to NaN."""
     if isinstance(value, tuple):
         items = tuple(map(structure, value))
         return items if type(value) is tuple else (type(value).__name__, items)

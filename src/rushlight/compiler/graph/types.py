@@ -10,9 +10,9 @@ from typing import Any, TypeAlias
 
 import ml_dtypes
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
-from rushlight.compiler.symbolic.expr import Size, product
+from rushlight.compiler.symbolic.expr import Expr, Size, product
 
 Array: TypeAlias = NDArray[Any]
 Shape: TypeAlias = tuple[Size, ...]
@@ -32,7 +32,8 @@ class DType(Enum):
 
     @cached_property
     def numpy(self) -> np.dtype[Any]:
-        return np.dtype(ml_dtypes.bfloat16 if self is DType.BFLOAT16 else self.value)
+        name: DTypeLike = ml_dtypes.bfloat16 if self is DType.BFLOAT16 else self.value
+        return np.dtype(name)
 
     @cached_property
     def itemsize(self) -> int:
@@ -88,7 +89,7 @@ class TensorType:
 
     @property
     def is_static(self) -> bool:
-        return all(isinstance(size, int) for size in self.shape)
+        return Expr not in map(type, self.shape)
 
     @property
     def static_shape(self) -> tuple[int, ...]:
@@ -102,7 +103,8 @@ class TensorType:
         return self.with_shape(*self.shape[:axis], size, *self.shape[axis + 1 :])
 
     def map_sizes(self, function: Callable[[Any], Any]) -> TensorType:
-        return self.with_shape(*map(function, self.shape))
+        shape = tuple(map(function, self.shape))
+        return self if shape == self.shape else TensorType(self.dtype, shape)
 
     def __str__(self) -> str:
         return f"{self.dtype.value}[{', '.join(map(str, self.shape))}]"

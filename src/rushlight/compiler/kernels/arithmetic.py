@@ -80,11 +80,10 @@ def _extreme(choose: Callable[[Value, Value], Value]) -> Callable[[Value, Value]
 def _shift(left: bool) -> Callable[[Value, Value], Value]:
     def shift(a: Value, b: Value) -> Value:
         width = a.dtype.itemsize * 8
-        too_far = (b < 0) | (b >= width)
+        too_far: Value = (b < 0) | (b >= width)
         amount = too_far.select(width - 1, b)
-        if left or a.dtype is DType.UINT8:
-            return too_far.select(0, a << amount if left else a >> amount)
-        return a >> amount
+        shifted = a.builder.apply("shift_left" if left else "shift_right", a, amount)
+        return too_far.select(0, shifted) if left or a.dtype is DType.UINT8 else shifted
 
     return shift
 
@@ -98,17 +97,10 @@ def _gelu(x: Value) -> Value:
 
 
 _PRIMITIVES = (
-    "add",
-    "subtract",
-    "multiply",
-    "divide",
-    "copysign",
-    "equal",
-    "not_equal",
-    "less",
-    "less_equal",
+    *("add", "subtract", "multiply", "divide", "copysign", "sqrt"),
+    *("equal", "not_equal", "less", "less_equal", "and", "or", "xor", "select"),
+    *("floor", "ceil", "trunc", "round"),
 )
-_PRIMITIVES += ("and", "or", "xor", "select", "floor", "ceil", "trunc", "round", "sqrt")  # type: ignore[assignment]
 
 _FUNCTIONS: dict[str, Callable[..., Value]] = {
     **{name: _primitive(name) for name in _PRIMITIVES},

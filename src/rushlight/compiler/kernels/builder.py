@@ -118,7 +118,7 @@ class Builder:
         return self.pure("broadcast", (operand,), dtype, lanes)
 
     def apply(self, op: str, *operands: Operand) -> Value:
-        """A lane-by-lane operation. Numbers and scalars are repeated to match the other operands."""
+        """A lane-by-lane operation. Numbers and scalars are repeated to match the others."""
         values = [x for x in operands if isinstance(x, Value)]
         dtype, lanes = values[-1].dtype, max(x.lanes for x in values)
         types = [DType.BOOL, dtype, dtype] if op == "select" else [dtype] * len(operands)

@@ -15,7 +15,7 @@ from rushlight.compiler.graph import operators as ops
 from rushlight.compiler.graph.graph import Node
 from rushlight.compiler.graph.operators.views import reshape_groups
 from rushlight.compiler.graph.types import DType
-from rushlight.compiler.kernels import arithmetic, reductions, storage
+from rushlight.compiler.kernels import arithmetic, ir, reductions, storage
 from rushlight.compiler.kernels.ir import Value, VectorUnit
 from rushlight.compiler.kernels.kernel import Kernel
 from rushlight.compiler.kernels.nest import Buffer, Index, Nest, ravel, unravel
@@ -54,7 +54,7 @@ class Body(Nest):
 
     @contextmanager
     def grid(self, shape: Sequence[Size]) -> Iterator[Index]:
-        """As `tiles`, for tiles that are the points of a grid. It divides once a line, not a point."""
+        """As `tiles`, for the points of a grid. It divides once a line, not once a point."""
         wide = [axis for axis, size in enumerate(shape) if size != 1]
         if len(wide) < 2:
             with self.tiles(expr.product(shape)) as tile:
@@ -71,7 +71,7 @@ class Body(Nest):
                 yield (*unravel(line, outer), point, *[0] * (len(shape) - wide[-1] - 1))
 
     def finish(self, producer: Node, value: Value, index: Index) -> None:
-        """Takes an element of `producer` through the steps that follow it, and stores the result."""
+        """Takes an element of `producer` through the steps after it, and stores the result."""
         if producer.shape != self.root.shape:
             index = self.renumber(index, producer.shape, self.root.shape)
         self.scopes[-1].floor = self.depth
@@ -182,6 +182,13 @@ class Body(Nest):
             node, index = node.operands[0], self.viewed(node, tuple(index))
         return self.buffers[node], tuple(index)
 
+    def prefetch(self, node: Node, index: Sequence[Size], level: int) -> None:
+        """Asks for an element that is stored. The index may be out of range."""
+        while isinstance(node.op, ops.View):
+            node, index = node.operands[0], self.viewed(node, tuple(index))
+        if node in self.buffers:
+            self.emit(ir.Prefetch(self.locate(self.buffers[node], index)[0], level))
+
     def selected(
         self,
         op: ops.Gather | ops.Scatter,
@@ -198,13 +205,10 @@ class Body(Nest):
         return (*index[: op.axis], *chosen, *index[end:])
 
     def _checked(self, node: Node, index: Index, size: Size, wrap: bool) -> Size:
-        position = (
-            self.facts.simplify(known)
-            if (known := self._symbolic(node, index)) is not None
-            else None
-        )
-        if position is not None and not self.facts.proves(expr.at_most(0, position)):
-            position = None
+        position = self._symbolic(node, index)
+        if position is not None:
+            is_natural = self.facts.proves(expr.at_most(0, position))
+            position = self.facts.simplify(position) if is_natural else None
         if position is not None and self.facts.proves(expr.less(position, size)):
             return position
         with self.hoisted(self.depth_of(*index) if position is None else self.depth_of(position)):

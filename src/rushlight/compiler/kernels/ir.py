@@ -33,10 +33,10 @@ class Value:
     they load as int16 and compute as float32.
 
     Leaves: constant, ramp (0, 1, 2... in the lanes), counter, begin, end, buffer, size, scratch.
-    Lane by lane: add, subtract, multiply, divide, remainder (towards zero on integers), quotient (of
-        integers that are not negative), multiply_add, negate, abs, copysign, sqrt, floor, ceil, trunc,
-        round, and, or, xor, shift_left, shift_right, shift_right_logical, equal, not_equal, less,
-        less_equal, select, convert, bitcast, from_float16, to_float16.
+    Lane by lane: add, subtract, multiply, divide (towards zero on integers), quotient (of integers
+        that are not negative), multiply_add, negate, abs, copysign, sqrt, floor, ceil, trunc,
+        round, and, or, xor, shift_left, shift_right, equal, not_equal, less, less_equal, select,
+        convert, bitcast, from_float16, to_float16.
     Across lanes: broadcast, shuffle, extract, insert, any.
     Others: offset (an address plus elements), load, gather, read (a local), libm.
     """

@@ -5,6 +5,7 @@ Parts of a model that have the same structure give equal kernels, so each is low
 
 from __future__ import annotations
 
+import math
 from collections.abc import Container
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -86,7 +87,9 @@ def extract(root: Node, stored: Container[Node]) -> Launch:
     parameters = _Parameters(root.graph.facts)
     operands = root.operands[1:] if isinstance(root.op, ops.Scatter) else root.operands
     numbers: dict[Node, int] = {}
-    steps, inputs, nodes = [], [], []
+    steps: list[Step] = []
+    inputs: list[Node] = []
+    nodes: list[Node] = []
     for node in (*ancestors(operands, stored.__contains__), root):
         type = map_type(node.types, parameters)
         if node in stored and node is not root:
@@ -129,6 +132,7 @@ class _Parameters:
         if value not in self.symbols:
             bounds = interval.UNBOUNDED
             if value.kind is Kind.INTEGER and self.facts.proves(expr.at_most(0, value)):
-                bounds = Interval(min(max(self.facts.bounds(value).low, 0), 1), bounds.high)
+                # No upper bound, so that models which differ only in their limits share kernels.
+                bounds = Interval(int(self.facts.bounds(value).low > 0), math.inf)
             self.symbols[value] = expr.symbol(f"s{len(self.symbols)}", bounds, value.kind)
         return self.symbols[value]

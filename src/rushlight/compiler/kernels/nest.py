@@ -145,7 +145,7 @@ class Nest(Builder):
     def guarded(
         self, condition: Condition, lanes: int, compute: Callable[[], Value], default: Value
     ) -> Value:
-        """`compute()` where the condition holds. Elsewhere it touches no memory and fails no check."""
+        """`compute()` where the condition holds. Elsewhere it loads and checks nothing."""
         condition = self.facts.simplify(condition)
         if not isinstance(condition, Expr):
             return compute() if condition else default
@@ -221,15 +221,17 @@ class Nest(Builder):
     def position(self, index: Sequence[Size], shape: Shape) -> Polynomial:
         """With `a % b` as `a - a // b * b`, which cancels wherever a reshape only renumbered."""
         position = self.facts.normal(ravel(index, shape))
-        for atom in position.atoms():
-            if atom.op is Op.MODULO:
+        done: set[Expr] = set()
+        while found := [x for x in position.atoms() if x.op is Op.MODULO and x not in done]:
+            done.update(found)
+            for atom in found:
                 a, b = atom.args
                 slope, rest = position.split(atom)
                 position = slope * self.facts.normal(a - a // b * b) + rest
         return position
 
     def locate(self, buffer: Buffer, index: Sequence[Size]) -> tuple[Value, int, Value | None]:
-        """An address, the number of lanes, and their offsets from it unless they are consecutive."""
+        """An address, the number of lanes, and their offsets unless they are consecutive."""
         position = self.position(index, buffer.shape)
         if position.denominator != 1:
             position = Polynomial.of(position.to_expr())

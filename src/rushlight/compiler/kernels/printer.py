@@ -22,7 +22,8 @@ def format_function(function: ir.Function) -> str:
                         f" x {lanes}" if lanes > 1 else ""
                     )
                     extra = [] if attribute is None else [variables.get(attribute, str(attribute))]
-                    line = f"{name(statement)}: {kind} = {op}({', '.join([*map(name, statement.args), *extra])})"
+                    arguments = ", ".join([*map(name, statement.args), *extra])
+                    line = f"{name(statement)}: {kind} = {op}({arguments})"
                 case ir.Assign(local, value):
                     line = f"{variables[local]} = {name(value)}"
                 case ir.Store(address, value, mask, offsets):

@@ -80,7 +80,7 @@ def reduce(body: Body, node: Node, index: Index) -> Value:
 
 
 def _row_lanes(body: Body, dtype: DType, extent: Size) -> int:
-    """Several vectors at a time where they fit the row, so that the sums do not wait on each other."""
+    """Several vectors at a time where they fit the row, so that sums need not wait in line."""
     lanes = body.unit.lanes(dtype)
     factor = next((n for n in (4, 2) if isinstance(extent, int) and extent % (lanes * n) == 0), 1)
     return lanes * factor

@@ -43,7 +43,7 @@ def _sort_key(value: Value) -> Value:
 def arg_sort(body: Body) -> Tiling:
     """Keeps the `count` least of a row in a heap, and then takes the heap apart from the top.
 
-    The position breaks ties, which makes the sort stable. The heap's positions are the result's row.
+    The position breaks ties, which makes the sort stable. The heap's positions lie in the result.
     """
     op, (x,) = body.root.op, body.root.operands
     assert isinstance(op, ops.ArgSort)

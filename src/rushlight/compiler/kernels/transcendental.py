@@ -1,7 +1,8 @@
 """The common float32 functions as inline vector code.
 
 Each polynomial is a weighted minimax fit on the stated range, highest power first. All results are
-within 3 units in the last place, but for gelu, which is within 2e-7 * max(|x|, 1).
+within 3 units in the last place, but for gelu, which is within 2e-7 * max(|x|, 1). Sigmoid is
+built on exp and is as accurate, down to x = -88.7, below which it is 0, as in PyTorch.
 """
 
 import math
@@ -94,8 +95,9 @@ def exp(x: Value) -> Value:
 
 
 def exp_of_negative(x: Value) -> Value:
-    """For x <= 0. Below 1e-30 it gives 0, because subnormal products are very slow."""
-    fraction, shifted = _exp_parts(x.at_least(-70.0))
+    """For x <= 0. It is within 2e-7 of exp, and gives 0 below 1e-30: subnormals are slow."""
+    shifted = x.multiply_add(math.log2(math.e), _ROUNDER)
+    fraction = _polynomial(x.multiply_add(math.log2(math.e), _ROUNDER - shifted), (*_EXP2, 1.0))
     return (x < -69.0).select(0, fraction * _power_of_two(shifted))
 
 

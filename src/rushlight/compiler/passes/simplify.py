@@ -97,32 +97,31 @@ def _without_broadcast(node: Node) -> Node | None:
 def _identity(node: Node) -> Node | None:
     if isinstance(node.op, ops.Cast):
         return node.operands[0] if node.operands[0].dtype is node.dtype else None
-    kept: Node | None = None
-    exact = not node.dtype.is_float
-    match node.op.name, *node.operands, *map(constant_of, node.operands):
-        case "select", _, a, b, bool(condition), _, _:
-            kept = a if condition else b
-        case ("multiply" | "divide" | "floor_divide" as name, x, _, _, 1) | (
-            "multiply" as name,
-            _,
-            x,
-            1,
-            _,
-        ):
-            kept = x if exact or name != "floor_divide" else None
-        case ("add", x, _, _, 0) | ("add", _, x, 0, _) if exact:
-            kept = x
-        case "subtract", x, _, _, 0 as zero if math.copysign(1, zero) > 0:
-            kept = x
-        case ("and" | "or" as name, x, other, _, bool(flag)) | (
-            "and" | "or" as name,
-            other,
-            x,
-            bool(flag),
-            _,
-        ):
-            kept = x if flag == (name == "and") else other
+    kept = _kept_operand(node)
     return None if kept is None else build.expand(kept, node.shape)
+
+
+def _kept_operand(node: Node) -> Node | None:
+    """The operand that an elementwise function gives back, because of what another one is."""
+    first, last, exact = node.operands[0], node.operands[-1], not node.dtype.is_float
+    match node.op.name, constant_of(first), constant_of(last):
+        case "select", bool(condition), _:
+            return node.operands[1] if condition else last
+        case ("multiply" | "divide", _, 1) | ("and", _, True) | ("or", _, False):
+            return first
+        case ("multiply", 1, _) | ("and", True, _) | ("or", False, _):
+            return last
+        case ("and", False, _) | ("or", True, _):
+            return first
+        case ("and", _, False) | ("or", _, True):
+            return last
+        case ("floor_divide", _, 1) | ("add", _, 0) if exact:
+            return first
+        case "add", 0, _ if exact:
+            return last
+        case "subtract", _, int(zero) | float(zero) if zero == 0 and math.copysign(1, zero) > 0:
+            return first
+    return None
 
 
 def value_range(node: Node, depth: int = 8) -> Interval:

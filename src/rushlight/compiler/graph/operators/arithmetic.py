@@ -43,7 +43,7 @@ def _division(function: Callable[[Array, Array], Array]) -> Callable[[Array, Arr
 
 
 def _truncate_divide(a: Array, b: Array) -> Array:
-    return np.trunc(a / b) if a.dtype.kind == "f" else (a - np.fmod(a, b)) // b  # type: ignore[no-any-return]
+    return np.trunc(a / b) if a.dtype.kind == "f" else (a - np.fmod(a, b)) // b
 
 
 def _remainder(a: Array, b: Array) -> Array:
@@ -54,7 +54,7 @@ def _remainder(a: Array, b: Array) -> Array:
 
 def _power(a: Array, b: Array) -> Array:
     if a.dtype.kind == "f":
-        return np.power(a, b)  # type: ignore[no-any-return]
+        return np.power(a, b)
     return np.where(b >= 0, np.power(a, np.maximum(b, 0)), np.where(abs(a) == 1, a ** (b & 1), 0))
 
 

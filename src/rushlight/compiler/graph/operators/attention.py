@@ -26,9 +26,10 @@ class Attention(Operator):
 
     query is `[batch, queries, heads, depth]`, key `[batch, keys, groups, depth]` and value
     `[batch, keys, groups, width]`; consecutive heads share a group. The result is
-    `[batch, queries, heads, width]`. The optional mask broadcasts to `[batch, heads, keys, queries]`
-    (keys before queries), and is added or, if boolean, says what may be attended to. With `causal`,
-    query i sees the keys up to i. A row with nothing to attend to gives `empty`.
+    `[batch, queries, heads, width]`. The optional mask broadcasts to
+    `[batch, heads, keys, queries]` (keys before queries), and is added or, if boolean, says what
+    may be attended to. With `causal`, query i sees the keys up to i. A row with nothing to attend
+    to gives `empty`.
     """
 
     scale: float | Expr
@@ -65,7 +66,7 @@ class Attention(Operator):
             given = widened(given).swapaxes(2, 3)
             scores = np.where(given, scores, -np.inf) if given.dtype == bool else scores + given
         if self.causal:
-            scores = np.where(np.tri(*scores.shape[2:], dtype=bool), scores, -np.inf)
+            scores = np.where(np.tri(*scores.shape[2:]) > 0, scores, -np.inf)
         return np.asarray(_softmax(scores, self.empty) @ value).swapaxes(1, 2)
 
 
@@ -81,9 +82,9 @@ def _require_shape(facts: Facts, name: str, x: TensorType, *shape: expr.Size | N
 class SparseAttention(Operator):
     """Attention of each row over its CSR columns.
 
-    The operands are query, key and value `[batch, heads, seq, dim]`, offset `[batch, heads, seq + 1]`
-    and columns `[batch, heads, nnz]` of any integer type, and two boolean masks that say what may
-    be attended to, `[batch, seq]` by key and `[seq, seq]` by query and key.
+    The operands are query, key and value `[batch, heads, seq, dim]`, offset
+    `[batch, heads, seq + 1]` and columns `[batch, heads, nnz]` of any integer type, and two boolean
+    masks that say what may be attended to, `[batch, seq]` by key and `[seq, seq]` by query and key.
     """
 
     def infer(self, facts: Facts, query: TensorType, *rest: TensorType) -> TensorType:

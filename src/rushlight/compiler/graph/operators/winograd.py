@@ -33,7 +33,7 @@ FILTER = _evaluation(3) / np.diag(INPUT @ _evaluation(SPAN).T)[:, None]
 
 @dataclass(frozen=True, eq=False)
 class WinogradConv(Operator):
-    """`[batch, height, width, channels]` by transformed filters, `[36, channels, columns]` packed."""
+    """`[batch, height, width, channels]` by transformed filters: packed `[36, in, out]`."""
 
     padding: tuple[tuple[Size, Size], ...]
     columns: Size

@@ -1,0 +1,82 @@
+"""Every target's code links into an image that needs nothing else, from any host."""
+
+import re
+import struct
+
+import pytest
+
+from rushlight.compiler import pipeline
+from rushlight.compiler.bytecode.steps import Schedule
+from rushlight.compiler.codegen import linker, machine
+from rushlight.compiler.codegen.targets import TARGETS
+from rushlight.compiler.graph import build
+from rushlight.compiler.graph import operators as ops
+from rushlight.compiler.graph.types import DType
+from rushlight.compiler.kernels.lower import lower
+from tests.compiler.kernels.schedule_cases import CASES
+from tests.compiler.sketch import BEST, UNITS, sketch
+
+# The kernels' tests run the others, which shows that they link.
+FOREIGN = [target for name, target in TARGETS.items() if UNITS[name] is not target]
+QUICK = ("linear_layers", "masked_attention", "norms", "gathers", "sorts")
+
+
+def every_function_and_cast(dtype):
+    def write(g, n):
+        x, y = g.input(n, dtype=dtype), g.input(n, dtype=dtype)
+        functions = [
+            build.apply(name, *((x < y, x, y) if name == "select" else (x, y)[: function.arity]))
+            for name, function in ops.FUNCTIONS.items()
+            if dtype in function.domain.value
+        ]
+        return functions + [build.cast(x, other) for other in DType]
+
+    return sketch(write, "n")
+
+
+def assert_links(graph, targets):
+    executable, _ = graph.build(*targets)
+    assert [image.target for image in executable.images] == [target.name for target in targets]
+    for image in executable.images:
+        assert len(image.entries) == len(executable.operators)
+        assert max(image.entries) < len(image.code)
+
+
+def slow_except(names, quick):
+    return [pytest.param(name, marks=() if name in quick else pytest.mark.slow) for name in names]
+
+
+@pytest.mark.parametrize("name", slow_except(CASES, QUICK))
+def test_schedules_link_for_other_processors(name):
+    assert_links(CASES[name].dynamic(), FOREIGN)
+
+
+@pytest.mark.parametrize("name", slow_except([d.value for d in DType], ("float16", "int64")))
+def test_elementwise_functions_call_nothing_outside_the_image(name):
+    assert_links(every_function_and_cast(DType(name)), FOREIGN)
+
+
+def test_one_file_holds_all_targets_and_the_host_takes_its_best():
+    graph = sketch(lambda g, n: build.apply("tanh", g.input(n)), "n")
+    program = graph.compile(*TARGETS.values())
+    assert program.describe()["targets"] == list(TARGETS)
+    assert program.load().target == BEST.name
+
+
+@pytest.mark.parametrize("name", slow_except(CASES, QUICK[:2]))
+def test_aarch64_code_leaves_x18_alone_and_keeps_frames_under_a_page(name):
+    target = TARGETS["aarch64"]
+    for launch in Schedule(pipeline.optimise(CASES[name].dynamic())).launches():
+        text = machine.assembly(lower(launch.kernel, target.unit).function, target)
+        assert not re.search(r"\b[xw]18\b", text)
+        assert not re.search(r"sub\s+sp, sp, #\d+, lsl #12", text)
+
+
+def test_an_aarch64_reference_finds_its_page_and_offset_wherever_the_piece_lies():
+    code = struct.pack("<2I", 0x90000008, 0x3DC00100)  # adrp x8, 0; ldr q0, [x8]
+    filler = linker.Piece("EM_AARCH64", bytes(0x2FC0), 0, ())
+    piece = linker.Piece("EM_AARCH64", code + bytes(0x100), 0, ((275, 0, 0x80), (299, 4, 0x80)))
+    image, entries = linker.link([filler, piece])
+    assert entries == [0, 0x2FC0]
+    # The constant is at 0x3040: adrp x8, +1 page; ldr q0, [x8, #0x40].
+    assert struct.unpack_from("<2I", image, 0x2FC0) == (0xB0000008, 0x3DC01100)

@@ -1,0 +1,62 @@
+"""An index that comes from data is checked before it is used, and only if it is used."""
+
+import numpy as np
+import pytest
+
+from rushlight import RunError
+from rushlight.compiler.graph import build
+from rushlight.compiler.graph.types import DType
+from tests.compiler.guard_pages import guarded
+from tests.compiler.sketch import sketch
+
+ROWS = 5
+
+
+def gather(x, axis, index, wrap):
+    return build.gather(x, axis, index, wrap=wrap)
+
+
+def scatter(x, axis, index, wrap):
+    return build.scatter(x, axis, [index], build.full(x.graph, (), 1, x.dtype), wrap=wrap)
+
+
+@pytest.mark.parametrize("wrap", [False, True])
+@pytest.mark.parametrize("axis", [0, 1])
+@pytest.mark.parametrize("use", [gather, scatter])
+def test_an_index_out_of_range_is_reported_with_its_value(use, axis, wrap):
+    graph = sketch(
+        lambda g, n: use(g.input(ROWS, ROWS), axis, g.indices(n, below=ROWS, wrap=wrap), wrap), "n"
+    )
+    model, (table, good) = graph.compile().load(), graph.arguments([37])
+    for position in (0, 20, 36):
+        for bad in (ROWS, -ROWS - 1 if wrap else -1, 2**32, 2**63 - 1, -(2**63)):
+            indices = good.copy()
+            indices[position] = bad
+            with pytest.raises(RunError, match=rf"{bad}\b.*\b{ROWS}\b"):
+                model(guarded(table), indices)
+    np.testing.assert_array_equal(model(table, good)[0], graph.expected([table, good], [37])[0])
+
+
+def test_positions_that_may_pass_the_end_are_checked():
+    graph = sketch(
+        lambda g, n: build.gather(g.weight(8), 0, build.iota(g, n) + 2) + g.input(n), "n"
+    )
+    graph.check((6,), (0,))
+    with pytest.raises(RunError, match="8"):
+        graph.compile().load()(np.zeros(7))
+
+
+def test_padding_and_unused_lanes_fail_no_check():
+    def write(g, n):
+        divisor = g.input(n, dtype=DType.INT64, make=lambda rng, shape, _: np.full(shape, 3))
+        picked = build.gather(g.input(4), 0, divisor - 2)
+        quotient = build.apply("floor_divide", 7, divisor)
+        return build.pad(picked, [(3, 20)]), build.concat([divisor, quotient, divisor], 0)
+
+    sketch(write, "n").check((0,), (1,), (21,))
+
+
+def test_an_empty_lookup_in_an_empty_table_is_no_error():
+    sketch(lambda g, m, n: build.gather(g.input(m, 3), 0, g.indices(n, below=m)), "m n").check(
+        (0, 0)
+    )
