@@ -3,7 +3,7 @@
 import pytest
 import torch
 from torch import nn
-from torch._higher_order_ops import associative_scan, scan
+from torch._higher_order_ops import scan
 from torch._higher_order_ops import map as map_rows
 
 import rushlight
@@ -50,10 +50,6 @@ def scanned(x):
 
 def mapped(x):
     return map_rows(lambda row, other: row * other.sum(0), x, x.cos())
-
-
-def combined(x):
-    return associative_scan(lambda a, b: a * b, x, 0, combine_mode="pointwise")
 
 
 @pytest.mark.parametrize("function", [scanned, mapped])

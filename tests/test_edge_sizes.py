@@ -127,3 +127,18 @@ def test_a_branch_on_an_integer_of_zero_is_a_case():
     model = compiled(net, rand(5), 0, shapes={"start": "start"})
     for start in (0, 1, 3, 9):
         assert_matches(model, net, rand(5), start)
+
+
+def test_a_harmless_question_about_a_size_inside_the_model_limits_nothing():
+    def net(x):
+        frames = x.unfold(0, 8, 4)
+        return frames.cumsum(0) if frames.shape[0] > 1 else frames.cumsum(-2)
+
+    model = compiled(net, rand(20), shapes={"x": "samples"})
+    assert described(model)["constraints"] == ["samples >= 8"]
+    assert_matches(model, net, rand(9))
+
+
+def test_one_that_matters_does():
+    model = compiled(lambda x: centre(x.unfold(0, 8, 4)), rand(20), shapes={"x": "samples"})
+    assert described(model)["constraints"] == ["samples >= 12"]

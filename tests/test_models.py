@@ -146,3 +146,12 @@ def test_a_program_saves_what_it_loads(tmp_path):
     assert_matches(model, net, rand(5, 3))
     assert model.describe() == compiled_net.describe()
     assert {"trace", "weights", "check"} <= compiled_net.report["seconds"].keys()
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@pytest.mark.parametrize("how", ["script", "trace"])
+def test_torchscript_is_converted(how):
+    net = nn.Sequential(nn.Conv1d(2, 3, 3), nn.BatchNorm1d(3), nn.ReLU(), nn.Flatten()).eval()
+    script = torch.jit.script(net) if how == "script" else torch.jit.trace(net, rand(2, 2, 5))
+    model = compiled(script, rand(2, 2, 5), shapes={"input": "n, 2, length"})
+    assert_matches(model, net, rand(1, 2, 8))

@@ -97,7 +97,7 @@ def _check(query: Tensor, *others: Tensor | None) -> None:
             raise ShapeError(f"{name} has rank {x.dim()}, but {needed}.")
         for size, meaning in zip(x.shape, layout, strict=True):
             try:
-                torch._check(size == sizes.get(meaning, size))
+                torch._check(size == sizes.get(meaning, size))  # type: ignore[no-untyped-call]
             except RuntimeError:
                 shapes = f"{name} has shape {list(x.shape)} and query {list(query.shape)}"
                 raise ShapeError(f"{shapes}, but {name} {needed}.") from None
@@ -108,7 +108,7 @@ def _check(query: Tensor, *others: Tensor | None) -> None:
 
 
 def _entries(offset: Tensor, columns: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """For each entry that is in a row: its place in `columns`, flattened, its row and its column."""
+    """For each entry that is in a row: its place in all of `columns`, its row and its column."""
     seq, nnz = offset.shape[2] - 1, columns.shape[2]
     offset = offset.flatten(0, 1).long().contiguous()
     if seq and bool((offset.diff() < 0).any() | (offset < 0).any() | (offset > nnz).any()):
@@ -140,7 +140,7 @@ def _operator(
     wide = torch.promote_types(query.dtype, torch.float32)
     queries, keys, values = (x.flatten(0, 2).to(wide) for x in (query, key, value))
     step = _CHUNK // max(dim, 1) + 1
-    chunks = list(zip(flat_rows.split(step), flat_seen.split(step), strict=True))
+    chunks = list(zip(torch.split(flat_rows, step), torch.split(flat_seen, step), strict=True))
 
     scores = torch.cat([(queries[i] * keys[j]).sum(1) for i, j in chunks]) / math.sqrt(dim)
     masked = scores
@@ -156,7 +156,7 @@ def _operator(
     weights = (powers / totals[flat_rows]).masked_fill(tops[flat_rows] == -math.inf, 0)
 
     output = values.new_zeros(values.shape)
-    for (i, j), part in zip(chunks, weights.split(step), strict=True):
+    for (i, j), part in zip(chunks, torch.split(weights, step), strict=True):
         output.index_add_(0, i, values[j] * part[:, None])
 
     def by_entry(x: Tensor) -> Tensor:

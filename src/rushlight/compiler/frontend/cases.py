@@ -12,15 +12,12 @@ from rushlight.compiler.frontend.declaration import Declaration, Sizes
 from rushlight.compiler.frontend.description import signature
 from rushlight.compiler.frontend.lowering import Lowering
 from rushlight.compiler.frontend.source import Source
-from rushlight.compiler.frontend.variants import Tracer, Variant
+from rushlight.compiler.frontend.variants import Tracer, Variant, essence, parts
 from rushlight.compiler.frontend.weights import Weights
-from rushlight.compiler.graph.fingerprint import fingerprint
-from rushlight.compiler.graph.graph import Graph
 from rushlight.compiler.graph.module import Case, Function
-from rushlight.compiler.passes.simplify import simplify
 from rushlight.compiler.symbolic import expr
 from rushlight.compiler.symbolic.expr import Condition, Expr, Op
-from rushlight.compiler.symbolic.facts import Constraint, Facts, is_fresh
+from rushlight.compiler.symbolic.facts import Constraint, Facts
 from rushlight.errors import RushlightError, ShapeError
 
 _LARGEST_STAND_IN = 64
@@ -109,19 +106,19 @@ class TracedMethod:
             instance = self._tracer.lower(general.export, variant.sizes, variant.fixed).graph
         except RushlightError:
             return False
-        return _essence(instance) == _essence(variant.lowered.graph)
+        return essence(instance) == essence(variant.lowered.graph)
 
     def _require_guards(self, host: _Host) -> None:
         """Each size must meet the guards of the most specific variant that it matches."""
         facts = host.variant.lowered.graph.facts
         for guard in host.variant.lowered.guards:
-            for part in _parts(facts, guard.condition):
+            for part in parts(facts, guard.condition):
                 facts.require(self._widened(facts, part, host.variant), guard.site)
         for guest in host.guests:
             elsewhere, there = expr.negate(_match(guest.fixed)), facts.fork()
             there.assume(_match(guest.fixed))
             for guard in (*guest.requirements, *guest.lowered.guards):
-                for part in _parts(there, guard.condition):
+                for part in parts(there, guard.condition):
                     condition = there.simplify(self._widened(there, part, guest))
                     facts.require(expr.either(elsewhere, condition), guard.site)
 
@@ -132,23 +129,14 @@ class TracedMethod:
             fails = other is not variant and expr.substitute(condition, other.sizes) is False
             if fails and other.extends(variant.fixed) and not any(map(other.extends, covers)):
                 covers.append(other.fixed)
-        for cover in covers:
-            extra = {symbol: cover[symbol] for symbol in cover if symbol not in variant.fixed}
-            condition = _either(facts.simplify(condition), facts.simplify(_match(extra)))
+        extras = ({s: cover[s] for s in cover if s not in variant.fixed} for cover in covers)
+        for point in dict.fromkeys(facts.simplify(_match(extra)) for extra in extras):
+            condition = _either(facts.simplify(condition), point)
         return condition
 
 
 def _match(fixed: Sizes) -> Condition:
     return expr.every(expr.equal(symbol, value) for symbol, value in fixed.items())
-
-
-def _parts(facts: Facts, condition: Condition) -> list[Condition]:
-    """The simple conditions that together say the same, where the facts hold."""
-    if facts.proves(condition):
-        return []
-    scratch = facts.fork()
-    scratch.require(condition)
-    return [constraint.condition for constraint in scratch.constraints]
 
 
 def _either(condition: Condition, point: Condition) -> Condition:
@@ -160,13 +148,6 @@ def _either(condition: Condition, point: Condition) -> Condition:
         if condition is expr.at_most(value + 1, symbol):
             return expr.at_most(value, symbol)
     return expr.either(condition, point)
-
-
-def _essence(graph: Graph) -> tuple[bytes, set[Expr]]:
-    """What a graph computes, and what it requires of values that come from data."""
-    conditions = (constraint.condition for constraint in graph.facts.constraints)
-    on_data = {c for c in conditions if any(map(is_fresh, expr.symbols_in(c)))}
-    return fingerprint(simplify(graph)), on_data
 
 
 def _trace_sizes(declaration: Declaration, can_retrace: bool) -> Sequence[Sizes]:

@@ -73,10 +73,14 @@ def _by_parameter(interface: Interface, function: Callable[..., Any], spec: Any)
         spec = dict(zip(order, spec, strict=True))
     if not isinstance(spec, Mapping):
         raise InputError(f"dynamic_shapes is a {type(spec).__name__}, but must be a dict or tuple.")
-    result = {}
+    result: dict[str, Any] = {}
     for name, entry in spec.items():
         if name in groups and name not in names:
-            result |= entry if isinstance(entry, Mapping) else zip(groups[name], entry or ())
+            result |= (
+                entry
+                if isinstance(entry, Mapping)
+                else zip(groups[name], entry or (), strict=False)
+            )
         else:
             result[name] = entry
     for name in result.keys() - names:
@@ -112,7 +116,7 @@ def _axes(name: str, entry: Any, rank: int) -> dict[int, Any]:
     raise InputError(f"dynamic_shapes has {entry!r} for {name}, which has {rank} dimensions.")
 
 
-def _size(declaration: Declaration, leaf: int, axis: int | None, dim: Any, given: int) -> Size:
+def _size(declaration: Declaration, leaf: int, axis: int | None, dim: Any, given: Size) -> Size:
     if dim is None or isinstance(dim, int):
         return given if dim is None else dim
     if isinstance(dim, torch.export.Dim):

@@ -15,7 +15,7 @@ from rushlight.compiler.graph import build, control_flow
 from rushlight.compiler.graph.control_flow import Scope
 from rushlight.compiler.graph.graph import Node
 from rushlight.compiler.graph.types import DType
-from rushlight.compiler.symbolic import expr, parser
+from rushlight.compiler.symbolic import parser
 from rushlight.compiler.symbolic.expr import Size
 
 if TYPE_CHECKING:
@@ -89,7 +89,6 @@ def _row(x: Node, position: Node) -> Node:
 
 def _for_each_row(
     walker: Walker,
-    first: int,
     count: Size,
     carried: Sequence[Node],
     stacks: Sequence[Node],
@@ -104,7 +103,7 @@ def _for_each_row(
         filled = [build.scatter(stack, 0, [position], row, distinct=True) for stack, row in rows]
         return position + 1 < count, [position + 1, *results[: len(carried)], *filled]
 
-    start = build.full(walker.graph, (), first, DType.INT64)
+    start = build.full(walker.graph, (), 0, DType.INT64)
     return control_flow.while_loop(start < count, [start, *carried, *stacks], body)[1:]
 
 
@@ -127,7 +126,7 @@ def _scan(
         rows = [_row(x, position) for x in _captured(scope, sequences)]
         return walker.call(combine, [*carried, *rows, *_captured(scope, others)], scope.graph)
 
-    return _for_each_row(walker, 0, _length(sequences), read(initial), stacks, step)
+    return _for_each_row(walker, _length(sequences), read(initial), stacks, step)
 
 
 def _length(sequences: Values) -> Size:
@@ -141,19 +140,6 @@ def _map(
     walker: Walker, node: torch.fx.Node, function: GraphModule, sequences: Values, others: Values
 ) -> Any:
     return _scan(walker, node, function, (), sequences, others)
-
-
-def _associative_scan(
-    walker: Walker, node: torch.fx.Node, combine: GraphModule, sequences: Values, others: Values
-) -> Any:
-    def step(scope: Scope, position: Node, carried: list[Node]) -> list[Node]:
-        rows = [_row(x, position) for x in _captured(scope, sequences)]
-        return walker.call(combine, [*carried, *rows, *_captured(scope, others)], scope.graph) * 2
-
-    count, tensors = _length(sequences), read(sequences)
-    walker.graph.facts.require(expr.at_most(1, count))
-    firsts = [build.squeeze(build.take_range(x, 0, 0, 1), [0]) for x in tensors]
-    return _for_each_row(walker, 1, count, firsts, tensors, step)[len(tensors) :]
 
 
 def _without_gradients(
@@ -230,7 +216,6 @@ HIGHER_ORDER: dict[str, Callable[..., Any]] = {
     "while_loop": _while_loop,
     "scan": _scan,
     "map_impl": _map,
-    "associative_scan": _associative_scan,
     "wrap_with_set_grad_enabled": _without_gradients,
     "wrap_with_autocast": _autocast,
     "wrap": _marked,

@@ -76,7 +76,8 @@ class Lowering:
         if walk.refusals:
             raise walk.refusals.error()
         try:
-            leaves = _results(program, read(returned), dict(zip(map(_target, specs), values)))
+            inputs = dict(zip(map(_target, specs), values, strict=True))
+            leaves = _results(program, read(returned), inputs)
         except UntrackedViewError as error:
             raise CompileError(f"A result of the model cannot be compiled: {error}.") from None
         self._record_updates(graph, tensors)

@@ -14,6 +14,7 @@ from rushlight.compiler.frontend.dims import read_dynamic_shapes
 from rushlight.compiler.frontend.interface import as_arguments, bind
 from rushlight.compiler.frontend.module_source import ModuleSource
 from rushlight.compiler.frontend.program_source import ProgramSource, load_program
+from rushlight.compiler.frontend.script_source import ScriptSource, script_forward
 from rushlight.compiler.frontend.shapes import read_shapes, read_where
 from rushlight.compiler.frontend.source import Source
 from rushlight.compiler.method import Method
@@ -76,7 +77,8 @@ def _module_source(method: Method, args: tuple[Any, ...], kwargs: dict[str, Any]
     function = method.module
     if isinstance(function, torch.nn.Module):
         module = function = private.uncompiled(function)
-        forward = module.forward
+        is_script = isinstance(module, torch.jit.ScriptModule)
+        forward = script_forward(module) if is_script else module.forward
     elif inspect.ismethod(function) and isinstance(function.__self__, torch.nn.Module):
         module, forward = function.__self__, function
     else:
@@ -88,4 +90,6 @@ def _module_source(method: Method, args: tuple[Any, ...], kwargs: dict[str, Any]
         read_dynamic_shapes(declaration, forward, method.dynamic_shapes)
     declaration.finish()
     read_where(declaration, method.where)
+    if isinstance(function, torch.jit.ScriptModule):
+        return ScriptSource(function, declaration)
     return ModuleSource(module, function, declaration)

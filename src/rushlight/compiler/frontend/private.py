@@ -8,6 +8,7 @@ import math
 import traceback
 import warnings
 from collections.abc import Callable, Iterator
+from types import SimpleNamespace
 from typing import Any
 
 import sympy
@@ -122,7 +123,7 @@ def guards_code(program: ExportedProgram) -> list[str]:
     return list(program._guards_code)
 
 
-def dimension_names(size: torch.SymInt) -> dict[str, str]:
+def dimension_names(size: Any) -> dict[str, str]:
     """The name of each `Dim`, by a path such as `L['x'].size()[0]`. A file does not keep them."""
     return dict(size.node.shape_env.source_name_to_debug_name)
 
@@ -134,7 +135,21 @@ def was_loaded(program: ExportedProgram) -> bool:
 
 def uncompiled(module: torch.nn.Module) -> torch.nn.Module:
     """The module inside what `torch.compile` returned."""
-    return module._modules.get("_orig_mod") or module
+    return dict(module.named_children()).get("_orig_mod", module)
+
+
+def from_torchscript(script: torch.jit.ScriptModule, args: tuple[Any, ...]) -> torch.nn.Module:
+    """A Python module that does the same. It is taken before the converter exports it."""
+    converter = importlib.import_module("torch._export.converter").TS2EPConverter(script, args)
+    modules: list[torch.nn.Module] = []
+
+    def keep(module: torch.nn.Module, constants: object) -> Any:
+        modules.append(module)
+        return SimpleNamespace(state_dict={})
+
+    with replaced(converter, "retrace_as_exported_program", lambda _: keep):
+        converter.convert()
+    return modules[0]
 
 
 def fake_tensors() -> contextlib.AbstractContextManager[Any]:
@@ -143,7 +158,7 @@ def fake_tensors() -> contextlib.AbstractContextManager[Any]:
 
 
 def share_storage(first: torch.Tensor, second: torch.Tensor) -> bool:
-    return first.untyped_storage()._cdata == second.untyped_storage()._cdata
+    return bool(first.untyped_storage()._cdata == second.untyped_storage()._cdata)
 
 
 class Observer:
@@ -238,10 +253,19 @@ def observed(observer: Observer) -> Iterator[None]:
                 finally:
                     guarded.pop()
                 counts_back = index.node.hint < 0
-                return torch.sym_max(index + size, 0) if counts_back else torch.sym_min(index, size)
+                clamp: Any = torch.sym_max if counts_back else torch.sym_min
+                return clamp(index + size, 0) if counts_back else clamp(index, size)
             return result
 
         return position
+
+    def attention(original: Any) -> Any:
+        def attend(*args: Any, **kwargs: Any) -> Any:
+            if isinstance(kwargs.get("is_causal"), torch.SymBool):  # as in `is_causal=length > 1`
+                kwargs["is_causal"] = bool(kwargs["is_causal"])
+            return original(*args, **kwargs)
+
+        return attend
 
     def contiguous(tensor: Any, memory_format: Any = torch.contiguous_format) -> Any:
         return torch.ops.aten.contiguous.default(tensor, memory_format=memory_format)
@@ -266,6 +290,7 @@ def observed(observer: Observer) -> Iterator[None]:
         replaced(fake_impls, "_compute_slice_index", slice_index),
         # PyTorch keeps only the frames of functions that are named `forward`.
         replaced(torch.fx.proxy.TracerBase, "_filter_traceback_frames", lambda _: filter_frames),
+        replaced(torch.nn.functional, "scaled_dot_product_attention", attention),
         replaced(FakeTensor, "contiguous", lambda _: contiguous),
         replaced(FakeTensor, "is_contiguous", is_contiguous),
         # It compares the mask's values, only to choose a kernel.

@@ -105,7 +105,7 @@ class ProgramSource(Source):
         return interface
 
     def _declare_dimensions(self) -> None:
-        """Says what each of PyTorch's symbols is, and names the dimensions that the user did not."""
+        """Says what each of PyTorch's symbols is, and names the dimensions that lack a name."""
         declaration = self.declaration
         dimensions = [
             (at, axis, size)

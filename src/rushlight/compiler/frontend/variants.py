@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import combinations
 from typing import Any
@@ -13,14 +13,19 @@ from rushlight.compiler.frontend.declaration import Sizes
 from rushlight.compiler.frontend.guards import Guard
 from rushlight.compiler.frontend.lowering import Lowered, Lowering
 from rushlight.compiler.frontend.source import Export, Source
+from rushlight.compiler.graph.fingerprint import fingerprint
+from rushlight.compiler.graph.graph import Graph
+from rushlight.compiler.passes.simplify import simplify
+from rushlight.compiler.site import NOWHERE
 from rushlight.compiler.symbolic import expr
-from rushlight.compiler.symbolic.expr import Expr, Op
+from rushlight.compiler.symbolic.expr import Condition, Expr, Op
 from rushlight.compiler.symbolic.facts import Facts, is_fresh
 from rushlight.errors import RushlightError, ShapeError
 
 # Beyond the general one. It allows every combination of four dimensions being 1.
 MAX_TRACES = 15
 _MOST_FIXED_AT_ONCE = 3
+_MOST_BOUNDS_TRIED = 2
 # Besides the elementwise operators.
 _BROADCASTING = frozenset(
     (
@@ -111,7 +116,50 @@ class Tracer:
     def _variant(self, sizes: Sizes, fixed: Sizes) -> Variant:
         export = self.export(sizes, fixed)
         settled = self._settled_symbols(export.guards, sizes, fixed)
-        return Variant(sizes, fixed, export, self.lower(export, sizes, fixed, settled))
+        variant = Variant(sizes, fixed, export, self.lower(export, sizes, fixed, settled))
+        return self._without_idle_bounds(variant) if self._source.can_retrace else variant
+
+    def _without_idle_bounds(self, variant: Variant) -> Variant:
+        """Drops a guard such as `samples >= 720` if the trace below that is the same.
+
+        It comes from asking whether a size inside the model is 1, which no input's size shows.
+        """
+        facts = variant.lowered.graph.facts
+        asking: dict[Condition, list[Guard]] = {}
+        for guard in variant.lowered.guards:
+            if not guard.required and len(simple := parts(facts, guard.condition)) == 1:
+                asking.setdefault(simple[0], []).append(guard)
+        bounds = [
+            (condition.args[1], condition.args[0] - 1, guards)
+            for condition, guards in asking.items()
+            if isinstance(condition, Expr) and _is_lower_bound(condition)
+        ]
+        for symbol, below, guards in bounds[:_MOST_BOUNDS_TRIED]:
+            others = [guard for guard in variant.lowered.guards if guard not in guards]
+            trimmed = replace(variant, lowered=replace(variant.lowered, guards=others))
+            with suppress(RushlightError):
+                if self._holds_up_to(trimmed, symbol, below):
+                    variant = trimmed
+        return variant
+
+    def _holds_up_to(self, variant: Variant, symbol: Expr, most: int) -> bool:
+        sizes = {**variant.sizes, symbol: most}
+        equal = variant.lowered.graph.facts.eliminated
+        sizes |= {s: expr.substitute(variant.facts.simplify(s), sizes) for s in sizes if s in equal}
+        if not _holds(variant, sizes):
+            return False
+        known = [*variant.requirements, Guard(expr.at_most(symbol, most), NOWHERE, required=True)]
+        export = self.export(sizes, variant.fixed)
+        ours, theirs = (
+            self.lower(x, sizes, variant.fixed, known) for x in (variant.export, export)
+        )
+        other, there = Variant(sizes, variant.fixed, export, theirs), variant.facts.fork()
+        there.require(known[-1].condition)
+        return (
+            all(there.proves(guard.condition) for guard in (*other.requirements, *theirs.guards))
+            and _result_types(other) == _result_types(variant)
+            and essence(ours.graph) == essence(theirs.graph)
+        )
 
     def _settled_symbols(self, guards: Iterable[Guard], sizes: Sizes, fixed: Sizes) -> list[Guard]:
         """The value of each symbol that the guards leave only one, which is an error in general."""
@@ -164,9 +212,33 @@ class Tracer:
             yield urgency, {**variant.fixed, **change}
 
 
+def parts(facts: Facts, condition: Condition) -> list[Condition]:
+    """The simple conditions that together say the same, where the facts hold."""
+    if facts.proves(condition):
+        return []
+    scratch = facts.fork()
+    scratch.require(condition)
+    return [constraint.condition for constraint in scratch.constraints]
+
+
+def essence(graph: Graph) -> tuple[bytes, set[Expr]]:
+    """What a graph computes, and what it requires of values that come from data."""
+    conditions = (constraint.condition for constraint in graph.facts.constraints)
+    on_data = {c for c in conditions if any(map(is_fresh, expr.symbols_in(c)))}
+    return fingerprint(simplify(graph)), on_data
+
+
 def _holds(variant: Variant, sizes: Sizes) -> bool:
     value = expr.Substitution(sizes)
     return all(value(g.condition) is True for g in (*variant.requirements, *variant.lowered.guards))
+
+
+def _is_lower_bound(condition: Expr) -> bool:
+    """Of one symbol, and past the sizes 0 and 1."""
+    match condition:
+        case Expr(op=Op.AT_MOST, args=(int(least), Expr(op=Op.SYMBOL))):
+            return least > 2
+    return False
 
 
 def _failing_edges(condition: Any, variant: Variant) -> Iterator[dict[Expr, int]]:

@@ -94,7 +94,8 @@ class Walker:
 
     def _evaluate(self, node: torch.fx.Node, values: dict[torch.fx.Node, Any]) -> Any:
         target: Any = node.target
-        args, kwargs = torch.fx.map_arg((node.args, node.kwargs), values.__getitem__)
+        args: Any = torch.fx.map_arg(node.args, values.__getitem__)
+        kwargs: Any = torch.fx.map_arg(node.kwargs, values.__getitem__)
         if target is operator.getitem:
             return args[0][args[1]]
         name = sites.operator_name(target)

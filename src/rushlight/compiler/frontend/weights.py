@@ -14,7 +14,8 @@ def to_numpy(tensor: torch.Tensor) -> Array:
     """A view of the same memory, if that is the CPU's."""
     tensor = tensor.detach().cpu().resolve_neg()
     if tensor.dtype is torch.bfloat16:
-        return tensor.view(torch.int16).numpy().view(ml_dtypes.bfloat16)
+        bits: Array = tensor.view(torch.int16).numpy()
+        return bits.view(ml_dtypes.bfloat16)
     return tensor.numpy()
 
 
