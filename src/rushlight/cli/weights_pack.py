@@ -10,6 +10,8 @@ from rushlight.cli.options import AsJson, ProgramPath, check_output
 from rushlight.cli.terminal import format_count, format_size, print_json, print_text, progress_bar
 from rushlight.errors import InputError
 
+_MAX_LISTED = 5
+
 
 def command(
     model: ProgramPath,
@@ -33,18 +35,31 @@ def command(
       rushlight weights pack model.rush fine-tune.safetensors -o fine-tune.ptd
     """
     from rushlight.cli import tensor_files
+    from rushlight.cli.checkpoint_names import match_names
     from rushlight.format import bundle
 
     check_output(output, [model, *checkpoints])
-    executable = bundle.read(model).executable
-    tensors = {}
+    program, saved = bundle.read(model), {}
+    executable = program.executable
     for checkpoint in checkpoints:
         for key, tensor in tensor_files.read(checkpoint).items():
-            if key in tensors:
+            if key in saved:
                 raise InputError(f"{key!r} is in {checkpoint} and in an earlier checkpoint too.")
-            tensors[key] = tensor.array(f"{key!r} in {checkpoint}")
+            saved[key] = tensor.array(f"{key!r} in {checkpoint}")
 
-    from rushlight.compiler.recipe import evaluate
+    from rushlight.compiler.recipe import evaluate, tensor_shapes, unsaved_keys
+
+    shapes, unsaved = tensor_shapes(executable.recipe), set(unsaved_keys(executable.recipe))
+    match = match_names(
+        {path: shape for path, shape in shapes.items() if path not in unsaved},
+        {key: array.shape for key, array in saved.items()},
+        program.debug.details.get("aliases", {}),
+    )
+    tensors = {path: saved[key] for path, key in match.keys.items()}
+    if unsaved:
+        own = zip(executable.weights, program.weights(), strict=True)
+        tensors |= {weight.key: array for weight, array in own if weight.key in unsaved}
+    unused = sorted(saved.keys() - match.keys.values())
 
     count = len(executable.weights)
     with progress_bar("Packing", sum(array.nbytes for array in tensors.values())) as progress:
@@ -58,6 +73,14 @@ def command(
 
     size = output.stat().st_size
     if as_json:
-        print_json({"file": str(output), "count": count, "bytes": size})
-    else:
-        print_text(f"Wrote {output} ({format_size(size)}): {format_count(count, 'weight')}.")
+        names = {"prefixes": match.prefixes._asdict(), "tied": match.tied, "unused": unused}
+        print_json({"file": str(output), "count": count, "bytes": size, **names})
+        return
+    print_text(f"Wrote {output} ({format_size(size)}): {format_count(count, 'weight')}.")
+    if any(match.prefixes):
+        print_text("The model's {}* is the checkpoint's {}*.".format(*match.prefixes))
+    for path, key in match.tied.items():
+        print_text(f"{path} is tied, and was read from {key}.")
+    if unused:
+        more = f" and {len(unused) - _MAX_LISTED} more" if len(unused) > _MAX_LISTED else ""
+        print_text(f"Not used: {', '.join(unused[:_MAX_LISTED])}{more}.")

@@ -38,7 +38,7 @@ def _graphs(module: Module) -> Iterator[Graph]:
         pending += (inner for node in graph.nodes for inner in subgraphs(node.op).values())
 
 
-def sites_of(module: Module) -> list[Site]:
+def _sites(module: Module) -> list[Site]:
     """Those of the live nodes and the constraints, by position. The first is `NOWHERE`."""
     sites = [NOWHERE]
     for graph in _graphs(module):
@@ -50,7 +50,7 @@ def sites_of(module: Module) -> list[Site]:
 @contextmanager
 def numbered(module: Module) -> Iterator[None]:
     """Within this, the module's sites carry their positions."""
-    sites = sites_of(module)
+    sites = _sites(module)
     _assign(
         module, [_Numbered(s.operator, s.file, s.line, s.module, n) for n, s in enumerate(sites)]
     )
@@ -98,9 +98,9 @@ def _describe(step: Step, print_size: SizePrinter) -> tuple[int, list[int], str]
     return _position(main.site), list(dict.fromkeys(_position(n.site) for n in working)), result
 
 
-def resolve(recorded: dict[str, Any], sites: Sequence[Site]) -> Debug:
-    """The debug information for a module with these sites. docs/file-format.md has its details."""
-    texts = {"": 0}
+def resolve(recorded: dict[str, Any], module: Module) -> Debug:
+    """The module's own debug information. docs/command-line.md describes its details."""
+    sites, texts = _sites(module), {"": 0}
     numbers: dict[int, int] = {0: 0}
 
     def number(position: int) -> int:
@@ -121,5 +121,17 @@ def resolve(recorded: dict[str, Any], sites: Sequence[Site]) -> Debug:
 
     instruction_sites = tuple(tuple(map(number, each)) for each in recorded["instructions"])
     steps = [[step(*each) for each in method] for method in recorded["steps"]]
-    details = {"steps": steps, "operators": recorded["operators"]}
+    details = {"steps": steps, "operators": recorded["operators"], "aliases": _aliases(module)}
     return Debug(tuple(texts), instruction_sites, details)
+
+
+def _aliases(module: Module) -> dict[str, list[str]]:
+    """The other names that a checkpoint may have for a tensor: a tied one is read by a module that
+    is not its owner, and is that module's attribute too."""
+    found: dict[str, dict[str, None]] = {}
+    for node in (node for graph in _graphs(module) for node in graph.nodes if node.site.module):
+        for path in (x.op.path for x in node.operands if isinstance(x.op, ops.Parameter)):
+            alias = f"{node.site.module}.{path.rpartition('.')[2]}"
+            if alias not in module.tensors:
+                found.setdefault(path, {})[alias] = None
+    return {path: list(aliases) for path, aliases in found.items()}

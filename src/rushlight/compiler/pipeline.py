@@ -1,7 +1,9 @@
 """The stages from a traced module to an executable, in order."""
 
+import gc
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import reduce
 from pathlib import Path
 from typing import Any
@@ -59,7 +61,7 @@ def build(
     progress, dump = Progress(report, watcher), Dump(dump_folder) if dump_folder else None
     compiled, built = None, 0
     if store:
-        with progress.stage("cache"):
+        with progress.stage("cache"), _collector_paused():
             key = program_key(module, chosen)
             if not dump and (entry := store.get(Level.PROGRAMS, key)):
                 compiled = decode_compiled(entry)
@@ -73,10 +75,23 @@ def build(
     executable = compiled.executable
     kernels = sum(operator.kind is OperatorKind.KERNEL for operator in executable.operators)
     report.update(kernels_built=built, kernels_reused=kernels - built)
-    debug = origins.resolve(compiled.origins, origins.sites_of(module))
+    debug = origins.resolve(compiled.origins, module)
     if dump:
         dump.bytecode(executable, debug)
     return executable, debug
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """For stages whose objects live to the end: a full collection of a process that
+    has imported PyTorch takes longer than a pass."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _compile(
@@ -88,9 +103,9 @@ def _compile(
 ) -> tuple[Compiled, int]:
     """The program, and the number of its kernels that were not in the cache."""
     recipe = weight_recipe.Recipe(module.unsaved)
-    with progress.stage("passes"):
+    with progress.stage("passes"), _collector_paused():
         graphs = [_optimise_cases(function, recipe, dump) for function in module.functions]
-    with progress.stage("fusion"):
+    with progress.stage("fusion"), _collector_paused():
         schedules = [[Schedule(graph) for graph in cases] for cases in graphs]
         launches = (launch for cases in schedules for case in cases for launch in case.launches())
         kernels = {launch.kernel.digest: launch.kernel for launch in launches}
@@ -98,7 +113,7 @@ def _compile(
         if dump:
             dump.kernels(kernels.values(), targets)
         built, count = provide_kernels(kernels.values(), targets, store, advance)
-    with progress.stage("bytecode"):
+    with progress.stage("bytecode"), _collector_paused():
         return _assemble(module, schedules, recipe, kernels, built, targets), count
 
 

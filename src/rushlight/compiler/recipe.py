@@ -8,7 +8,9 @@ import json
 import math
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 from blake3 import blake3
 
 from rushlight.compiler.graph import operators as ops
@@ -18,6 +20,8 @@ from rushlight.compiler.graph.graph import Graph, Node, ancestors
 from rushlight.compiler.graph.types import Array, TensorType
 from rushlight.errors import FormatError
 from rushlight.format.program import Weight
+
+_THREAD_BYTES = 4 << 20  # of weights, from which a second thread pays
 
 
 class Recipe:
@@ -86,8 +90,34 @@ def unsaved_keys(recipe: bytes) -> list[str]:
     return list(json.loads(recipe)["unsaved"])
 
 
+def tensor_shapes(recipe: bytes) -> dict[str, tuple[int, ...]]:
+    """Those of all the tensors that the recipe reads, by path."""
+    return {op.path: op.type.static_shape for op in _parameters(_decode(recipe)[0])}
+
+
 def evaluate(recipe: bytes, tensors: Mapping[str, Array]) -> Iterator[Array]:
-    """The weights in order, each made only when it is asked for."""
+    """The weights in order. The next is made while the caller deals with one, and no sooner."""
+    steps, weights = _decode(recipe)
+    _check_tensors(_parameters(steps), tensors)
+    arrays = _run(weights, steps, tensors)
+    total = sum(math.prod(w.type.static_shape) * w.dtype.itemsize for w in weights)
+    return _one_ahead(arrays) if total > _THREAD_BYTES else arrays
+
+
+def _one_ahead(arrays: Iterator[Array]) -> Iterator[Array]:
+    with ThreadPoolExecutor(1) as pool:
+        following = pool.submit(lambda: next(arrays, None))
+        while (array := following.result()) is not None:
+            following = pool.submit(lambda: next(arrays, None))
+            yield array
+
+
+def _parameters(steps: list[Node]) -> list[ops.Parameter]:
+    return [step.op for step in steps if isinstance(step.op, ops.Parameter)]
+
+
+def _decode(recipe: bytes) -> tuple[list[Node], list[Node]]:
+    """All the steps, and those that are the weights."""
     document, graph, decode = json.loads(recipe), Graph(), Decoder()
     steps: list[Node] = []
     for name, attributes, operands, result in document["steps"]:
@@ -98,8 +128,7 @@ def evaluate(recipe: bytes, tensors: Mapping[str, Array]) -> Iterator[Array]:
                 f"The weight recipe uses {name!r}, which needs a newer Rushlight."
             ) from None
         steps.append(graph.append(op, tuple(steps[x] for x in operands), decode(result)))
-    _check_tensors([step.op for step in steps if isinstance(step.op, ops.Parameter)], tensors)
-    return _run([steps[number] for _, number in document["weights"]], steps, tensors)
+    return steps, [steps[number] for _, number in document["weights"]]
 
 
 def _check_tensors(needed: list[ops.Parameter], tensors: Mapping[str, Array]) -> None:
@@ -140,4 +169,4 @@ def _run(weights: list[Node], steps: list[Node], tensors: Mapping[str, Array]) -
                 values[step] = evaluate_operator(
                     step.op, step.type, [take(x) for x in step.operands]
                 )
-        yield take(weight)
+        yield np.asarray(take(weight), order="C")

@@ -23,7 +23,7 @@ def _tools() -> tuple[Any, ...]:
 
 
 def _target(target: Target) -> tuple[Any, ...]:
-    return target.name, target.triple, target.cpu, target.features, target.unit
+    return target.name, target.triple, target.cpu, target.features, tuple(target.unit)
 
 
 def _case(case: Case) -> tuple[Any, ...]:

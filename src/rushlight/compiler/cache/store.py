@@ -84,7 +84,8 @@ class Store:
             path.parent.mkdir(0o700, exist_ok=True)
             with open(self.folder / _TALLY, "ab", buffering=0) as tally:
                 temporary.write_bytes(data)
-                os.replace(temporary, path)
+                with contextlib.suppress(FileNotFoundError):  # another process cleared the cache
+                    os.replace(temporary, path)
                 tally.write(bytes(_blocks(len(data))))
                 if tally.tell() * _BLOCK > CAPACITY:
                     tally.truncate(self._trim())

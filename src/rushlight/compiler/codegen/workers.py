@@ -96,6 +96,8 @@ def _worker(
 
 
 def _encode_job(kernel: Kernel, target: Target) -> bytes:
+    if parse_target(target.name) != target:
+        raise ValueError("a worker knows a target only by its name")
     encode = Encoder()
     steps = [[*encode.operator(op), operands, encode(type)] for op, operands, type in kernel.steps]
     parts = [steps, encode(kernel.sizes), kernel.digest.hex(), target.name, encode.sizes]

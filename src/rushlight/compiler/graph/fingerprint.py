@@ -9,6 +9,8 @@ from blake3 import blake3
 from rushlight.compiler.graph.graph import Graph, Node
 from rushlight.compiler.graph.operator import structure
 
+_SEQUENCES, _SCALARS = (tuple, list), (str, int, Enum)
+
 
 def digest(*parts: Any) -> bytes:
     """Of nested tuples and lists of strings, bytes, integers, enumerations, None and graphs."""
@@ -20,14 +22,16 @@ def digest(*parts: Any) -> bytes:
 def _encode(values: Iterable[Any], pieces: list[bytes]) -> None:
     pieces.append(b"(")
     for value in values:
-        if isinstance(value, tuple | list):
+        if type(value) is int:
+            pieces.append(b"%d," % value)
+        elif isinstance(value, bytes):
+            pieces += b"b%d:" % len(value), value
+        elif isinstance(value, _SEQUENCES):
             _encode(value, pieces)
         elif isinstance(value, Graph):
             pieces += b"g", fingerprint(value, exact=True)
-        elif isinstance(value, bytes):
-            pieces += b"b%d:" % len(value), value
         else:
-            assert value is None or isinstance(value, str | int | Enum), value
+            assert value is None or isinstance(value, _SCALARS), value
             pieces += ascii(value.name if isinstance(value, Enum) else value).encode(), b","
     pieces.append(b")")
 
@@ -35,11 +39,16 @@ def _encode(values: Iterable[Any], pieces: list[bytes]) -> None:
 def fingerprint(graph: Graph, exact: bool = False) -> bytes:
     """An `exact` one also covers the order of the nodes, and all that is known of the sizes."""
     digests: dict[Node, bytes] = {}
-    effects = []
+    kinds: dict[Any, bytes] = {}
+    effects: list[Node] = []
     for node in graph.live_nodes():
-        operands = [digests[operand] for operand in node.operands]
-        turn = len(effects) if node.op.has_effect else None
-        digests[node] = digest(node.op.key, structure(node.types), operands, turn)
+        kind = node.op.key, node.types
+        if (own := kinds.get(kind)) is None:
+            own = kinds[kind] = digest(node.op.key, structure(node.types))
+        # Digests are all of one length, which the turn of an effect never reaches.
+        turn = b"%d" % len(effects) if node.op.has_effect else b""
+        operands = map(digests.__getitem__, node.operands)
+        digests[node] = blake3(b"".join((own, *operands, turn))).digest(16)
         if node.op.has_effect:
             effects.append(node)
     lists = (graph.inputs, graph.outputs, effects, graph.updates, graph.updates.values())
@@ -47,4 +56,4 @@ def fingerprint(graph: Graph, exact: bool = False) -> bytes:
     if exact:
         parts.append(list(digests.values()))
         parts += ([value.digest for value in values] for values in graph.facts.basis)
-    return digest(parts)
+    return digest([*map(b"".join, parts)])

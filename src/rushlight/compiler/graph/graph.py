@@ -11,7 +11,7 @@ from rushlight.compiler.graph import operators as ops
 from rushlight.compiler.graph.operator import Operator
 from rushlight.compiler.graph.types import DType, Shape, TensorType, Type
 from rushlight.compiler.site import Site
-from rushlight.compiler.symbolic.expr import Expr, Scalar
+from rushlight.compiler.symbolic.expr import Scalar
 from rushlight.compiler.symbolic.facts import Facts
 
 _VARIABLE, _NESTING = (ops.Input, ops.State), (ops.Cond, ops.While)
@@ -77,11 +77,6 @@ class Node:
 
     def __invert__(self) -> Node:
         return self.graph.add(ops.Elementwise("not"), self)
-
-
-def sizes_read(op: Operator) -> list[Expr]:
-    """The symbolic values among an operator's attributes."""
-    return list(op.sizes)
 
 
 class Graph:

@@ -91,6 +91,8 @@ def _collect_sizes(values: Iterable[Any], found: list[Expr]) -> None:
 
 def structure(value: Any) -> Any:
     """An attribute's key, which tells 0 from 0.0, -0.0 and False, and finds NaN equal to NaN."""
+    if type(value) is int:
+        return value
     if isinstance(value, tuple):
         items = tuple(map(structure, value))
         return items if type(value) is tuple else (type(value).__name__, items)

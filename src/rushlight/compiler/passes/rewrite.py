@@ -62,16 +62,16 @@ def rewrite(
             op = dataclasses.replace(
                 op, **{k: rewrite(g, *rules, plan=plan) for k, g in inner.items()}
             )
-        return new.append(op, tuple(copies[x] for x in node.operands), node.types)
+        return new.append(op, tuple(map(copies.__getitem__, node.operands)), node.types)
 
     readers = graph.readers()
-    with graph.facts.trusting():
+    with graph.facts.trusting(), new.at(graph.facts.site):
         for node in sorted(readers, key=lambda node: not node.is_fixed):
-            with new.at(node.site):
-                copies[node] = planned[node](new, copies) if node in planned else copy(node)
+            new.facts.site = node.site
+            made = copies[node] = planned[node](new, copies) if node in planned else copy(node)
             # A node that turned into its operand hands its readers over to it.
-            forwarded = any(copies[node] is copies[x] for x in node.operands)
-            new.reader_counts[copies[node]] += len(readers[node]) - forwarded
+            forwarded = made in map(copies.__getitem__, node.operands)
+            new.reader_counts[made] += len(readers[node]) - forwarded
     new.inputs = [copies[node] for node in graph.inputs]
     new.outputs = [copies[node] for node in graph.outputs]
     new.updates = {

@@ -99,6 +99,10 @@ class Facts:
         return {atom: value for atom, value in replacements if atom.op is Op.SYMBOL}
 
     def prove(self, condition: Condition) -> Truth:
+        match condition:
+            case Expr(op=Op.AT_MOST, args=(a, b)) if expr.kind_of(a) is Kind.INTEGER:
+                if self._simplifier.is_open(condition, a, b):
+                    return Truth.UNKNOWN
         result = self.simplify(condition)
         return Truth.UNKNOWN if isinstance(result, Expr) else Truth.YES if result else Truth.NO
 

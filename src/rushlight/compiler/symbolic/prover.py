@@ -15,6 +15,8 @@ from rushlight.compiler.symbolic.polynomial import Polynomial
 DEPTH = 6
 STEPS = 48
 
+_OPAQUE = (Op.SYMBOL, Op.ADD)  # a sum is an atom when it is too long to look into
+
 
 class Prover:
     def __init__(self, normal: Callable[[Size], Polynomial]) -> None:
@@ -69,6 +71,19 @@ class Prover:
             if not bound.is_constant:
                 table = self.lower_bounds if slope.offset > 0 else self.upper_bounds
                 table[atom] = (*table.get(atom, ()), bound)
+
+    def is_unbounded(self, polynomial: Polynomial) -> bool:
+        """A quick way to see that no proof can succeed: some term is a symbol that nothing ties."""
+        if any(len(m) > 1 or (m and m[0].op not in _OPAQUE) for m in polynomial.terms):
+            return False
+        return any(
+            atom.op is Op.SYMBOL
+            and self.range_of(atom) == interval.UNBOUNDED
+            and atom not in self.upper_bounds
+            and atom not in self.lower_bounds
+            for monomial in polynomial.terms
+            for atom in monomial
+        )
 
     def nonnegative(self, polynomial: Polynomial) -> bool:
         """True if an integer-valued polynomial is proved to be at least 0."""

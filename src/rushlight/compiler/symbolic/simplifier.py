@@ -54,8 +54,17 @@ class Simplifier:
         if value.kind is not Kind.INTEGER:
             return self._form(value)
         if value not in self._simplified:
-            self._simplified[value] = self._to_expr(self.normal(value))
+            polynomial = self.normal(value)
+            result = self._simplified[value] = self._to_expr(polynomial)
+            if isinstance(result, Expr) and self._forms[result] is polynomial:
+                self._simplified[result] = result
         return self._simplified[value]
+
+    def is_open(self, comparison: Expr, a: Size, b: Size) -> bool:
+        """True if a new comparison of `a` and `b` plainly cannot be decided."""
+        return comparison not in self._forms and self.prover.is_unbounded(
+            self.normal(b) - self.normal(a)
+        )
 
     def normal(self, value: Size) -> Polynomial:
         if not isinstance(value, Expr):
