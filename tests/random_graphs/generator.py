@@ -5,9 +5,10 @@ import random
 import torch
 
 from tests.random_graphs.program import Kind, Program, Source, Step
-from tests.random_graphs.steps import FLOATS, INTEGERS, PROPOSALS
+from tests.random_graphs.steps import FLOATS, INTEGERS, MOTIFS, PROPOSALS
 
 FIXED_SIZES = [1, 2, 3, 4, 6, 8, 16, 18]
+RANKS = [1, 2, 2, 3, 3, 4, 4]
 MAX_ELEMENTS = 200_000
 MAX_MAGNITUDE = 4096
 MAX_RANK = 5
@@ -24,7 +25,7 @@ class Draw(random.Random):
         all_sizes += [{n: self.choice([least[n], 3, 4, 9, 16]) for n in names} for _ in range(2)]
         distinct = dict.fromkeys(tuple((n, sizes[n]) for n in names) for sizes in all_sizes)
         self.program = Program([dict(sizes) for sizes in distinct])
-        shape = [*names, *self.choices(FIXED_SIZES, k=self.randint(1, 4) - len(names))]
+        shape = [*names, *self.choices(FIXED_SIZES, k=self.choice(RANKS) - len(names))]
         self.shuffle(shape)
         dtypes = [torch.float32] * 8 + FLOATS + INTEGERS
         main = self.choice(dtypes[:14])
@@ -66,11 +67,11 @@ class Draw(random.Random):
     def step(self, text, function, kind, *others, mutates=False):
         return Step(text, function, (self.subject, *others), kind, mutates)
 
-    def extend(self, propose):
+    def extend(self, propose, follows=False):
         """Adds one step of the given sort, if the first few that it proposes have a good one."""
         program, length = self.program, len(self.program.lines)
         for _ in range(4):
-            self.subject = self.other()
+            self.subject = length - 1 if follows else self.other()
             try:
                 step = propose(self, self.values[0][self.subject])
                 program.lines.append(step)
@@ -150,7 +151,9 @@ def generate(seed):
     steps = {}
     with torch.no_grad():
         while len(steps) < wanted:
-            draw.extend(draw.choice(PROPOSALS))
+            run = draw.choice(MOTIFS) if draw.random() < 0.3 else [draw.choice(PROPOSALS)]
+            for position, propose in enumerate(run):
+                draw.extend(propose, follows=position > 0)
             steps = {n: x for n, x in enumerate(program.lines) if isinstance(x, Step)}
     read = {operand for step in steps.values() for operand in step.operands}
     written = {step.operands[0] for step in steps.values() if step.mutates}

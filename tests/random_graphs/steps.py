@@ -17,7 +17,11 @@ PROPOSALS = []
 
 
 def weighted(weight):
-    return lambda propose: PROPOSALS.extend([propose] * weight)
+    def register(propose):
+        PROPOSALS.extend([propose] * weight)
+        return propose
+
+    return register
 
 
 def call(draw, kind, name, *arguments, tensors=(), **keywords):
@@ -284,3 +288,19 @@ def mutate(draw, x):
         )
     name, *arguments = draw.choice([("add_", 1), ("mul_", -2), ("fill_", 3), ("relu_",)])
     return call(draw, ARITHMETIC, name, *arguments)
+
+
+# Runs of steps, each on the result of the one before, that chance alone would seldom give.
+MOTIFS = [
+    (cut, mutate),
+    (permute, cut, mutate),
+    (reshape, mutate),
+    (linear, unary, binary),
+    (matmul, binary, along_axis),
+    (convolve, binary, unary),
+    (convolve, pool, convolve),
+    (pad, cut, reduce),
+    (concatenate, permute, reshape),
+    (gather, pad, binary),
+    (reduce, binary, reduce),
+]

@@ -109,6 +109,16 @@ def test_a_long_chain_is_cut_into_kernels_of_bounded_size():
     assert temporaries(write) == [("tanh", "the kernel is full")] * 4
 
 
+def test_a_cost_that_doubles_at_every_step_does_not_overflow():
+    def write(g, n):
+        x = g.input(n)
+        for _ in range(1100):
+            x = x * x
+        return x - build.reduce("add", x, [0])
+
+    assert len(Schedule(sketch(write, "n")).launches()) < 1100
+
+
 @pytest.mark.parametrize(
     "step",
     [

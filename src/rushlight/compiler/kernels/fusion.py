@@ -85,7 +85,9 @@ class _Planner:
         elif isinstance(op, (*PRODUCERS, *CONTROL, ops.Reduce)):
             self.full_cost[node] = float("inf")
         else:
-            self.full_cost[node] = cost_of(node) + sum(self.full_cost[x] for x in node.operands)
+            # As a float, since it can double at every step of a long chain.
+            operands = (self.full_cost[x] for x in node.operands)
+            self.full_cost[node] = sum(operands, float(cost_of(node)))
         if isinstance(op, PRODUCERS) or any(
             x in self.epilogues and self._keeps_position(node, x) and self._feeds_one_chain(x)
             for x in node.operands
@@ -159,7 +161,7 @@ class _Planner:
             return "the kernel is full"
         if isinstance(op, ops.Permute) and accesses & {Access.ADDRESSED, Access.MANY}:
             wide = [axis for axis in op.order if node.operands[0].shape[axis] != 1]
-            if wide and wide[-1] != max(wide):
+            if wide and wide[-1] != max(wide) and not node.is_fixed:
                 return "it would be read many times across its rows"
         if isinstance(op, ops.View | ops.Pad) or self.full_cost[node] <= MAX_CHEAP_COST:
             return None
@@ -218,7 +220,7 @@ class _Planner:
             case ops.Contract() | ops.WinogradConv():
                 return Access.ADDRESSED
             case ops.Attention():
-                return (Access.ONCE, Access.ADDRESSED, Access.ADDRESSED, Access.MANY)[position]
+                return Access.ONCE if position < 3 else Access.MANY
             case ops.SparseAttention():
                 return Access.ADDRESSED if position < 5 else Access.MANY
             case ops.Scatter():
