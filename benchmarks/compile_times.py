@@ -1,21 +1,23 @@
 """Time cold and warm compiles, from the exported program to a file, against AOTInductor's.
 
 Each compile runs in a fresh process, so a warm one has only what the cold one left on disk.
-Neither imports nor the export are timed.
+Neither imports nor the export are timed. CPU time includes that of child processes, and depends
+less than the elapsed time does on what else the machine is doing.
 """
 
 import argparse
+import itertools
 import os
 import statistics
 import sys
 import tempfile
 from pathlib import Path
-from time import perf_counter
 
 from benchmarks import models
 from benchmarks.compare import turns
 from benchmarks.engines import ENGINES, OURS
 from benchmarks.machine import describe_machine
+from benchmarks.stopwatch import Span, Stopwatch
 from benchmarks.table import markdown, quantity
 from benchmarks.worker import Worker
 
@@ -30,31 +32,31 @@ class Compilers:
         self._exported = models.load(model).export()
         self._folder = folder
 
-    def rushlight(self) -> float:
+    def rushlight(self) -> Span:
         from rushlight import compile as compile_program
 
-        began = perf_counter()
+        watch = Stopwatch()
         program = compile_program(self._exported, check=False, cache=self._folder / "cache")
         program.save(self._folder / "model.rush")
-        return perf_counter() - began
+        return watch.lap()
 
-    def aotinductor(self) -> float:
+    def aotinductor(self) -> Span:
         import torch._inductor.compile_fx
 
-        began = perf_counter()
+        watch = Stopwatch()
         torch._inductor.aoti_compile_and_package(
             self._exported, package_path=str(self._folder / "model.pt2")
         )
-        return perf_counter() - began
+        return watch.lap()
 
 
-def cold_and_warm(model: str, engine: str) -> list[float]:
+def cold_and_warm(model: str, engine: str) -> list[Span]:
     times = []
     with tempfile.TemporaryDirectory() as folder:
         for state in ("cold", "warm"):
             with Worker(Compilers, model, Path(folder)) as worker:
                 times.append(worker.ask(engine))
-            print(f"{model}, {engine}, {state}: {quantity(times[-1])}", file=sys.stderr)
+            print(f"{model}, {engine}, {state}: {times[-1]}", file=sys.stderr)
     return times
 
 
@@ -68,16 +70,16 @@ def main() -> None:
 
     rows = []
     for model in options.models:
-        samples: dict[str, list[list[float]]] = {engine: [] for engine in options.engines}
+        samples: dict[str, list[list[Span]]] = {engine: [] for engine in options.engines}
         for engine in turns(options.engines, options.rounds):
             samples[engine].append(cold_and_warm(model, engine))
-        for index, state in enumerate(("cold", "warm")):
+        for (index, state), clock in itertools.product(enumerate(("cold", "warm")), Span._fields):
             medians = {
-                engine: statistics.median(pair[index] for pair in pairs)
+                engine: statistics.median(getattr(pair[index], clock) for pair in pairs)
                 for engine, pairs in samples.items()
             }
             ratio = f"{medians[PEER] / medians[OURS]:.1f}×" if len(medians) == 2 else ""
-            rows.append([f"{model}, {state}", *map(quantity, medians.values()), ratio])
+            rows.append([f"{model}, {state}, {clock}", *map(quantity, medians.values()), ratio])
 
     print(f"{describe_machine()}. Rounds: {options.rounds}.\n")
     print(markdown(["Compile", *(ENGINES[name].title for name in samples), "Speed-up"], rows))

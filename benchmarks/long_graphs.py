@@ -11,7 +11,6 @@ import os
 import sys
 import tempfile
 from pathlib import Path
-from time import perf_counter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,6 +18,7 @@ import torch
 from torch import Tensor, nn
 
 from benchmarks.machine import describe_machine
+from benchmarks.stopwatch import Span, Stopwatch
 from benchmarks.table import markdown, quantity
 from benchmarks.worker import Worker
 from rushlight.compiler.graph import build
@@ -81,10 +81,10 @@ class Times(NamedTuple):
 
 
 class Compilers:
-    def __init__(self, name: str, length: int, cache: Path) -> None:
+    def __init__(self, name: str, length: int, cache: Path, clock: str) -> None:
         os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(cache)
         self._module = GRAPHS[name](length).eval()
-        self._cache = cache
+        self._cache, self._clock = cache, Span._fields.index(clock)
 
     def rushlight(self) -> Times:
         import torch._dynamo
@@ -92,31 +92,34 @@ class Compilers:
         from rushlight import compile as compile_program
 
         module, x = self._module, self._module.example
-        began = perf_counter()
+        watch = Stopwatch()
         graph = module.graph()
         fingerprint(graph)
         format_graph(graph)
-        printed = perf_counter()
+        printing = watch.lap()
         source = torch.export.export(module, (x,), dynamic_shapes=module.dynamic_shapes)
-        exported = perf_counter()
+        exporting = watch.lap()
         program = compile_program(source, check=False, cache=self._cache)
-        compiled = perf_counter()
+        compiling = watch.lap()
         np.testing.assert_allclose(program.load()(x.numpy()), np.asarray(module(x)), atol=1e-5)
-        return Times(exported - printed, printed - began, compiled - exported)
+        return Times(*(span[self._clock] for span in (exporting, printing, compiling)))
 
     def torch_compile(self) -> float:
         import torch._inductor.compile_fx
 
         torch._dynamo.config.capture_scalar_outputs = True
-        began = perf_counter()
+        watch = Stopwatch()
         torch.compile(self._module, fullgraph=True)(self._module.example)
-        return perf_counter() - began
+        return watch.lap()[self._clock]
 
 
-def fresh(method: str, name: str, length: int) -> Any:
+def fresh(method: str, name: str, length: int, clock: str) -> Any:
     print(f"{name} of {length}: {method}", file=sys.stderr)
-    with tempfile.TemporaryDirectory() as cache, Worker(Compilers, name, length, Path(cache)) as w:
-        return w.ask(method)
+    with (
+        tempfile.TemporaryDirectory() as cache,
+        Worker(Compilers, name, length, Path(cache), clock) as worker,
+    ):
+        return worker.ask(method)
 
 
 def main() -> None:
@@ -125,20 +128,21 @@ def main() -> None:
     add("--graphs", nargs="+", choices=GRAPHS, default=list(GRAPHS))
     add("--lengths", nargs="+", type=int, default=[2000, 20000])
     add("--no-peer", action="store_true", help="leave out torch.compile on the first sums")
+    add("--clock", choices=Span._fields, default="elapsed", help="cpu suits a busy machine")
     options = parser.parse_args()
     first = options.lengths[0]
 
     times: dict[tuple[str, int], Times] = {}
     rows = []
     for name, length in itertools.product(options.graphs, options.lengths):
-        time = times[name, length] = fresh("rushlight", name, length)
+        time = times[name, length] = fresh("rushlight", name, length, options.clock)
         growth = f"{time.ours / times[name, first].ours:.1f}×"
         rows.append([f"{name} of {length:,}", *map(quantity, time), growth])
     header = ["Graph", "torch.export", "Build, fingerprint, print", "Compile", "Growth of ours"]
     print(f"{describe_machine()}.\n\n{markdown(header, rows)}", flush=True)
 
     if "sums" in options.graphs and not options.no_peer:
-        peer, time = fresh("torch_compile", "sums", first), times["sums", first]
+        peer, time = fresh("torch_compile", "sums", first, options.clock), times["sums", first]
         print(
             f"\ntorch.compile takes {quantity(peer)} for the sums of {first:,}: "
             f"{peer / time.ours:.1f} times Rushlight's time, and "

@@ -43,7 +43,8 @@ class Operator:
 
     @property
     def attributes(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in _field_names(self.__class__)}
+        kind: type = type(self)
+        return {name: getattr(self, name) for name in _field_names(kind)}
 
     @cached_property
     def sizes(self) -> tuple[Expr, ...]:
