@@ -9,13 +9,14 @@ from typing import Any
 
 from rushlight.compiler.graph import operators as ops
 from rushlight.compiler.graph.graph import Node
+from rushlight.compiler.graph.operators.winograd import SPAN, TILE
 from rushlight.compiler.graph.types import TensorType
 from rushlight.compiler.kernels.kernel import Kernel
 from rushlight.compiler.symbolic import expr
 from rushlight.compiler.symbolic.expr import Expr, Size
 from rushlight.compiler.symbolic.facts import Facts
 
-PRODUCTS = (ops.Contract, ops.Attention, ops.SparseAttention)
+PRODUCTS = (ops.Contract, ops.WinogradConv, ops.Attention, ops.SparseAttention)
 
 
 def kernel_costs(kernel: Kernel) -> dict[str, Any]:
@@ -35,6 +36,8 @@ def _flops(node: Node) -> Size:
     match node.op:
         case ops.Contract():
             return 2 * node.type.elements * operands[1].shape[-2]
+        case ops.WinogradConv():
+            return node.type.elements * (2 * SPAN**2 * operands[0].shape[-1] // TILE**2)
         case ops.Attention(causal=causal):
             query, key, value = (x.shape for x in operands[:3])
             pairs = expr.product(query[:3]) * key[1]
