@@ -135,7 +135,7 @@ class Facts:
             simple = self.simplify(asked)
             if simple is False:
                 raise ShapeError(self._contradiction(asked, site))
-            if simple is True or self._trusting:
+            if simple is True or self._trusting or _holds_in_64_bits(simple):
                 continue
             if parts := _conjuncts(simple):
                 pending += reversed(parts)
@@ -246,6 +246,12 @@ class Facts:
 def is_fresh(symbol: Expr) -> bool:
     """Whether a symbol came from `Facts.fresh`, and so not from the inputs' shapes."""
     return "#" in symbol.name
+
+
+def _holds_in_64_bits(condition: Expr) -> bool:
+    """PyTorch guards against overflow with bounds that no register could exceed, or even hold."""
+    limit = condition.args[1] if condition.op is Op.AT_MOST else None
+    return isinstance(limit, int) and limit >= 2**63 - 1
 
 
 def _conjuncts(condition: Expr) -> list[Condition]:
