@@ -78,6 +78,7 @@ $(STAMPS)/rushlight: $(STAMPS)/build $(NATIVE)
 	@touch $@
 
 # Some of PyTorch's samples come in the order of a set, so the hash seed is part of the seed.
+# Export asks SymPy the same questions of every entry, and its default cache forgets them.
 .PHONY: conformance
 conformance: setup
-	PYTHONHASHSEED=0 $(BIN)/python -m tests.conformance $(ARGS)
+	PYTHONHASHSEED=0 SYMPY_CACHE_SIZE=200000 $(BIN)/python -m tests.conformance $(ARGS)

@@ -37,7 +37,7 @@ def export(samples: Sequence[Sample], dynamic: bool) -> Export:
     groups = [copied(sample.tensors) for sample in samples]
     # Export would freeze a dimension of size 0 or 1 anyway.
     shapes = [
-        [[Dim.AUTO if size > 1 else None for size in x.shape] for x in tensors]
+        [[Dim.AUTO if size > 1 else Dim.STATIC for size in x.shape] for x in tensors]
         for tensors in groups
     ]
     declared = (shapes,) if dynamic and any(groups) else None

@@ -46,6 +46,14 @@ CREATION = {
     "float arange": (lambda x: torch.arange(0, x.shape[0], 0.7), "T"),
     "eye": (lambda x: torch.eye(x.shape[0], x.shape[1]), "B, T"),
     "like": (lambda x: (torch.zeros_like(x, dtype=torch.int8), torch.full_like(x, 2.5)), "B, T"),
+    "windows": (
+        lambda x: [
+            getattr(aten, f"{name}_window")(8, periodic) * x
+            for name in ("hann", "hamming", "blackman", "bartlett")
+            for periodic in (True, False)
+        ],
+        "B, 8",
+    ),
     "size as a number": (lambda x: x * x.shape[0] + x.shape[1], "B, T"),
 }
 
@@ -73,6 +81,17 @@ PRODUCTS = {
     "einsum with an ellipsis": (lambda a, b: torch.einsum("...ii,...j", a, b), "B,T,T", "1,S"),
     "einsum of three": (lambda a, b: torch.einsum("ij,jk,kl->li", a, b, b), "B, T", "T, T"),
     "tensordot": (lambda a, b: torch.tensordot(a, b, ([0, 2], [1, 0])), "B, T, 2", "2, B, S"),
+    "experts": (
+        lambda x, w, n: aten._grouped_mm(x, w, torch.cat([n.cumsum(0), n[:1] * 0 + 8]).int()),
+        *("8, 4", "4, 4, 8", "int64: 3"),
+    ),
+    "fake quantisation": (
+        lambda x, scale, zero: (
+            torch.fake_quantize_per_tensor_affine(x, 0.1, 3, -8, 7),
+            torch.fake_quantize_per_channel_affine(x, scale.abs(), zero, 1, 0, 15),
+        ),
+        *("B, 3", "3", "int32: 3"),
+    ),
     "layer_norm": (lambda x, w: F.layer_norm(x, [4], w, w), "B, T, 4", "4"),
     "rms_norm": (lambda x, w: F.rms_norm(x, [4], w), "B, T, 4", "4"),
     "group_norm": (lambda x, w: torch.group_norm(x, 2, w, w), "B, 6, 3", "6"),
@@ -95,6 +114,7 @@ INDEXING = {
     "one mask, one size": (lambda x, m: aten.index(x, [m]) * aten.index(-x, [m]), "T", "bool: T"),
     "nonzero": (torch.nonzero, "int64: B, T, 2"),
     "unique": (lambda x: aten._unique2(x, True, True, True), "int64: T"),
+    "unique rows": (lambda x: aten.unique_dim(x, 1, True, True, True), "int64: 2, T"),
     "repeat_interleave": (lambda x, n: x.repeat_interleave(n, 0), "T, 2", "int64: T"),
     "bincount": (torch.bincount, "int64: T"),
     "scatter_add": (lambda x, i, v: x.scatter_add(1, i, v), "B, 3", "int64: B, T", "B, T"),

@@ -47,10 +47,14 @@ def test_transposed_convolution(seed):
     groups, window = r.choice([1, 2]), ",".join(map(str, r.each(1, 5)))
     stride, padding, dilation = r.each(1, 3), r.each(0, 4), r.each(1, 3)
     extra = [r.randrange(max(pair)) for pair in zip(stride, dilation, strict=True)]
+
+    def function(x, w, b):
+        result = r.function("conv_transpose")(x, w, b, stride, padding, extra, groups, dilation)
+        torch._check(result.numel() > 0)  # Only some of PyTorch's kernels insist on it.
+        return result
+
     assert_agrees(
-        lambda x, w, b: r.function("conv_transpose")(
-            x, w, b, stride, padding, extra, groups, dilation
-        ),
+        function,
         *(f"1, 2, {r.image}", f"2, 3, {window}", f"{3 * groups}"),
         sizes=SIZES,
         **SUMS,

@@ -15,6 +15,7 @@ from rushlight.compiler.frontend.aten import (  # noqa: F401 (importing a family
     pointwise,
     pooling,
     products,
+    quantization,
     recurrent,
     reductions,
     resampling,

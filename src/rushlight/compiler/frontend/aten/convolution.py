@@ -112,7 +112,7 @@ def convolve_transposed(
     axes = list(map(_phases, batched.shape[2:], weight.shape[2:], steps, pads, extras, spacing))
     for axis, (phases, step) in enumerate(zip(axes, steps, strict=True)):
         require_at_most(x.graph.facts, 1, batched.shape[axis + 2])
-        require_at_most(x.graph.facts, 0, phases.size)
+        require_at_most(x.graph.facts, 1, phases.size)
         if step > 1:
             weight = _spread(weight, axis + 2, spacing[axis], phases.taps * step)
 

@@ -1,6 +1,7 @@
 """Operators that make a tensor from sizes and numbers, or convert one."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -168,3 +169,27 @@ def lower_triangle(x: Node, diagonal: Size) -> Node:
 @rule("triu")
 def upper_triangle(x: Node, diagonal: Size) -> Node:
     return build.where(positions(x, -1) >= positions(x, -2) + diagonal, x, 0)
+
+
+def _window(shape: Callable[[Node], Node], graph: Graph, size: Size, *rest: Any) -> Node:
+    """`shape` takes the phase, from 0 to 1. `rest` is `periodic`, if given, and the type."""
+    *given, dtype = rest
+    span = expr.maximum(size if all(given) else size - 1, 1)
+    values = shape(cast(build.iota(graph, size), DType.FLOAT64) / span)
+    single = build.full(graph, (), expr.equal(size, 1), DType.BOOL)
+    return cast(build.where(single, 1, values), dtype or DType.FLOAT32)
+
+
+def _cosines(mean: float, first: float, second: float, phase: Node) -> Node:
+    values = mean - first * apply("cos", phase * math.tau)
+    return values + second * apply("cos", phase * (2 * math.tau)) if second else values
+
+
+_WINDOWS: dict[str, Callable[[Node], Node]] = {
+    "hann": partial(_cosines, 0.5, 0.5, 0),
+    "hamming": partial(_cosines, 0.54, 0.46, 0),
+    "blackman": partial(_cosines, 0.42, 0.5, 0.08),
+    "bartlett": lambda phase: 1 - apply("abs", phase * 2 - 1),
+}
+for _name, _shape in _WINDOWS.items():
+    rule(f"{_name}_window {_name}_window.periodic", takes_graph=True)(partial(_window, _shape))

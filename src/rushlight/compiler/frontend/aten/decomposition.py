@@ -113,7 +113,7 @@ class Decomposition:
 
         arguments = custom.named_arguments(target, args, kwargs)
         written = [arguments[name] for name in custom.written_arguments(target)]
-        if target is torch.ops.aten.resize_.default:
+        if resizes := target is torch.ops.aten.resize_.default:
             variant, given = torch.ops.aten.resize.default, arguments
         else:
             variant, given = mutation.functional_call(target, arguments)
@@ -121,9 +121,7 @@ class Decomposition:
         for tensor, value in zip(written, private.leaves_of(result), strict=True):
             old: Reference = tensor.payload
             if mutation.changes_only_shape(target):
-                tensor.become(
-                    self._theirs(value, None if variant.name() == "aten::resize" else old)
-                )
+                tensor.become(self._theirs(value, None if resizes else old))
                 continue
             value = build.cast(value, old.read().dtype)
             if old.read().type.elements == 0 and old.root is old:  # `out=` sizes an empty tensor

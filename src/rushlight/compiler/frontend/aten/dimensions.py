@@ -42,7 +42,7 @@ def positions(x: Node, axis: int) -> Node:
     return build.iota(x.graph, x.shape[axis], axis, x.rank)
 
 
-def per_axis(values: T | Sequence[T], count: int) -> tuple[T, ...]:
+def per_axis(values: Sequence[T], count: int) -> tuple[T, ...]:
     """An argument such as a stride, which may be given once for all spatial dimensions."""
     given = tuple(values) if isinstance(values, Sequence) else (values,)
     return given * count if len(given) == 1 else given

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import torch
 
-from rushlight.compiler.frontend.aten.dimensions import along, require_at_most
+from rushlight.compiler.frontend.aten.dimensions import along
 from rushlight.compiler.frontend.aten.promotion import TORCH_DTYPES, widen
 from rushlight.compiler.frontend.aten.registry import UnsupportedError, rule
 from rushlight.compiler.graph import build
@@ -13,6 +13,8 @@ from rushlight.compiler.graph.build import apply, cast
 from rushlight.compiler.graph.graph import Node
 from rushlight.compiler.symbolic import expr
 from rushlight.compiler.symbolic.expr import Size
+
+_TRAINING = "normalisation in training mode updates its running statistics; call model.eval()"
 
 
 def _normalize(x: Node, axes: Sequence[int], epsilon: float) -> Node:
@@ -129,9 +131,9 @@ def _channel_norm(
     if not training and mean is not None and variance is not None:
         return _with_running_statistics(x, weight, bias, mean, variance, epsilon)
     if mean is not None or variance is not None:
-        raise UnsupportedError(
-            "normalisation in training mode updates its running statistics; call model.eval()"
-        )
+        raise UnsupportedError(_TRAINING)
+    # As in `torch.nn.functional`, statistics cannot come from a single value.
+    x.graph.facts.require(expr.unequal(expr.product(x.shape[axis] for axis in axes), 1))
     return cast(_channel_affine(_normalize(x, axes, epsilon), weight, bias), x.dtype)
 
 
@@ -185,7 +187,6 @@ def batch_norm_with_moments(
     if not training:
         nothing = build.full(x.graph, (0,), 0, dtype)
         return result, nothing, nothing
-    require_at_most(x.graph.facts, 1, expr.product(x.shape))
     moments = _moments(x, _batch_axes(x), epsilon)
     return result, *(cast(build.reshape(y, x.shape[1:2]), dtype) for y in moments)
 
@@ -223,3 +224,16 @@ def batch_norm_with_new_statistics(
 ) -> tuple[Node, ...]:
     results = batch_norm_with_moments(x, weight, bias, mean, variance, training, momentum, epsilon)
     return *results, mean, variance
+
+
+@rule("_batch_norm_with_update_functional")
+def training_batch_norm(
+    x: Node,
+    weight: Node | None,
+    bias: Node | None,
+    mean: Node,
+    variance: Node,
+    momentum: float,
+    epsilon: float,
+) -> Node:
+    raise UnsupportedError(_TRAINING)

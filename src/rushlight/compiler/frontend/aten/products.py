@@ -2,15 +2,17 @@
 
 from collections.abc import Sequence
 
+from rushlight.compiler.frontend.aten.data_dependent import size_from
 from rushlight.compiler.frontend.aten.dimensions import (
     broadcast_to,
     broadcastable,
     settle_ones,
 )
+from rushlight.compiler.frontend.aten.joining import unbind
 from rushlight.compiler.frontend.aten.pointwise import add, multiply
 from rushlight.compiler.frontend.aten.promotion import result_type, widen
 from rushlight.compiler.frontend.aten.reductions import accumulate
-from rushlight.compiler.frontend.aten.registry import rule
+from rushlight.compiler.frontend.aten.registry import UnsupportedError, rule
 from rushlight.compiler.graph import build
 from rushlight.compiler.graph.build import cast
 from rushlight.compiler.graph.graph import Node
@@ -178,3 +180,27 @@ def _multiply_pair(first: _Term, second: _Term, needed: set[str]) -> _Term:
     ones = [name for name in sizes[0] | sizes[1] if name in needed and name not in size]
     labels = batch + rows + columns + ones
     return build.reshape(product, (size.get(name, 1) for name in labels)), labels
+
+
+@rule("_int_mm")
+def integer_matmul(a: Node, b: Node) -> Node:
+    return matmul(cast(a, DType.INT32), cast(b, DType.INT32))
+
+
+@rule("_grouped_mm")
+def grouped_matmul(
+    x: Node, weights: Node, ends: Node | None, bias: Node | None, dtype: DType | None
+) -> Node:
+    """Each run of rows times its own matrix, as in a mixture of experts."""
+    if weights.rank != 3 or bias is not None:
+        raise UnsupportedError("it is supported for a stack of matrices, and without a bias")
+    if ends is None:
+        return cast(matmul(x, weights), dtype or x.dtype)
+    parts = []
+    start: Size = 0
+    for matrix, last in zip(unbind(weights, 0), unbind(ends, 0), strict=True):
+        end = size_from(last)
+        parts.append(matmul(build.narrow(x, 0, start, end - start), matrix))
+        start = end
+    product = build.pad(build.concat(parts, 0), [(0, x.shape[0] - start), (0, 0)])
+    return cast(product, dtype or x.dtype)

@@ -4,7 +4,7 @@ import re
 
 _KINDS = {
     "complex numbers are not supported": (
-        r"_?fft_.*|i?stft|complex|polar|imag|view_as_(complex|real)(_copy)?|chalf"
+        r"_?fft_(?!.*(shift|freq)).*|i?stft|complex|polar|imag|view_as_(complex|real)(_copy)?|chalf"
     ),
     "sparse tensors are not supported": r".*sparse.*|_?to_dense|hspmm|sspaddmm",
     "matrix factorisations, and what is computed by them, are not supported": (

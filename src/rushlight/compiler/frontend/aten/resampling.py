@@ -30,7 +30,7 @@ class _Axis(NamedTuple):
 
     def step(self, x: Node) -> Node:
         """The distance between outputs, in inputs, rounded as PyTorch rounds it."""
-        number = partial(build.full, x.graph, (), dtype=_coordinate_type(x))
+        number: Callable[[Any], Node] = partial(build.full, x.graph, (), dtype=_coordinate_type(x))
         if self.align_corners:
             span = expr.select(expr.less(1, self.new), self.old - 1, 0)
             return number(span) / expr.maximum(self.new - 1, 1)

@@ -53,9 +53,8 @@ def _hurwitz_zeta(s: Node, q: Node) -> Node:
     for k, bernoulli in enumerate(_BERNOULLI, 1):
         total = total + factor * (bernoulli / math.factorial(2 * k))
         factor = factor * (s + (2 * k - 1)) * (s + 2 * k) / (far * far)
-    for k in range(_DIRECT_TERMS):
-        total = total + apply("pow", q + k, -s)
-    return total
+    offsets = cast(build.iota(q.graph, _DIRECT_TERMS, 0, max(q.rank, s.rank) + 1), q.dtype)
+    return total + build.reduce("add", apply("pow", q + offsets, -s), [0], keep=False)
 
 
 def _zeta(s: Node, q: Node) -> Node:
