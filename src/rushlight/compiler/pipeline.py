@@ -30,13 +30,21 @@ from rushlight.compiler.passes.extract_weights import extract_weights
 from rushlight.compiler.passes.fold_scales import fold_scales
 from rushlight.compiler.passes.lower_products import lower_products
 from rushlight.compiler.passes.merge_projections import merge_projections
+from rushlight.compiler.passes.recognise_attention import recognise_attention
 from rushlight.compiler.passes.simplify import simplify
 from rushlight.compiler.progress import Progress, Watcher
 from rushlight.compiler.symbolic import expr
 from rushlight.format.program import Debug, Executable, OperatorKind, State
 
 # A pass must not read `facts.examples`: the example's sizes are no part of a program's cache key.
-PASSES = (simplify, fold_scales, merge_projections, lower_products, expand_norms)
+PASSES = (
+    simplify,
+    recognise_attention,
+    fold_scales,
+    merge_projections,
+    lower_products,
+    expand_norms,
+)
 
 
 def optimise(graph: Graph, dump: Dump | None = None) -> Graph:

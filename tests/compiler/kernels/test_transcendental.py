@@ -11,7 +11,9 @@ from tests.compiler.sketch import UNITS, sketch
 erfc = np.vectorize(math.erfc, otypes=[np.float64])
 REFERENCES = {
     "exp": np.exp,
+    "expm1": np.expm1,
     "log": np.log,
+    "log1p": np.log1p,
     "tanh": np.tanh,
     "erf": np.vectorize(math.erf, otypes=[np.float64]),
     # As in PyTorch, the result is 0 where exp(-x) is too large for a float32.

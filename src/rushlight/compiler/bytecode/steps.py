@@ -88,10 +88,18 @@ class Schedule:
         step.results = [
             Storage(type, planned=planned, first=now) for type in types[: len(types) - len(updated)]
         ]
-        for operand in updated:
+
+        def is_free(operand: Node) -> bool:
             storage = self.storage[operand]
             is_last = self._last_read[self._owners[operand]] == position
-            if not (is_last and storage.writable and step.reads.count(storage) == 1):
+            return is_last and storage.writable and step.reads.count(storage) == 1
+
+        for operand in launch.overwritable() if launch and not updated else ():
+            if is_free(operand) and self.storage[operand].source is None:
+                step.results = [self.storage[operand]]
+        for operand in updated:
+            storage = self.storage[operand]
+            if not is_free(operand):
                 step.copies.append((Storage(operand.type, first=now), storage))
                 storage = step.copies[-1][0]
             step.results.append(storage)

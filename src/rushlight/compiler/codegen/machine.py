@@ -1,6 +1,8 @@
 """Runs LLVM."""
 
 import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
@@ -47,9 +49,24 @@ def _optimised(function: ir.Function, target: Target) -> Any:
     return module
 
 
+@contextmanager
+def _in_written_order() -> Iterator[None]:
+    """A register tile fills the registers, and spills if LLVM's scheduler moves its loads up.
+
+    The option is the whole process's, so it is put back for other users of llvmlite.
+    """
+    llvm.set_option("rushlight", "-enable-misched=false")
+    try:
+        yield
+    finally:
+        llvm.set_option("rushlight", "-enable-misched=true")
+
+
 def object_code(function: ir.Function, target: Target) -> bytes:
-    return _machine(target).emit_object(_optimised(function, target))  # type: ignore[no-any-return]
+    with _in_written_order():
+        return _machine(target).emit_object(_optimised(function, target))  # type: ignore[no-any-return]
 
 
 def assembly(function: ir.Function, target: Target) -> str:
-    return _machine(target).emit_assembly(_optimised(function, target))  # type: ignore[no-any-return]
+    with _in_written_order():
+        return _machine(target).emit_assembly(_optimised(function, target))  # type: ignore[no-any-return]

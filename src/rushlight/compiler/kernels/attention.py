@@ -1,11 +1,11 @@
 """The schedule of attention, with an online softmax. Only one block of scores exists at a time.
 
-Each lane is one query, so the softmax never works across lanes, and keys and values are read where
-they lie.
+Each lane is one query, so the softmax never works across lanes.
 
     for each tile: a block of queries of one head
+        copy the head's keys and values together, unless the tile before had the same
         queries = transpose(scale * query)
-        for each block of keys:
+        for each block of keys that is not wholly masked:
             scores[key] = sum(key[d] * queries[d]), masked
             weights[key] = exp(scores[key] - top)
             sums[d] = sums[d] * exp(old top - top) + sum(value[key, d] * weights[key])
@@ -19,16 +19,17 @@ from math import inf
 
 from rushlight.compiler.graph import operators as ops
 from rushlight.compiler.graph.types import DType
-from rushlight.compiler.kernels import arithmetic, transcendental
+from rushlight.compiler.kernels import arithmetic, ir, transcendental
 from rushlight.compiler.kernels.index_functions import Body
 from rushlight.compiler.kernels.ir import Local, Value
 from rushlight.compiler.kernels.kernel import Tiling
-from rushlight.compiler.kernels.nest import Buffer, unravel
+from rushlight.compiler.kernels.nest import Buffer, Index, unravel
 from rushlight.compiler.kernels.pointwise import grain
 from rushlight.compiler.kernels.register_tile import tile_height
 from rushlight.compiler.symbolic import expr
 from rushlight.compiler.symbolic.expr import Size
 
+PREFETCH_ROWS = 16
 QUERY_BLOCK = 64
 KEY_BLOCK = 48  # a multiple of every register tile's height
 
@@ -64,10 +65,13 @@ class _Attention:
         self.queries = body.scratch(self.dtype, depth, self.wide)
         self.scores = body.scratch(self.dtype, KEY_BLOCK, self.wide)
         self.sums = body.scratch(self.dtype, width, self.wide)
+        self.keys = body.scratch(self.dtype, self.key_count + KEY_BLOCK, depth)
+        self.values = body.scratch(self.dtype, self.key_count, width)
 
     def build(self) -> Tiling:
         body = self.body
         grid = (self.batch_size, self.heads, expr.ceil_divide(self.query_count, QUERY_BLOCK))
+        copied = body.local(-1)
         with body.tiles(expr.product(grid)) as tile:
             self.batch, self.head, block = (
                 body.bind(body.value(i), n) for i, n in zip(unravel(tile, grid), grid, strict=True)
@@ -75,6 +79,10 @@ class _Attention:
             self.group = (
                 self.head if self.groups == self.heads else self.head // (self.heads // self.groups)
             )
+            source = body.value(self.batch * self.groups + self.group)
+            with body.when(copied.get().differs(source)):
+                copied.set(source)
+                self._copy_keys_and_values()
             start = body.value(block * QUERY_BLOCK)
             stop = (start + QUERY_BLOCK).at_most(body.value(self.query_count))
             # Single vectors take over where a wide one would leave a whole vector empty.
@@ -92,9 +100,28 @@ class _Attention:
         )
         return Tiling(expr.product(grid), grain(work // 2))
 
+    def _copy_keys_and_values(self) -> None:
+        """One head's rows lie far apart, where neither the caches nor their prefetchers do well."""
+        body = self.body
+        with body.loop(self.key_count) as key:
+            for node, copy in ((self.key, self.keys), (self.value, self.values)):
+                for d in body.vectors(node.shape[3], self.lanes):
+                    body.prefetch(node, (self.batch, key + PREFETCH_ROWS, self.group, d), 2)
+                    body.put(copy, (key, d), body.element(node, (self.batch, key, self.group, d)))
+        # The last register tile runs past the last key.
+        with body.loop(self._height(self.lanes)) as extra:
+            for d in body.vectors(self.depth, self.lanes):
+                body.put(self.keys, (self.key_count + extra, d), 0)
+
     def _queries(self, first: Value, count: Value, lanes: int) -> None:
         body = self.body
         self._load_queries(first, count, lanes)
+        with body.loop(lanes, 0, count) as r:
+            query = body.bind(first + body.value(r), self.query_count)
+            for d in body.vectors(self.width, self.lanes):
+                body.emit(
+                    ir.Prefetch(body.locate(body.result, (self.batch, query, self.head, d))[0], 2)
+                )
         top, total = body.local(-inf, self.dtype, lanes), body.local(0, self.dtype, lanes)
         with body.loop(self.width) as d:
             body.put_run(self.sums, (d, 0), body.constant(0, self.dtype, lanes))
@@ -103,17 +130,43 @@ class _Attention:
             seen = seen.at_most(first + count)
         with body.count(0, seen, KEY_BLOCK) as first_key:
             keys = (seen - first_key).at_most(KEY_BLOCK)
-            old_top = top.get()
-            self._score(first, count, first_key, keys, top)
-            shift = top.get().equals(-inf).select(0, top.get())
-            decay = softmax_weight(old_top - shift)
-            total.set(total.get() * decay)
-            with body.loop(KEY_BLOCK, 0, keys) as j:
-                weight = softmax_weight(body.get_run(self.scores, (j, 0), lanes) - shift)
-                body.put_run(self.scores, (j, 0), weight)
-                total.set(total.get() + weight)
-            self._weigh_values(first_key, keys, decay)
+            with body.when(self._sees_any(first, count, first_key, keys, lanes)):
+                self._attend(first, count, first_key, keys, top, total)
         self._store(first, count, total.get())
+
+    def _sees_any(
+        self, first: Value, count: Value, first_key: Value, keys: Value, lanes: int
+    ) -> Value:
+        """False if a mask hides a whole block of keys. It stops at the first that is seen."""
+        body = self.body
+        hiding = [mask for mask in self.masks if mask.dtype is DType.BOOL and self.op.fill == -inf]
+        if not hiding:
+            return body.constant(True, DType.BOOL)
+        seen, key = body.local(False, DType.BOOL), body.local(first_key)
+        with body.repeat() as again:
+            index, shown = (
+                self._mask_index(first, count, key.get(), lanes),
+                body.first_lanes(count, lanes),
+            )
+            seen.set(body.any(body.broadcast_element(hiding[0], index) & shown))
+            key.set(key.get() + 1)
+            again.set(~seen.get() & (key.get() < first_key + keys))
+        return seen.get()
+
+    def _attend(
+        self, first: Value, count: Value, first_key: Value, keys: Value, top: Local, total: Local
+    ) -> None:
+        body, lanes = self.body, top.lanes
+        old_top = top.get()
+        self._score(first, count, first_key, keys, top)
+        shift = top.get().equals(-inf).select(0, top.get())
+        decay = softmax_weight(old_top - shift)
+        total.set(total.get() * decay)
+        with body.loop(KEY_BLOCK, 0, keys) as j:
+            weight = softmax_weight(body.get_run(self.scores, (j, 0), lanes) - shift)
+            body.put_run(self.scores, (j, 0), weight)
+            total.set(total.get() + weight)
+        self._weigh_values(first_key, keys, decay)
 
     def _load_queries(self, first: Value, count: Value, lanes: int) -> None:
         body = self.body
@@ -121,6 +174,7 @@ class _Attention:
         with body.loop(lanes) as r:
             query = body.bind(first + body.value(r).at_most(count - 1), self.query_count)
             for d in body.vectors(self.depth, self.lanes):
+                body.prefetch(self.query, (self.batch, query + PREFETCH_ROWS, self.head, d), 2)
                 body.put(
                     self.rows,
                     (r, d),
@@ -133,7 +187,11 @@ class _Attention:
         reciprocal = 1 / total
         with body.loop(self.width) as d:
             mean = body.get_run(self.sums, (d, 0), lanes) * reciprocal
-            body.put_run(self.sums, (d, 0), total.equals(0).select(self.op.empty, mean))
+            body.put_run(
+                self.sums,
+                (d, 0),
+                total.equals(0).select(body.value(self.op.empty).to(self.dtype), mean),
+            )
         self._transpose(self.sums, self.rows, self.width, lanes)
         with body.loop(lanes, 0, count) as r:
             query = body.bind(first + body.value(r), self.query_count)
@@ -162,17 +220,17 @@ class _Attention:
     def _score(self, first: Value, count: Value, first_key: Value, keys: Value, top: Local) -> None:
         body, lanes, height = self.body, top.lanes, self._height(top.lanes)
         with body.count(0, keys, height) as start:
-            # Rows past the last key repeat it.
-            rows = [
-                body.bind(first_key + (start + r).at_most(keys - 1), self.key_count)
-                for r in range(height)
-            ]
+            key = body.bind(first_key + start, self.key_count)
+            rows = [key + r for r in range(height)]
             sums = [body.local(0, self.dtype, lanes) for _ in rows]
             with body.loop(self.depth) as d:
                 queries = body.get_run(self.queries, (d, 0), lanes)
-                for key, total in zip(rows, sums, strict=True):
-                    buffer, index = body.addressed(self.key, (self.batch, key, self.group, d))
-                    total.set(body.get(buffer, *index).multiply_add(queries, total.get()))
+                following = body.offset(
+                    body.locate(self.keys, (key + height, 0))[0], body.value(d * height), self.dtype
+                )
+                body.emit(ir.Prefetch(following, 1))
+                for other, total in zip(rows, sums, strict=True):
+                    total.set(body.get(self.keys, other, d).multiply_add(queries, total.get()))
             row = body.bind(start, KEY_BLOCK)
             for r, total in enumerate(sums):
                 body.put_run(self.scores, (row + r, 0), total.get())
@@ -183,18 +241,22 @@ class _Attention:
                 body.put_run(self.scores, (j, 0), score)
             top.set(top.get().at_least(score))
 
-    def _masked(self, score: Value, first: Value, count: Value, key: Value) -> Value:
+    def _mask_index(self, first: Value, count: Value, key: Value, lanes: int) -> Index:
+        """Also turns off, for the rest of the scope, the lanes that are past the last query."""
         body = self.body
-        body.scopes[-1].mask = body.first_lanes(count, score.lanes)
-        index = (
+        body.scopes[-1].mask = body.first_lanes(count, lanes)
+        return (
             self.batch,
             self.head,
             body.bind(key, self.key_count),
-            body.bind(first, self.query_count, score.lanes),
+            body.bind(first, self.query_count, lanes),
         )
+
+    def _masked(self, score: Value, first: Value, count: Value, key: Value) -> Value:
+        body, index = self.body, self._mask_index(first, count, key, score.lanes)
         for mask in self.masks:
             given = body.broadcast_element(mask, index)
-            score = given.select(score, -inf) if mask.dtype is DType.BOOL else score + given
+            score = given.select(score, self.op.fill) if mask.dtype is DType.BOOL else score + given
         if self.op.causal:
             score = body.first_lanes((key - first).at_least(0), score.lanes).select(-inf, score)
         return score
@@ -207,8 +269,7 @@ class _Attention:
                 weights = body.get_run(self.scores, (j, 0), lanes)
                 key = body.bind(first_key, self.key_count) + j
                 for d, total in zip(columns, sums, strict=True):
-                    buffer, index = body.addressed(self.value, (self.batch, key, self.group, d))
-                    total.set(body.get(buffer, *index).multiply_add(weights, total.get()))
+                    total.set(body.get(self.values, key, d).multiply_add(weights, total.get()))
             for d, total in zip(columns, sums, strict=True):
                 body.put_run(self.sums, (d, 0), total.get())
 

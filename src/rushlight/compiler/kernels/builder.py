@@ -181,7 +181,7 @@ class Builder:
     def local(self, initial: Operand, dtype: DType | None = None, lanes: int = 1) -> Local:
         if isinstance(initial, Value):
             dtype, lanes = initial.dtype, max(lanes, initial.lanes)
-        local = Local(self, dtype or DType.INT64, lanes)
+        local = Local(self, dtype if isinstance(initial, Value) else dtype or DType.INT64, lanes)
         self.function.locals.append(local)
         local.set(initial)
         return local

@@ -116,7 +116,7 @@ class Local:
     """A variable that lives in registers."""
 
     builder: Builder
-    dtype: DType
+    dtype: Any  # as that of a value
     lanes: int
 
     def get(self) -> Value:

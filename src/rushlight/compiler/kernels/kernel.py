@@ -71,6 +71,15 @@ class Launch(NamedTuple):
     sizes: tuple[Scalar, ...]
     nodes: tuple[Node, ...]  # all that it computes
 
+    def overwritable(self) -> list[Node]:
+        """The inputs whose elements are each read only to make the result's in the same place."""
+        root, elsewhere = self.nodes[-1], set[Node]()
+        for node in reversed(self.nodes):
+            in_place = isinstance(node.op, ops.Elementwise | ops.Cast) and node.shape == root.shape
+            if node in elsewhere or not in_place:
+                elsewhere.update(node.operands)
+        return [x for x in self.inputs if x.type == root.type and x not in elsewhere]
+
 
 class Tiling(NamedTuple):
     """How a kernel's work is shared, in terms of its sizes. It is the same for every target."""

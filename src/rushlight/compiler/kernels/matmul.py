@@ -22,7 +22,7 @@ from rushlight.compiler.kernels.ir import Value
 from rushlight.compiler.kernels.kernel import Tiling
 from rushlight.compiler.kernels.nest import Index, unravel
 from rushlight.compiler.kernels.pointwise import grain
-from rushlight.compiler.kernels.register_tile import RegisterTile, Stream
+from rushlight.compiler.kernels.register_tile import CACHE_LINE, RegisterTile, Stream
 from rushlight.compiler.symbolic import expr
 from rushlight.compiler.symbolic.expr import Op, Size
 
@@ -136,7 +136,12 @@ class _Matmul:
             slot = 0 if self.chunks == 1 else body.bind(row - first, MAX_CHUNKED_ROWS)
             if self.chunks == 1:
                 self._fetch_epilogue(batch, row, count, panel)
-            self._multiply(batch, row, count, panel, chunk, slot, ahead)
+            # A band of few rows has too few steps to fetch its panels at a line a step.
+            pairs = zip(tile.between(ahead), self._next_rows(batch, row), strict=True)
+            second = Stream(
+                *((ahead.stride * tile.pace > CACHE_LINE).select(a, b) for a, b in pairs)
+            )
+            self._multiply(batch, row, count, panel, chunk, slot, (ahead, second))
             with body.when(body.value(chunk).equals(self.chunks - 1)):
                 self._finish(batch, row, count, panel, slot)
 
@@ -164,6 +169,26 @@ class _Matmul:
         )
         return tile.stream(start, 1, steps, (turn - which * each).at_most(each - 1), each)
 
+    def _next_rows(self, batch: Index, first: Value) -> Stream:
+        """The left side's rows for this tile's place in the next strip, if they lie end to end."""
+        body = self.body
+        row = body.bind((first + STRIP_ROWS).at_most(body.value(self.rows - 1)), self.rows)
+        index = (
+            *batch,
+            *unravel(row, self.row_shape),
+            *(size - 1 for size in self.depth_shape[:-1]),
+            0,
+        )
+        buffer, index = body.addressed(self.left, index)
+        address = body.locate(buffer, index)[0]
+        row_bytes = (
+            buffer.shape[-1] * buffer.dtype.itemsize * self.tile.height if buffer.shape else 0
+        )
+        stride = (
+            expr.ceil_divide(row_bytes, expr.maximum(self.tile.depth, 1)) if self.chunks == 1 else 0
+        )
+        return Stream(address, body.value(expr.minimum(stride, CACHE_LINE)))
+
     def _fetch_epilogue(self, batch: Index, first: Value, count: Value, panel: Value) -> None:
         """Asks early for what the epilogue reads at each element, such as a residual."""
         body = self.body
@@ -173,7 +198,7 @@ class _Matmul:
             for node, b in body.buffers.items()
             if b.shape == self.product.shape and node not in factors
         ]
-        for buffer in wanted + [body.result] * RESIDUAL:
+        for buffer in wanted:
             with body.loop(self.tile.height, 0, count) as r:
                 row = unravel(body.bind(first + body.value(r), self.rows), self.row_shape)
                 column = body.bind(panel * PANEL_WIDTH, self.columns)
@@ -189,7 +214,7 @@ class _Matmul:
         panel: Value,
         chunk: Size,
         slot: Size,
-        ahead: Stream,
+        ahead: tuple[Stream, Stream],
     ) -> None:
         body, tile = self.body, self.tile
         loops = (self.loops[0] // self.chunks, *self.loops[1:])
@@ -227,6 +252,3 @@ class _Matmul:
                 within = body.bind(body.first_lane(column) - start, width)
                 total = body.get_run(self.sums, (slot + r, within), lanes)
                 body.finish(self.product, total, (*batch, *row, column))
-
-
-RESIDUAL = 0

@@ -23,6 +23,7 @@ from rushlight.compiler.symbolic.expr import Size
 THREAD_WORK = 1 << 16
 PIECE = 2048  # elements of a row in one tile
 REDUCING_PIECE = 1024
+TRANSPOSING_PIECE = 32
 SHORT_ROW = 8
 
 Visit: TypeAlias = Callable[[Body, Index], None]
@@ -55,13 +56,12 @@ def pointwise(body: Body) -> Tiling:
     shape = body.root.shape
     along_rows = [node for node in body.graph.nodes if runs_along_rows(node)]
     if not along_rows:
-        reduces = any(isinstance(node.op, ops.Reduce) for node in body.graph.nodes)
+        axes, gathers = _vector_axes(body, shape, visit)
+        if any(isinstance(node.op, ops.Reduce) for node in body.graph.nodes):
+            return sweep(body, shape, axes, REDUCING_PIECE, visit)
+        transposes = gathers and any(isinstance(node.op, ops.Permute) for node in body.graph.nodes)
         return sweep(
-            body,
-            shape,
-            _vector_axes(body, shape, visit),
-            REDUCING_PIECE if reduces else PIECE,
-            visit,
+            body, shape, axes, TRANSPOSING_PIECE if transposes else PIECE, visit, transposes
         )
     if shape and shape[-1] != 1 and all(node.shape == (*shape[:-1], 1) for node in along_rows):
         return sweep(body, shape, 1, None, visit)
@@ -86,8 +86,11 @@ def scatter(body: Body) -> Tiling:
     return tiling if op.distinct else Tiling(tiling.tiles, expr.maximum(tiling.tiles, 1))
 
 
-def _vector_axes(body: Body, shape: Shape, visit: Visit) -> int:
-    """How many of the last dimensions to run through as one: as many as cost no extra gathers."""
+def _vector_axes(body: Body, shape: Shape, visit: Visit) -> tuple[int, bool]:
+    """How many of the last dimensions to run through as one, and whether that needs gathers.
+
+    It takes as many as cost no more gathers than the last one alone.
+    """
     counts = [len(shape) - axis for axis, size in enumerate(shape) if size != 1]
 
     def irregular(count: int) -> int:
@@ -98,21 +101,31 @@ def _vector_axes(body: Body, shape: Shape, visit: Visit) -> int:
         return trial.irregular
 
     if len(counts) < 2:
-        return len(shape)
+        return len(shape), False
     least = None
     for count in counts[:-1]:
         found = irregular(count)
         if found and least is None:
             least = irregular(counts[-1])
         if not found or found == least:
-            return count
+            return count, bool(found)
     row, rows = shape[-counts[-1]], shape[-counts[-2]]
     mostly_empty = isinstance(row, int) and row < SHORT_ROW and isinstance(rows, int)
-    return counts[-2] if mostly_empty and least else counts[-1]
+    return counts[-2] if mostly_empty and least else counts[-1], bool(least)
 
 
-def sweep(body: Body, shape: Shape, vector_axes: int, piece: int | None, visit: Visit) -> Tiling:
-    """Visits every index. A row is the last `vector_axes` dimensions, cut into pieces if asked."""
+def sweep(
+    body: Body,
+    shape: Shape,
+    vector_axes: int,
+    piece: int | None,
+    visit: Visit,
+    downwards: bool = False,
+) -> Tiling:
+    """Visits every index. A row is the last `vector_axes` dimensions, cut into pieces if asked.
+
+    Going `downwards`, a piece is followed by the one below it, which a transpose finds in cache.
+    """
     outer, inner = shape[: len(shape) - vector_axes], shape[len(shape) - vector_axes :]
     width = body.facts.simplify(expr.product(inner))
     if piece is not None and body.facts.bounds(width).high <= piece:
@@ -124,7 +137,10 @@ def sweep(body: Body, shape: Shape, vector_axes: int, piece: int | None, visit: 
         key=lambda d: d.itemsize,
         default=DType.INT32,
     )
-    with body.grid((*outer, pieces)) as (*row, part):
+    wide = [axis for axis, size in enumerate(outer) if size != 1]
+    at = wide[-1] if downwards and wide else len(outer)
+    with body.grid((*outer[:at], pieces, *outer[at:])) as point:
+        row, part = point[:at] + point[at + 1 :], point[at]
         start = body.value(part * (piece or 0))
         stop = None if piece is None else (start + piece).at_most(body.value(width))
         if width == 1:

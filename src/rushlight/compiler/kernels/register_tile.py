@@ -51,17 +51,24 @@ class RegisterTile:
         self.width = self.block if vectors == 1 else 1  # in panels
         self.vectors = vectors * self.width
         self.height = tile_height(body.unit, self.vectors)
+        # Narrow vectors make short steps, so they prefetch from afar at every other one.
+        self.pace = 2 if self.height * self.vectors <= UNROLLED_MULTIPLY_ADDS // 4 else 1
 
     def panel(self, batch: Index, number: Size, first_step: Size = 0) -> Buffer:
         place = self.body.addressed(self.right, (*batch, number, first_step, 0))
         return Buffer(self.body.locate(*place)[0], self.right.dtype, (self.depth, PANEL_WIDTH))
 
     def stream(self, start: Buffer, panels: int, steps: Size, turn: Value, turns: Value) -> Stream:
-        """One tile's share of `steps` steps of some panels, so that `turns` tiles fetch them evenly."""
+        """One tile's share of `steps` steps of some panels, which `turns` tiles fetch evenly."""
         step_bytes = panels * PANEL_WIDTH * start.dtype.itemsize
         stride = (turns + (step_bytes - 1)).to(DType.INT32) // turns.to(DType.INT32)
         share = turn * stride.to(DType.INT64) * self.body.value(steps)
         return Stream(self.body.offset(start.address, share, DType.UINT8), stride.to(DType.INT64))
+
+    def between(self, stream: Stream) -> Stream:
+        """The lines that a stream skips, where it moves by more than a line at a time."""
+        half = stream.stride * self.pace >> 1
+        return Stream(self.body.offset(stream.address, half, DType.UINT8), stream.stride)
 
     def heights(self) -> list[int]:
         """A ragged last tile takes the least of these heights that holds it."""
@@ -77,7 +84,7 @@ class RegisterTile:
         return sorted({*few, -(-height // 2), height})
 
     def row_sets(self, first: Value, count: Value, extent: Size) -> Iterator[list[Size]]:
-        """One branch for each height. Rows that may lie past the end repeat the last one instead."""
+        """One branch for each height. Rows that may lie past the end repeat the last one."""
         body, lower = self.body, 0
         for height in self.heights():
             with body.when((count > lower) & (count <= height)):
@@ -103,9 +110,9 @@ class RegisterTile:
         rows: Sequence[Size],
         loops: Shape,
         panels: Sequence[Buffer],
-        ahead: Stream,
+        ahead: Sequence[Stream],
     ) -> list[list[Value]]:
-        """`left` gives an element from its row and the counters of `loops`, which span the depth."""
+        """`left` gives an element from its row and the counters of the depth's `loops`."""
         body = self.body
         sums = [[body.local(0, self.dtype, PANEL_WIDTH) for _ in panels] for _ in rows]
         *outer_loops, length = loops
@@ -117,16 +124,19 @@ class RegisterTile:
         unroll = next(
             (n for n in (4, 3, 2) if n <= wanted and isinstance(length, int) and length % n == 0), 1
         )
-        far = body.local(0)
+        pace = self.pace if unroll % self.pace == 0 else 1
+        cursors = [(body.local(stream.address), stream.stride * pace) for stream in ahead]
         with body.loops(outer_loops) as outer, body.loop(length // unroll) as group:
-            for counters in ((*outer, group * unroll + u) for u in range(unroll)):
+            for u in range(unroll):
+                counters = (*outer, group * unroll + u)
                 step = ravel(counters, loops)
                 columns = [body.get_run(panel, (step, 0), PANEL_WIDTH) for panel in panels]
                 if len(rows) > 2:
                     for panel in panels:
                         body.emit(ir.Prefetch(body.locate(panel, (step + PREFETCH_STEPS, 0))[0], 1))
-                body.emit(ir.Prefetch(body.offset(ahead.address, far.get(), DType.UINT8), 2))
-                far.set(far.get() + ahead.stride)
+                for cursor, stride in cursors if u % pace == 0 else ():
+                    body.emit(ir.Prefetch(cursor.get(), 2))
+                    cursor.set(body.offset(cursor.get(), stride, DType.UINT8))
                 for row, row_sums in zip(rows, sums, strict=True):
                     factor = left(row, counters)
                     for column, total in zip(columns, row_sums, strict=True):

@@ -78,11 +78,16 @@ def _power_of_two(biased: Value) -> Value:
     return (biased.bits_as(DType.INT32) << 23).bits_as(DType.FLOAT32)
 
 
-def _exp_parts(x: Value) -> tuple[Value, Value]:
-    """`exp(x) / 2^n`, and n with `_ROUNDER` added."""
+def _exp_reduced(x: Value) -> tuple[Value, Value]:
+    """`x - n * ln(2)` for the nearest whole n, and n with `_ROUNDER` added."""
     shifted = x.multiply_add(math.log2(math.e), _ROUNDER)
     n = shifted - _ROUNDER
-    r = n.multiply_add(-_LN2_LOW, n.multiply_add(-_LN2_HIGH, x))
+    return n.multiply_add(-_LN2_LOW, n.multiply_add(-_LN2_HIGH, x)), shifted
+
+
+def _exp_parts(x: Value) -> tuple[Value, Value]:
+    """`exp(x) / 2^n`, and n with `_ROUNDER` added."""
+    r, shifted = _exp_reduced(x)
     return _polynomial(r, (*_EXP, 1.0, 1.0)), shifted
 
 
@@ -117,6 +122,20 @@ def log(x: Value) -> Value:
     result = n.multiply_add(_LN2_HIGH, f + small)
     special = x.equals(0).select(-math.inf, (x < 0).select(math.nan, x))
     return ((x > 0) & (x < math.inf)).select(result, special)
+
+
+def expm1(x: Value) -> Value:
+    r, shifted = _exp_reduced(x.at_least(-20.0).at_most(20.0))
+    scale = _power_of_two(shifted)
+    near = scale.multiply_add((r * r).multiply_add(_polynomial(r, _EXP), r), scale - 1)
+    return (x > 20).select(exp(x), x.equals(0).select(x, near))
+
+
+def log1p(x: Value) -> Value:
+    """The logarithm of the rounded sum, corrected by what the rounding lost."""
+    total = 1 + x
+    correction = ((total > 0) & (total < 2.0**24)).select((x - (total - 1)) / total, 0)
+    return x.equals(0).select(x, log(total) + correction)
 
 
 def tanh(x: Value) -> Value:
@@ -162,7 +181,9 @@ def _sine(x: Value, name: str) -> Value:
 
 FUNCTIONS: dict[str, Callable[[Value], Value]] = {
     "exp": exp,
+    "expm1": expm1,
     "log": log,
+    "log1p": log1p,
     "tanh": tanh,
     "erf": erf,
     "gelu": gelu,

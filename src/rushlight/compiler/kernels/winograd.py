@@ -139,7 +139,11 @@ class _Winograd:
             )
             for rows in tile.row_sets(first, (count - first).at_most(tile.height), self.most):
                 for row, sums in zip(
-                    rows, tile.multiply(left, rows, (self.channels,), panels, ahead), strict=True
+                    rows,
+                    tile.multiply(
+                        left, rows, (self.channels,), panels, (ahead, tile.between(ahead))
+                    ),
+                    strict=True,
                 ):
                     for p, total in enumerate(sums):
                         body.put_run(self.sums, (row, point, column + p * PANEL_WIDTH), total)

@@ -167,10 +167,12 @@ def _trivial(node: Node, x: Node) -> Node | None:
             return x
         case ops.Reduce(function) if x.shape == node.shape:
             return build.full(node.graph, node.shape, 0, node.dtype) if "arg" in function else x
-        case ops.Attention() if len(node.operands) == 4:
-            mask = node.operands[3]
-            if constant_of(mask) in ((True,) if mask.dtype is DType.BOOL else (0,)):
-                return node.graph.add(node.op, *node.operands[:3])
-            if isinstance(mask.op, ops.Expand):
-                return node.graph.add(node.op, *node.operands[:3], *mask.operands)
+        case ops.Attention():
+            masks = [
+                mask.operands[0] if isinstance(mask.op, ops.Expand) else mask
+                for mask in node.operands[3:]
+                if constant_of(mask) != (mask.dtype is DType.BOOL)
+            ]
+            if tuple(masks) != node.operands[3:]:
+                return node.graph.add(node.op, *node.operands[:3], *masks)
     return None

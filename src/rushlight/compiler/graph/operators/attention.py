@@ -26,15 +26,16 @@ class Attention(Operator):
 
     query is `[batch, queries, heads, depth]`, key `[batch, keys, groups, depth]` and value
     `[batch, keys, groups, width]`; consecutive heads share a group. The result is
-    `[batch, queries, heads, width]`. The optional mask broadcasts to
-    `[batch, heads, keys, queries]` (keys before queries), and is added or, if boolean, says what
-    may be attended to. With `causal`, query i sees the keys up to i. A row with nothing to attend
-    to gives `empty`.
+    `[batch, queries, heads, width]`. Any masks broadcast to `[batch, heads, keys, queries]` (keys
+    before queries) and apply in order. A mask is added or, if boolean, puts `fill` in place of the
+    scores where it is false. With `causal`, query i sees the keys up to i. A row with nothing to
+    attend to gives `empty`.
     """
 
     scale: float | Expr
     causal: bool = False
-    empty: float = 0.0
+    empty: float | Expr = 0.0
+    fill: float = -np.inf
 
     def infer(
         self, facts: Facts, query: TensorType, key: TensorType, value: TensorType, *mask: TensorType
@@ -60,11 +61,11 @@ class Attention(Operator):
     ) -> Array:
         repeats = query.shape[2] // max(key.shape[2], 1)
         key, value = (widened(x).repeat(repeats, 2).swapaxes(1, 2) for x in (key, value))
-        assert isinstance(self.scale, float)
+        assert isinstance(self.scale, float) and isinstance(self.empty, float)
         scores = widened(query).swapaxes(1, 2) @ key.swapaxes(2, 3) * self.scale
         for given in mask:
             given = widened(given).swapaxes(2, 3)
-            scores = np.where(given, scores, -np.inf) if given.dtype == bool else scores + given
+            scores = np.where(given, scores, self.fill) if given.dtype == bool else scores + given
         if self.causal:
             scores = np.where(np.tri(*scores.shape[2:]) > 0, scores, -np.inf)
         return np.asarray(_softmax(scores, self.empty) @ value).swapaxes(1, 2)

@@ -1,0 +1,121 @@
+"""Finds attention that is written out, so that it runs without its matrix of scores.
+
+    softmax(q @ kᵀ * scale + mask) @ v      ->      attention(q, k, v, mask, scale)
+
+A row whose scores are all -inf gives NaN, as it does when written out.
+"""
+
+import math
+from typing import NamedTuple
+
+from rushlight.compiler.graph import build
+from rushlight.compiler.graph import operators as ops
+from rushlight.compiler.graph.graph import Graph, Node
+from rushlight.compiler.graph.types import DType, Shape
+from rushlight.compiler.passes.rewrite import has_one_reader, rewrite
+from rushlight.compiler.passes.simplify import constant_of, simplify_node
+from rushlight.compiler.symbolic import expr
+
+MAX_STEPS = 6  # between the first product and the softmax
+MIN_QUERIES = 8  # the kernel gives each query a lane, so fewer are quicker as plain products
+
+
+class _Scores(NamedTuple):
+    """`product * scale + bias`, with `fill` in its place wherever `keep` is false."""
+
+    product: Node
+    scale: float = 1.0
+    bias: Node | None = None
+    keep: Node | None = None
+    fill: float = -math.inf
+
+
+def recognise_attention(graph: Graph) -> Graph:
+    return rewrite(graph, simplify_node, _recognise)
+
+
+def _regroups_heads(node: Node) -> bool:
+    return isinstance(node.op, ops.Reshape) and node.shape[-2:] == node.operands[0].shape[-2:]
+
+
+def _read_scores(node: Node, steps: int = MAX_STEPS) -> _Scores | None:
+    if not has_one_reader(node) or not steps:
+        return None
+    if isinstance(node.op, ops.Matmul):
+        return _Scores(node)
+    if not (isinstance(node.op, ops.Elementwise) or _regroups_heads(node)):
+        return None
+    for position, x in enumerate(node.operands):
+        inner = (
+            _read_scores(x, steps - 1) if x.shape == node.shape or _regroups_heads(node) else None
+        )
+        if inner is not None:
+            others = [*node.operands[:position], *node.operands[position + 1 :]]
+            return _extended(inner, node, position, others)
+    return None
+
+
+def _extended(scores: _Scores, node: Node, position: int, others: list[Node]) -> _Scores | None:
+    if _regroups_heads(node):
+        bias, keep = (
+            x and _with_heads(x, node.operands[0].shape[:-2], node.shape[:-2])
+            for x in (scores.bias, scores.keep)
+        )
+        return scores._replace(bias=bias, keep=keep)
+    if scores.keep is not None or not others:
+        return None
+    name, constant = node.op.name, constant_of(others[-1])
+    if name == "add":
+        bias = build.with_rank(others[0], node.rank)
+        return scores._replace(bias=bias if scores.bias is None else scores.bias + bias)
+    if constant is None:
+        return None
+    if name == "select":
+        keep = build.with_rank(others[0], node.rank)
+        return scores._replace(keep=keep if position == 1 else ~keep, fill=constant)
+    if (name == "multiply" or (name, position) == ("divide", 0)) and 1e-6 < constant < 1e6:
+        factor = constant if name == "multiply" else 1 / constant
+        return scores._replace(
+            scale=scores.scale * factor, bias=scores.bias and scores.bias * factor
+        )
+    return None
+
+
+def _with_heads(x: Node, old: Shape, new: Shape) -> Node:
+    """A matrix or a mask that broadcasts over the leading dimensions `old`, over `new` instead."""
+    if all(size == 1 for size in x.shape[:-2]):
+        return build.reshape(x, (*[1] * len(new), *x.shape[-2:]))
+    if old == new:
+        return x
+    return build.reshape(build.expand(x, (*old, *x.shape[-2:])), (*new, *x.shape[-2:]))
+
+
+def _recognise(node: Node) -> Node | None:
+    if not isinstance(node.op, ops.Matmul) or node.dtype is not DType.FLOAT32 or node.is_fixed:
+        return None
+    facts, (weights, value) = node.graph.facts, node.operands
+    if node.shape[:-1] != weights.shape[:-1] or facts.bounds(node.shape[-2]).high < MIN_QUERIES:
+        return None
+    if _regroups_heads(weights) and has_one_reader(weights):
+        (weights,) = weights.operands
+    if not (isinstance(weights.op, ops.Softmax) and weights.op.axis == weights.rank - 1):
+        return None
+    scores = _read_scores(*weights.operands) if has_one_reader(weights) else None
+    if scores is None or value.is_fixed or scores.product.operands[1].is_fixed:
+        return None
+    leading = weights.shape[:-2]
+    heads = (facts.simplify(expr.product(leading[:-1])), leading[-1]) if leading else (1, 1)
+
+    def by_position(x: Node, old: Shape) -> Node:
+        x = build.expand(_with_heads(x, old, heads), (*heads, *x.shape[-2:]))
+        return build.transpose(x, 1, 2)
+
+    (query, key), before = scores.product.operands, scores.product.shape[:-2]
+    query, key = by_position(query, before), by_position(build.transpose(key), before)
+    masks = [
+        build.transpose(_with_heads(x, leading, heads)) for x in (scores.bias, scores.keep) if x
+    ]
+    empty = expr.select(expr.equal(weights.shape[-1], 0), 0.0, math.nan)
+    op = ops.Attention(scores.scale, empty=empty, fill=scores.fill)
+    result = node.graph.add(op, query, key, by_position(value, node.shape[:-2]), *masks)
+    return build.reshape(build.transpose(result, 1, 2), node.shape)
