@@ -3,8 +3,8 @@
 import pytest
 import torch
 from torch import nn
-from torch._higher_order_ops import scan
 from torch._higher_order_ops import map as map_rows
+from torch._higher_order_ops import scan
 
 import rushlight
 from tests.compiling import assert_matches, compiled, described, program, rand, shapes_of
@@ -39,9 +39,9 @@ def test_while_loop_runs_as_often_as_the_data_says():
             lambda steps, y: y.abs().max() > limit, lambda steps, y: (steps + 1, y / 2), (0, x)
         )
 
-    model = compiled(halve, rand(3), torch.tensor(0.1), shapes={"x": "n"})
+    model = compiled(halve, rand(3, 2), torch.tensor(0.1), shapes={"x": "n, m"})
     for limit in (100.0, 1e-3):
-        assert_matches(model, halve, rand(5), torch.tensor(limit))
+        assert_matches(model, halve, rand(5, 1), torch.tensor(limit))
 
 
 def scanned(x):
@@ -83,9 +83,10 @@ def test_what_is_stated_of_an_item_is_checked():
             model(rand(7), torch.tensor(count))
 
 
-def test_a_python_branch_on_data_is_refused_with_the_way_out():
+def test_a_python_branch_on_data_is_refused_with_the_way_out(capfd):
     with pytest.raises(rushlight.CompileError, match=r"(?s)test_control_flow\.py:\d+.*torch\.cond"):
         program(lambda x: x if x.sum() > 0 else -x, rand(3))
+    assert capfd.readouterr() == ("", "")
 
 
 def test_autocast_regions_narrow_what_pytorch_narrows():
@@ -100,3 +101,12 @@ def test_autocast_regions_narrow_what_pytorch_narrows():
     assert_matches(model, net, x, tolerance=1e-2)
     narrow, exact = map(torch.from_numpy, model(x))
     assert torch.equal(narrow, narrow.bfloat16().float()) and not torch.equal(narrow, exact)
+
+
+def test_branches_need_not_agree_on_strides():
+    def net(x):
+        return torch.cond(x.sum() > 0, lambda: (x.T * 2).T, lambda: x.flip(1).cumsum(0))
+
+    model = compiled(net, rand(2, 3), shapes={"x": "n, m"})
+    for x in (rand(4, 5).abs(), -rand(4, 5).abs(), rand(1, 1)):
+        assert_matches(model, net, x)

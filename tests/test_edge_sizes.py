@@ -54,7 +54,7 @@ def test_only_the_combinations_that_differ_are_cases():
 
 def test_a_question_behind_a_harmless_one_is_still_asked():
     def net(x):
-        return x * 2 if x.shape[0] == 1 and x.shape[1] in (1, 7) else x * 3
+        return x * 2 if x.shape[0] == 1 and not 1 < x.shape[1] < 7 else x * 3
 
     model = compiled(net, rand(2, 3), shapes={"x": "a, b"})
     for shape in ((1, 1), (1, 2), (2, 1), (2, 7)):
@@ -142,3 +142,14 @@ def test_a_harmless_question_about_a_size_inside_the_model_limits_nothing():
 def test_one_that_matters_does():
     model = compiled(lambda x: centre(x.unfold(0, 8, 4)), rand(20), shapes={"x": "samples"})
     assert described(model)["constraints"] == ["samples >= 12"]
+
+
+def test_a_single_size_that_the_trace_excludes_gets_its_own():
+    def net(x):
+        shifted = torch.zeros_like(x)
+        shifted[1:] = x[:-1]
+        return centre(x[1:]), shifted * (2 if x.shape[0] == 7 else 3)
+
+    model = compiled(net, rand(5, 2), shapes={"x": "n, 2"})
+    for size in (0, 1, 2, 3, 7):
+        assert_matches(model, net, rand(size, 2))

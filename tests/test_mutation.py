@@ -198,3 +198,37 @@ def test_state_that_overlaps_another_buffer_is_refused():
 
     with pytest.raises(rushlight.CompileError, match="part, which shares memory with whole"):
         program(Net(), rand(2))
+
+
+@pytest.mark.parametrize(
+    ("is_buffer", "update", "message"),
+    [(True, torch.cat, "fixed size"), (False, sum, "register_buffer")],
+)
+def test_an_assignment_that_cannot_be_state_is_refused(is_buffer, update, message):
+    class Net(nn.Module):
+        def forward(self, x):
+            self.past = update([self.past, x])
+            return self.past
+
+    net = Net()
+    (net.register_buffer if is_buffer else net.__setattr__)("past", torch.zeros(2))
+    with pytest.raises(rushlight.CompileError, match=rf"reads 0\.past.*{message}"):
+        program(nn.Sequential(net), rand(2), check=False)
+
+
+def test_buffers_may_swap_and_return_their_old_values():
+    class Swap(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("a", torch.zeros(2))
+            self.register_buffer("b", torch.ones(2))
+
+        def forward(self, x):
+            old = self.a
+            self.a, self.b = self.b + x, old
+            return old
+
+    net = nn.Sequential(Swap())
+    model = compiled(net, rand(2))
+    for _ in range(3):
+        assert_matches(model, net, rand(2))

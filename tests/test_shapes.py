@@ -1,6 +1,7 @@
 """Declaring dynamic shapes, and what the compiled model then accepts and refuses."""
 
 import dataclasses
+import math
 import re
 
 import numpy as np
@@ -111,7 +112,7 @@ def test_a_limit_of_the_model_is_found_and_names_its_line():
 def test_sizes_flow_through_values():
     def positions(x):
         n, width = x.shape
-        scaled = x.reshape(n * width // 2, 2).sum(0) * width**-0.5
+        scaled = x.reshape(n * width // 2, 2).sum(0) * width**-0.5 / math.sqrt(n)
         return scaled, torch.arange(n) / n, F.pad(x, (0, -width % 4)), n + 1, n / 2, n > 3
 
     model = compiled(positions, rand(3, 4), shapes={"x": "n, 2*half"})
@@ -125,6 +126,7 @@ def test_sizes_flow_through_values():
     [
         (lambda x: x.view(len(x), -1), r"len\(x\)"),
         (lambda x: sum(x[i] for i in range(x.shape[0])), "range"),
+        (lambda x: x.unbind(0), "unbind in"),
         (lambda x: torch.ones(2, 4) @ x, "matmul in"),
     ],
 )
@@ -221,3 +223,16 @@ def test_an_argument_that_is_not_dynamic_cannot_change():
     model = compiled(lambda x, k: x * k, rand(3), 2)
     with pytest.raises(rushlight.InputError, match="must be 2"):
         model(rand(3), 3)
+
+
+def test_rounded_quotients_of_sizes_are_integer_arithmetic():
+    def net(x):
+        n = x.shape[0]
+        return x[: math.ceil(n / 3)], x[: math.floor(n / 2)], x.new_ones(math.ceil(n * 1.5))
+
+    model = compiled(net, rand(7), shapes={"x": "n"})
+    assert "float" not in str(
+        described(model)["constraints"] + shapes_of(described(model)["outputs"])
+    )
+    for size in range(7):
+        assert_matches(model, net, rand(size))

@@ -12,7 +12,7 @@ from rushlight.compiler.frontend.declaration import Declaration, Sizes
 from rushlight.compiler.frontend.description import signature
 from rushlight.compiler.frontend.lowering import Lowering
 from rushlight.compiler.frontend.source import Source
-from rushlight.compiler.frontend.variants import Tracer, Variant, essence, parts
+from rushlight.compiler.frontend.variants import Tracer, Variant, essence, holds_from_three, parts
 from rushlight.compiler.frontend.weights import Weights
 from rushlight.compiler.graph.module import Case, Function
 from rushlight.compiler.symbolic import expr
@@ -132,6 +132,10 @@ class TracedMethod:
         extras = ({s: cover[s] for s in cover if s not in variant.fixed} for cover in covers)
         for point in dict.fromkeys(facts.simplify(_match(extra)) for extra in extras):
             condition = _either(facts.simplify(condition), point)
+        match expr.symbols_in(condition) if covers else []:
+            case [symbol] if symbol.bounds.low == 0 and holds_from_three(condition, symbol):
+                if all(expr.substitute(condition, {symbol: n}) is True for n in (0, 1, 2)):
+                    return True
         return condition
 
 

@@ -20,12 +20,12 @@ def signature(
 ) -> dict[str, Any]:
     """`conditions` are those of the accepted sizes, and `cases` says where other code runs."""
     facts = general.graph.facts
-    # Only the equalities apply, since a bound of the general case may not hold in another.
+    # A bound of the general case may not hold in another, so with cases only its equalities apply.
     unified = Facts()
     equalities = expr.Substitution({s: facts.simplify(s) for s in facts.eliminated})
 
     def dimension(size: Size) -> int | str:
-        size = unified.simplify(equalities(size))
+        size = unified.simplify(equalities(size)) if cases else facts.simplify(size)
         if any(map(is_fresh, expr.symbols_in(size))):
             return "?"
         return size if isinstance(size, int) else format_size(size)

@@ -48,15 +48,20 @@ def _summary(error: BaseException) -> str:
     return f"{type(error).__name__}: {_THEIR_SYMBOL.sub('?', paragraph)}"
 
 
+def data_dependent(error: Exception) -> CompileError:
+    at, line = _where(error)
+    return CompileError(
+        f"What the model does{at} depends on the values in a tensor, which a trace cannot "
+        f"see.{line}\nFor a branch use torch.cond or torch.where, and for a loop "
+        "torch.while_loop. For a size that comes from item(), state what holds with "
+        "torch._check(...)."
+    )
+
+
 def explain(error: Exception, source: Source, sizes: Sizes) -> RushlightError:
     at, line = _where(error)
     if any(isinstance(cause, private.DataDependentError) for cause in _causes(error)):
-        return CompileError(
-            f"What the model does{at} depends on the values in a tensor, which a trace cannot "
-            f"see.{line}\nFor a branch use torch.cond or torch.where, and for a loop "
-            "torch.while_loop. For a size that comes from item(), state what holds with "
-            "torch._check(...)."
-        )
+        return data_dependent(error)
     if sizes == source.declaration.examples and (eager := source.failure()) is not None:
         eager_at, line = _where(eager)
         kind = ShapeError if _ABOUT_SHAPES.search(str(eager)) else CompileError

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from itertools import takewhile
 from typing import Any, NamedTuple
 
-import sympy
+import sympy  # type: ignore[import-untyped]
 import torch
 
 from rushlight.compiler.frontend import private, recurrent, sites
@@ -62,9 +62,14 @@ class Recorder(private.Observer):
         finally:
             self._operators.pop()
 
-    def answers_freely(self) -> bool:
-        # A custom operator has no shape rule but its fake implementation.
-        return not self.in_model or (bool(self._operators) and not is_custom(self._operators[-1]))
+    def answers_freely(self, yes_or_no: bool) -> bool:
+        if not self.in_model or not self._operators:
+            return not self.in_model
+        target = self._operators[-1]
+        # A custom operator has no shape rule but its fake implementation. An operator that asks for
+        # a size and returns a list, as `unbind` does, may return that many tensors.
+        returns_list = any("List" in str(entry.type) for entry in private.schema(target).returns)
+        return not is_custom(target) and (yes_or_no or not returns_list)
 
     def source_line(self, stack: list[sites.Place]) -> sites.Place:
         # What is outside the wrapper of the model is whoever called `compile`.

@@ -72,6 +72,9 @@ class ModuleSource(Source):
                 leaves, tree = self._call(inputs)
                 results.append(tree)
                 return assignments.end(leaves)
+            except private.DataDependentError as error:
+                # Were it to reach PyTorch, that would print the graph so far.
+                raise failures.data_dependent(error) from error
             finally:
                 recorder.in_model = False
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import importlib
-import io
 import logging
 import math
 import traceback
@@ -11,7 +10,7 @@ from collections.abc import Callable, Iterator
 from types import SimpleNamespace
 from typing import Any
 
-import sympy
+import sympy  # type: ignore[import-untyped]
 import torch
 from torch._subclasses import fake_impls
 from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
@@ -46,11 +45,11 @@ def replaced(owner: object, name: str, replace: Callable[[Any], Any]) -> Iterato
 
 @contextlib.contextmanager
 def quiet() -> Iterator[None]:
-    """Hides what PyTorch says in its own symbols, and the graphs that it prints when it fails."""
+    """Hides what PyTorch logs in its own symbols, and says of traces that are only tried."""
     level = logging.root.manager.disable
     logging.disable(logging.CRITICAL)
     try:
-        with warnings.catch_warnings(action="ignore"), contextlib.redirect_stderr(io.StringIO()):
+        with warnings.catch_warnings(action="ignore"):
             yield
     finally:
         logging.disable(level)
@@ -168,7 +167,7 @@ class Observer:
         """An operator is called. `record` puts it in the graph, and `inline` its definition."""
         raise NotImplementedError
 
-    def answers_freely(self) -> bool:
+    def answers_freely(self, yes_or_no: bool) -> bool:
         """Whether a question about sizes may have the example's answer, with no guard."""
         raise NotImplementedError
 
@@ -217,7 +216,9 @@ def observed(observer: Observer) -> Iterator[None]:
 
     def evaluate_expr(original: Any) -> Any:
         def evaluate(env: Any, question: Any, hint: Any = None, *args: Any, **kwargs: Any) -> Any:
-            is_free = not (requirements or guarded) and (about_strides or observer.answers_freely())
+            is_free = not (requirements or guarded) and (
+                about_strides or observer.answers_freely(isinstance(hint, bool))
+            )
             if hint is not None and is_free:
                 return sympy.sympify(hint)
             if hint is not None and len(args) > 1:
@@ -229,15 +230,6 @@ def observed(observer: Observer) -> Iterator[None]:
             return answer
 
         return evaluate
-
-    def make_symbol(original: Any) -> Any:
-        def make(*args: Any, **assumptions: Any) -> Any:
-            # SymPy would answer `size == 0` itself, and no guard would record it.
-            if assumptions.get("positive") and assumptions.get("integer"):
-                assumptions = {"integer": True, "nonnegative": True}
-            return original(*args, **assumptions)
-
-        return make
 
     def filter_frames(tracer: object, frames: traceback.StackSummary) -> traceback.StackSummary:
         file, line = observer.source_line([(f.filename, f.lineno or 0) for f in frames])
@@ -259,17 +251,6 @@ def observed(observer: Observer) -> Iterator[None]:
 
         return position
 
-    def attention(original: Any) -> Any:
-        def attend(*args: Any, **kwargs: Any) -> Any:
-            if isinstance(kwargs.get("is_causal"), torch.SymBool):  # as in `is_causal=length > 1`
-                kwargs["is_causal"] = bool(kwargs["is_causal"])
-            return original(*args, **kwargs)
-
-        return attend
-
-    def contiguous(tensor: Any, memory_format: Any = torch.contiguous_format) -> Any:
-        return torch.ops.aten.contiguous.default(tensor, memory_format=memory_format)
-
     def is_contiguous(original: Any) -> Any:
         def ask(tensor: Any, *args: Any, **kwargs: Any) -> Any:
             about_strides.append(tensor)
@@ -280,23 +261,77 @@ def observed(observer: Observer) -> Iterator[None]:
 
         return ask
 
+    cond = importlib.import_module("torch._higher_order_ops.cond")
     transformer = importlib.import_module("torch.nn.modules.transformer")
     with (
         _config.patch(backed_size_oblivious=True),  # type: ignore[attr-defined]
         replaced(proxy_tensor, "proxy_call", proxy_call),
         replaced(sym_node.SymNode, "expect_true", expect_true),
         replaced(symbolic_shapes.ShapeEnv, "evaluate_expr", evaluate_expr),
-        replaced(symbolic_shapes, "make_symbol", make_symbol),
+        replaced(symbolic_shapes, "make_symbol", _symbol_from_zero),
         replaced(fake_impls, "_compute_slice_index", slice_index),
         # PyTorch keeps only the frames of functions that are named `forward`.
         replaced(torch.fx.proxy.TracerBase, "_filter_traceback_frames", lambda _: filter_frames),
-        replaced(torch.nn.functional, "scaled_dot_product_attention", attention),
-        replaced(FakeTensor, "contiguous", lambda _: contiguous),
+        replaced(torch.nn.functional, "scaled_dot_product_attention", _attention),
+        replaced(math, "sqrt", _square_root),
+        replaced(cond, "_merge_output", _merge_without_strides),
+        replaced(FakeTensor, "contiguous", lambda _: _contiguous),
         replaced(FakeTensor, "is_contiguous", is_contiguous),
         # It compares the mask's values, only to choose a kernel.
         replaced(transformer, "_detect_is_causal_mask", lambda _: _declared_causal),
     ):
         yield
+
+
+def _symbol_from_zero(original: Any) -> Any:
+    def make(*args: Any, **assumptions: Any) -> Any:
+        # SymPy would answer `size == 0` itself, and no guard would record it.
+        if assumptions.get("positive") and assumptions.get("integer"):
+            assumptions = {"integer": True, "nonnegative": True}
+        return original(*args, **assumptions)
+
+    return make
+
+
+def _attention(original: Any) -> Any:
+    def attend(*args: Any, **kwargs: Any) -> Any:
+        if isinstance(kwargs.get("is_causal"), torch.SymBool):  # as in `is_causal=length > 1`
+            kwargs["is_causal"] = bool(kwargs["is_causal"])
+        return original(*args, **kwargs)
+
+    return attend
+
+
+def _square_root(original: Any) -> Any:
+    return lambda x: torch.sym_sqrt(x) if isinstance(x, SYMBOLIC_NUMBERS) else original(x)
+
+
+def _contiguous(tensor: Any, memory_format: Any = torch.contiguous_format) -> Any:
+    return torch.ops.aten.contiguous.default(tensor, memory_format=memory_format)
+
+
+def _merge_without_strides(original: Any) -> Any:
+    """PyTorch wants the branches of `cond` to agree on strides, which we do not keep."""
+
+    def size(a: Any, b: Any, mode: Any) -> Any:
+        if settled_formula(a) == settled_formula(b) and not symbolic_shapes.free_unbacked_symbols(
+            a
+        ):
+            return a
+        merged = mode.shape_env.create_unbacked_symint()
+        symbolic_shapes._constrain_range_for_size(merged)
+        return merged
+
+    def merge(a: Any, b: Any, mode: Any) -> Any:
+        if not (torch.is_tensor(a) and torch.is_tensor(b)) or (a.dtype, a.ndim) != (
+            b.dtype,
+            b.ndim,
+        ):
+            return original(a, b, mode)
+        with mode:
+            return a.new_empty([size(*pair, mode) for pair in zip(a.shape, b.shape, strict=True)])
+
+    return merge
 
 
 def _declared_causal(mask: object, is_causal: bool | None = None, size: object = None) -> bool:

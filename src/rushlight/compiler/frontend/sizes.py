@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import reduce
 from typing import Any
 
-import sympy
+import sympy  # type: ignore[import-untyped]
 
 from rushlight.compiler.frontend import private
 from rushlight.compiler.symbolic import expr

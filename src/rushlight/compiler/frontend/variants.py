@@ -186,16 +186,26 @@ class Tracer:
         """Sizes at which another trace may hold where this one does not, each after its urgency."""
         equalities = {s: variant.facts.simplify(s) for s in variant.facts.eliminated}
         unify = expr.Substitution({s: v for s, v in equalities.items() if isinstance(v, Expr)})
-        guards = [*variant.requirements, *variant.lowered.guards]
-        for guard in guards:
+
+        always = Facts()
+
+        def carry(urgency: int, change: Sizes) -> Iterator[tuple[int, Sizes]]:
+            """With the symbols that must change along with these."""
+            carried = {s: expr.substitute(unify(s), change) for s in variant.sizes}
+            whole = {s: value for s, value in carried.items() if isinstance(value, int)}
+            return self._allowed(urgency, variant, whole)
+
+        for guard in (*variant.requirements, *variant.lowered.guards):
             condition = unify(guard.condition)
+            if always.proves(condition):
+                continue
             for change in _failing_edges(condition, variant):
                 if 0 in change.values() and not _may_differ_at_zero(guard, variant, change):
                     continue
-                carried = {s: expr.substitute(value, change) for s, value in unify.values.items()}
-                change |= {s: carried[s] for s in equalities if isinstance(carried.get(s), int)}
-                change = {s: value for s, value in change.items() if s in variant.sizes}
-                yield from self._allowed(1 if 1 in change.values() else 2, variant, change)
+                yield from carry(1 if 1 in change.values() else 2, change)
+            for part in () if guard.required else parts(variant.lowered.graph.facts, condition):
+                for symbol, value in _few_exceptions(part):
+                    yield from carry(2, {symbol: value})
         for guard in variant.requirements:
             match guard.condition:
                 case Expr(op=Op.EQUAL, args=(Expr(op=Op.SYMBOL), Expr(op=Op.SYMBOL)) as pair):
@@ -231,6 +241,26 @@ def essence(graph: Graph) -> tuple[bytes, set[Expr]]:
 def _holds(variant: Variant, sizes: Sizes) -> bool:
     value = expr.Substitution(sizes)
     return all(value(g.condition) is True for g in (*variant.requirements, *variant.lowered.guards))
+
+
+def holds_from_three(condition: Condition, symbol: Expr) -> bool:
+    facts = Facts()
+    facts.assume(expr.at_most(3, symbol))
+    return facts.proves(condition)
+
+
+def _few_exceptions(condition: Condition) -> list[tuple[Expr, int]]:
+    """The sizes past 1 that break a condition such as `n != 2`, which `x[1:]` being 1 gives."""
+    match condition:
+        case Expr(op=Op.NOT, args=(Expr(op=Op.EQUAL, args=sides),)):
+            value, symbol = sorted(sides, key=lambda side: isinstance(side, Expr))
+            if isinstance(value, int) and symbol.op is Op.SYMBOL and value > 1:
+                return [(symbol, value)]
+    match expr.symbols_in(condition):
+        case [symbol] if holds_from_three(condition, symbol):
+            failing = [n for n in (2, 1, 0) if expr.substitute(condition, {symbol: n}) is False]
+            return [(symbol, n) for n in failing] if 2 in failing else []
+    return []
 
 
 def _is_lower_bound(condition: Expr) -> bool:

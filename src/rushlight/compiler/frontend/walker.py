@@ -79,6 +79,8 @@ class Walker:
         fake = node.meta.get("val")
         try:
             value = self._evaluate(node, values)
+            if isinstance(value, list) and isinstance(fake, list) and len(value) != len(fake):
+                raise UnsupportedError(f"it would give {len(value)} results, and not {len(fake)}")
             if node.users and not isinstance(value, list):
                 self._compare(read(value), fake)
             return value

@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Hashable
 
 import ml_dtypes
+import numpy as np
 import torch
 
 from rushlight.compiler.graph.types import Array
@@ -14,9 +15,8 @@ def to_numpy(tensor: torch.Tensor) -> Array:
     """A view of the same memory, if that is the CPU's."""
     tensor = tensor.detach().cpu().resolve_neg()
     if tensor.dtype is torch.bfloat16:
-        bits: Array = tensor.view(torch.int16).numpy()
-        return bits.view(ml_dtypes.bfloat16)
-    return tensor.numpy()
+        return np.asarray(tensor.view(torch.int16).numpy().view(ml_dtypes.bfloat16))
+    return np.asarray(tensor.numpy())
 
 
 def has_values(tensor: torch.Tensor) -> bool:

@@ -14,7 +14,6 @@ from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from enum import Enum
 from functools import lru_cache, reduce
 from numbers import Real
-from numbers import Real
 from typing import Any, NoReturn, TypeAlias
 
 from rushlight.compiler.symbolic import interval
@@ -337,6 +336,13 @@ def _exact_ratio(value: Expr) -> tuple[Size, int] | None:
             return size, 1
         case Op.CALL, (Expr() as inner,) if value.name == "floor":
             return _exact_ratio(inner)
+        case Op.CALL, (Expr() as inner,) if value.name == "ceil" and inner.op is not Op.CALL:
+            if (ratio := _exact_ratio(inner)) is not None:
+                return ratio[0] + ratio[1] - 1, ratio[1]
+        case Op.DIVIDE, (Expr(op=Op.TO_FLOAT, args=(size,)), float(divisor)):
+            # A quotient of sizes is rounded, but never across a whole number.
+            if size.bounds.low >= 0 and divisor > 0 and divisor.is_integer():
+                return size, int(divisor)
         case Op.MULTIPLY, (float(scale), Expr(op=Op.TO_FLOAT, args=(size,))):
             if size.bounds.low >= 0 and 0 < scale <= 1024 and (scale * 1024).is_integer():
                 numerator, denominator = scale.as_integer_ratio()
