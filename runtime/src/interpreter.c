@@ -234,6 +234,8 @@ static rl_status make_output(rl_frame *frame, uint32_t index) {
     uint8_t *block = rl_allocate(&context->module->region.allocator, shape_offset + shape_bytes);
     if (!block)
         return rl_fail_memory(frame->error, bytes);
+    if (!context->module->region.allocator.allocate)
+        rl_prefer_large_pages(block, bytes);
     *output = (rl_tensor){block, port->dtype, port->rank,
                           memcpy(block + shape_offset, shape, shape_bytes)};
     return RL_OK;

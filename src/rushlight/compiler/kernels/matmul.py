@@ -27,7 +27,7 @@ from rushlight.compiler.symbolic import expr
 from rushlight.compiler.symbolic.expr import Op, Size
 
 STRIP_ROWS = 24  # a multiple of every register tile's height
-BAND_BYTES = 320 << 10
+BAND_BYTES = 224 << 10
 ONLY_BAND_BYTES = 900 << 10  # a left side up to this size is one band, so the panels are read once
 SMALL_MATRIX_BYTES = 256 << 10
 MAX_BLOCK_BYTES = 400 << 10
@@ -136,12 +136,8 @@ class _Matmul:
             slot = 0 if self.chunks == 1 else body.bind(row - first, MAX_CHUNKED_ROWS)
             if self.chunks == 1:
                 self._fetch_epilogue(batch, row, count, panel)
-            # A band of few rows has too few steps to fetch its panels at a line a step.
-            pairs = zip(tile.between(ahead), self._next_rows(batch, row), strict=True)
-            second = Stream(
-                *((ahead.stride * tile.pace > CACHE_LINE).select(a, b) for a, b in pairs)
-            )
-            self._multiply(batch, row, count, panel, chunk, slot, (ahead, second))
+            streams = tile.streams(ahead, self._next_rows(batch, row))
+            self._multiply(batch, row, count, panel, chunk, slot, streams)
             with body.when(body.value(chunk).equals(self.chunks - 1)):
                 self._finish(batch, row, count, panel, slot)
 

@@ -65,10 +65,16 @@ class RegisterTile:
         share = turn * stride.to(DType.INT64) * self.body.value(steps)
         return Stream(self.body.offset(start.address, share, DType.UINT8), stride.to(DType.INT64))
 
-    def between(self, stream: Stream) -> Stream:
-        """The lines that a stream skips, where it moves by more than a line at a time."""
-        half = stream.stride * self.pace >> 1
-        return Stream(self.body.offset(stream.address, half, DType.UINT8), stream.stride)
+    def streams(self, panels: Stream, rows: Stream) -> tuple[Stream, Stream]:
+        """Few rows take too few steps to fetch the next panels a line at a time. Then a second
+        stream fetches the lines in between, and otherwise the next rows.
+        """
+        stride = panels.stride * self.pace
+        between = self.body.offset(panels.address, stride >> 1, DType.UINT8)
+        skips = stride > CACHE_LINE
+        return panels, Stream(
+            skips.select(between, rows.address), skips.select(panels.stride, rows.stride)
+        )
 
     def heights(self) -> list[int]:
         """A ragged last tile takes the least of these heights that holds it."""

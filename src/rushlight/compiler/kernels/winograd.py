@@ -19,13 +19,12 @@ from rushlight.compiler.kernels.index_functions import Body
 from rushlight.compiler.kernels.ir import Value
 from rushlight.compiler.kernels.kernel import Tiling
 from rushlight.compiler.kernels.nest import Index, unravel
-from rushlight.compiler.kernels.register_tile import RegisterTile
+from rushlight.compiler.kernels.register_tile import RegisterTile, Stream
 from rushlight.compiler.symbolic import expr
 from rushlight.compiler.symbolic.expr import Size
 
 POINTS = SPAN * SPAN
 MAX_PATCHES = 24  # in a strip
-STRIP_BYTES = 600 << 10
 
 
 def winograd(body: Body, product: Node) -> Tiling:
@@ -58,11 +57,8 @@ class _Winograd:
         dtype = product.dtype
         self.lanes = body.unit.lanes(dtype)
         self.tile = RegisterTile(body, filters, dtype, body.facts.counter("rows", MAX_PATCHES + 1))
-        self.most = min(
-            max(STRIP_BYTES // (POINTS * self.channels * dtype.itemsize), 12), MAX_PATCHES
-        )
         # The spare row keeps the points from falling into the same sets of the cache.
-        self.inputs = body.scratch(dtype, POINTS, self.most + 1, self.channels)
+        self.inputs = body.scratch(dtype, POINTS, MAX_PATCHES + 1, self.channels)
         self.sums = body.scratch(dtype, MAX_PATCHES, POINTS + 1, self.tile.block * PANEL_WIDTH)
         self.halfway = body.scratch(
             dtype, SPAN, SPAN, max(self.channels, self.tile.block * PANEL_WIDTH) + PANEL_WIDTH
@@ -71,7 +67,7 @@ class _Winograd:
 
     def build(self) -> Tiling:
         body, tile = self.body, self.tile
-        strips = expr.ceil_divide(self.patches, self.most)
+        strips = expr.ceil_divide(self.patches, MAX_PATCHES)
         length = body.value(expr.ceil_divide(self.patches, expr.maximum(strips, 1)))
         transformed = body.local(-1)
         with body.tiles(strips * tile.blocks) as number:
@@ -79,13 +75,13 @@ class _Winograd:
             count = (body.value(self.patches) - first).at_most(length)
             with body.when(transformed.get().differs(first)):
                 transformed.set(first)
-                with body.loop(self.most, 0, count) as slot:
+                with body.loop(MAX_PATCHES, 0, count) as slot:
                     self._transform_input(self._patch(first, slot), slot)
             start = body.value(number % tile.blocks) * tile.block
             stop = (start + tile.block).at_most(body.value(tile.panels))
             with body.loop(POINTS) as point, body.count(start, stop, tile.width) as panel:
                 self._multiply(point, start, panel, count)
-            with body.loop(self.most, 0, count) as slot:
+            with body.loop(MAX_PATCHES, 0, count) as slot:
                 self._transform_output(self._patch(first, slot), slot, start * PANEL_WIDTH)
         return Tiling(strips * tile.blocks, 1)
 
@@ -137,12 +133,13 @@ class _Winograd:
             ahead = tile.stream(
                 following, tile.width, self.channels, first // tile.height, turns.at_least(1)
             )
-            for rows in tile.row_sets(first, (count - first).at_most(tile.height), self.most):
+            inputs = body.locate(self.inputs, (point + 1, body.bind(first, MAX_PATCHES), 0))[0]
+            row_bytes = body.constant(tile.height * self.inputs.dtype.itemsize)
+            streams = tile.streams(ahead, Stream(inputs, row_bytes))
+            for rows in tile.row_sets(first, (count - first).at_most(tile.height), MAX_PATCHES):
                 for row, sums in zip(
                     rows,
-                    tile.multiply(
-                        left, rows, (self.channels,), panels, (ahead, tile.between(ahead))
-                    ),
+                    tile.multiply(left, rows, (self.channels,), panels, streams),
                     strict=True,
                 ):
                     for p, total in enumerate(sums):
