@@ -153,3 +153,20 @@ def test_a_single_size_that_the_trace_excludes_gets_its_own():
     model = compiled(net, rand(5, 2), shapes={"x": "n, 2"})
     for size in (0, 1, 2, 3, 7):
         assert_matches(model, net, rand(size, 2))
+
+
+def test_a_slice_of_one_element_broadcasts_and_squeezes():
+    def net(x):
+        first, last = x[:, :1], x[-1:]
+        filled = torch.zeros_like(x)
+        filled[:] = last
+        return (
+            x + first * last,
+            torch.where(first > 0, x, filled).masked_fill(last < 0, 1),
+            first.squeeze(1) @ first.expand_as(x),
+            x[:1, None] @ x[..., None],
+        )
+
+    model = compiled(net, rand(3, 4), shapes={"x": "n, m"})
+    for shape in ((1, 1), (1, 3), (5, 2)):
+        assert_matches(model, net, rand(*shape))

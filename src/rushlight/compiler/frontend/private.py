@@ -269,6 +269,7 @@ def observed(observer: Observer) -> Iterator[None]:
         replaced(sym_node.SymNode, "expect_true", expect_true),
         replaced(symbolic_shapes.ShapeEnv, "evaluate_expr", evaluate_expr),
         replaced(symbolic_shapes, "make_symbol", _symbol_from_zero),
+        replaced(symbolic_shapes, "_guard_or", _ones_as_in_example),
         replaced(fake_impls, "_compute_slice_index", slice_index),
         # PyTorch keeps only the frames of functions that are named `forward`.
         replaced(torch.fx.proxy.TracerBase, "_filter_traceback_frames", lambda _: filter_frames),
@@ -291,6 +292,19 @@ def _symbol_from_zero(original: Any) -> Any:
         return original(*args, **assumptions)
 
     return make
+
+
+def _ones_as_in_example(original: Any) -> Any:
+    """A size that is 1 in the example, as that of `x[:1]` is, must broadcast and squeeze."""
+
+    def guess(question: Any, default: bool) -> Any:
+        if isinstance(question, torch.SymBool) and question.node.hint is (not default):
+            comparisons = question.node.expr.atoms(sympy.Eq, sympy.Ne)
+            if any(1 in comparison.args for comparison in comparisons):
+                return bool(question)
+        return original(question, default)
+
+    return guess
 
 
 def _attention(original: Any) -> Any:
