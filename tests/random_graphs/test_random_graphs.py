@@ -10,7 +10,7 @@ from tests.random_graphs.judge import as_array, difference, judge
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
 
-@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("seed", range(60))
 def test_random_program_matches_eager(seed):
     program = generate(seed)
     outcome, reason = judge(program)

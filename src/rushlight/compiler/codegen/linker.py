@@ -63,7 +63,7 @@ def read_object(code: bytes) -> Piece:
         symbol = symbols[number]
         if symbol["st_shndx"] not in starts:
             raise CompileError(f"A generated kernel calls {symbol.name}, which no image can hold.")
-        return starts[symbol["st_shndx"]] + symbol["st_value"]  # type: ignore[no-any-return]
+        return starts[symbol["st_shndx"]] + int(symbol["st_value"])
 
     relocations = tuple(
         (

@@ -123,8 +123,8 @@ class _Attention:
                     ir.Prefetch(body.locate(body.result, (self.batch, query, self.head, d))[0], 2)
                 )
         top, total = body.local(-inf, self.dtype, lanes), body.local(0, self.dtype, lanes)
-        with body.loop(self.width) as d:
-            body.put_run(self.sums, (d, 0), body.constant(0, self.dtype, lanes))
+        with body.loop(self.width) as column:
+            body.put_run(self.sums, (column, 0), body.constant(0, self.dtype, lanes))
         seen = body.value(self.key_count)
         if self.op.causal:
             seen = seen.at_most(first + count)

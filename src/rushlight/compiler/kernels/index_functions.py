@@ -205,10 +205,10 @@ class Body(Nest):
         return (*index[: op.axis], *chosen, *index[end:])
 
     def _checked(self, node: Node, index: Index, size: Size, wrap: bool) -> Size:
-        position = self._symbolic(node, index)
-        if position is not None:
-            is_natural = self.facts.proves(expr.at_most(0, position))
-            position = self.facts.simplify(position) if is_natural else None
+        known = self._symbolic(node, index)
+        position: Size | None = None if known is None else self.facts.simplify(known)
+        if position is not None and not self.facts.proves(expr.at_most(0, position)):
+            position = None
         if position is not None and self.facts.proves(expr.less(position, size)):
             return position
         with self.hoisted(self.depth_of(*index) if position is None else self.depth_of(position)):
@@ -230,7 +230,7 @@ class Body(Nest):
             case ops.Iota():
                 return index[0]
             case ops.Full(value=value) if expr.kind_of(value) is expr.Kind.INTEGER:
-                return value  # type: ignore[return-value]
+                return expr.to_integer(value)
             case ops.View():
                 return self._symbolic(node.operands[0], self.viewed(node, index), budget - 1)
             case ops.Elementwise(function) if function in _INDEX_ARITHMETIC:

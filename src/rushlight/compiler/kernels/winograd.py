@@ -107,8 +107,8 @@ class _Winograd:
                     (inside & x_inside).select(body.element(self.image, (n, y, x, c)), 0)
                     for y, inside in rows
                 ]
-                for i, value in enumerate(_transform(INPUT, pixels)):
-                    body.put(self.halfway, (i, j, c), value)
+                for point, value in enumerate(_transform(INPUT, pixels)):
+                    body.put(self.halfway, (point, j, c), value)
         with body.loop(SPAN) as i:
             for c in body.vectors(self.channels, self.lanes):
                 values = [body.get(self.halfway, i, j, c) for j in range(SPAN)]
@@ -150,8 +150,8 @@ class _Winograd:
         with body.loop(SPAN) as j:
             for c in body.vectors(width, self.lanes):
                 values = [body.get(self.sums, slot, i * SPAN + j, c) for i in range(SPAN)]
-                for i, value in enumerate(_transform(OUTPUT, values)):
-                    body.put(self.halfway, (i, j, c), value)
+                for line, value in enumerate(_transform(OUTPUT, values)):
+                    body.put(self.halfway, (line, j, c), value)
         _, rows, columns, _ = self.product.shape
         stop = (start + body.value(width)).at_most(body.value(self.columns))
         with body.loop(TILE, 0, body.value(expr.minimum(rows - row * TILE, TILE))) as i:

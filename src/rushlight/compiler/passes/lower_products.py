@@ -94,7 +94,7 @@ def _conv(op: ops.Conv, x: Node, weight: Node) -> Node:
 
 
 def _suits_winograd(op: ops.Conv, x: Node, weight: Node) -> bool:
-    """It saves three quarters of the multiplications, for four times the weights and whole tiles."""
+    """It saves 3 in 4 multiplications, at the price of four times the weights and whole tiles."""
     plain = (op.stride, op.dilation, op.groups, weight.shape[2:]) == ((1, 1), (1, 1), 1, (3, 3))
     narrow = all(pad in (0, 1) for pads in op.padding for pad in pads)
     if not (plain and narrow and weight.is_fixed and x.dtype is DType.FLOAT32):

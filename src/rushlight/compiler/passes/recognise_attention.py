@@ -100,7 +100,7 @@ def _recognise(node: Node) -> Node | None:
         (weights,) = weights.operands
     if not (isinstance(weights.op, ops.Softmax) and weights.op.axis == weights.rank - 1):
         return None
-    scores = _read_scores(*weights.operands) if has_one_reader(weights) else None
+    scores = _read_scores(weights.operands[0]) if has_one_reader(weights) else None
     if scores is None or value.is_fixed or scores.product.operands[1].is_fixed:
         return None
     leading = weights.shape[:-2]

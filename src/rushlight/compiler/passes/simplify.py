@@ -132,7 +132,7 @@ def value_range(node: Node, depth: int = 8) -> Interval:
             case ops.Iota(size):
                 return Interval(0, min(bounds(size).high, 2**48) - 1)
             case ops.Full(value=value) if expr.kind_of(value) is expr.Kind.INTEGER:
-                return bounds(value)  # type: ignore[arg-type]
+                return bounds(expr.to_integer(value))
             case ops.View():
                 return value_range(node.operands[0], depth - 1)
             case ops.Elementwise("add"):

@@ -236,7 +236,7 @@ def maximum(a: Any, b: Any) -> Any:
 
 
 def product(sizes: Iterable[Size]) -> Size:
-    return reduce(multiply, sizes, 1)  # type: ignore[no-any-return]
+    return reduce(multiply, sizes, 1)
 
 
 def _compare(op: Op, a: Scalar, b: Scalar) -> Expr:
