@@ -1,5 +1,6 @@
 """Compile a PyTorch model, dynamic shapes included, into one file that runs without PyTorch."""
 
+import contextlib
 import importlib.util
 from typing import TYPE_CHECKING, Any
 
@@ -11,13 +12,17 @@ from rushlight.errors import (
     RushlightError,
     ShapeError,
 )
-from rushlight.runtime import Model, load
+
+# Export to Core ML works without the C runtime. These two then fail when they are used.
+with contextlib.suppress(ImportError):
+    from rushlight.runtime import Model, load
 
 if TYPE_CHECKING:
     from rushlight import ptd as ptd
     from rushlight.compiler import Method as Method
     from rushlight.compiler import Program as Program
     from rushlight.compiler import compile as compile
+    from rushlight.coreml import export_coreml as export_coreml
 
 __version__ = "0.1.0"
 
@@ -38,22 +43,28 @@ _COMPILE_EXTRA = (
     *("torch", "llvmlite", "elftools", "ml_dtypes"),
     *("blake3", "platformdirs", "filelock", "safetensors"),
 )
-# Each lazy name, with the packages that it needs beyond the base install.
-_SUBMODULES = {"ptd": (), "nn": ("torch",)}
-_COMPILER_NAMES = dict.fromkeys(("compile", "Method", "Program"), _COMPILE_EXTRA)
+_COREML_EXTRA = ("torch", "ml_dtypes", "coremltools")
+# Each lazy name, with its module and the packages that it needs beyond the base install.
+_LAZY: dict[str, tuple[str, tuple[str, ...]]] = {
+    "ptd": ("ptd", ()),
+    "nn": ("nn", ("torch",)),
+    "export_coreml": ("coreml", _COREML_EXTRA),
+    **dict.fromkeys(("compile", "Method", "Program"), ("compiler", _COMPILE_EXTRA)),
+    **dict.fromkeys(("Model", "load"), ("runtime", ())),
+}
 
 
 def __getattr__(name: str) -> Any:
     """Import the compiler and the submodules on first use, so that running needs none of them."""
-    packages = _SUBMODULES.get(name, _COMPILER_NAMES.get(name))
-    if packages is None:
+    if name not in _LAZY:
         raise AttributeError(f"module 'rushlight' has no attribute {name!r}")
+    home, packages = _LAZY[name]
     if missing := [package for package in packages if importlib.util.find_spec(package) is None]:
+        extra = "coreml" if home == "coreml" else "compile"
         raise ModuleNotFoundError(
             f"rushlight.{name} needs packages that are not installed: {', '.join(missing)}. "
-            "Install the `compile` extra: pip install 'rushlight[compile]'",
+            f"Install the `{extra}` extra: pip install 'rushlight[{extra}]'",
             name=missing[0],
         )
-    if name in _SUBMODULES:
-        return importlib.import_module(f"rushlight.{name}")
-    return getattr(importlib.import_module("rushlight.compiler"), name)
+    module = importlib.import_module(f"rushlight.{home}")
+    return module if name == home else getattr(module, name)

@@ -7,14 +7,26 @@ import re
 import sys
 import time
 import traceback
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
+from rushlight.cli import compile_coreml
 from rushlight.cli.options import AsJson, check_output
 from rushlight.cli.terminal import format_count, format_size, print_json, print_text, stage_display
 from rushlight.errors import CompileError, FormatError, InputError, RushlightError
+
+
+class Format(StrEnum):
+    RUSH = "rush"
+    COREML = "coreml"
+
+
+class Precision(StrEnum):
+    FLOAT16 = "float16"
+    FLOAT32 = "float32"
 
 
 def command(
@@ -46,9 +58,16 @@ def command(
         Path | None,
         typer.Option("--weights-file", metavar="W.ptd", help="Write the weights to this file."),
     ] = None,
+    kind: Annotated[
+        Format, typer.Option("--format", help="A .rush file, or a Core ML .mlpackage.")
+    ] = Format.RUSH,
+    precision: Annotated[
+        Precision | None,
+        typer.Option("--precision", help="Of a Core ML package; float16 by default."),
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Compile a model to a .rush file.
+    """Compile a model to a .rush file, or export it to Core ML.
 
     The function is called with no arguments. It returns an ExportedProgram, a rushlight.Method,
     a module with a tuple of example arguments, or any other source of rushlight.compile.
@@ -58,6 +77,16 @@ def command(
       rushlight compile model.pt2 -o model.rush --shape "ids=batch, seq" --where "seq <= 512"
     """
     shapes = _parse_shapes(shape or [])
+    if kind is Format.COREML:
+        given = {"--target": target, "--dump": dump, "--weights-file": weights_file}
+        if unused := [option for option, value in given.items() if value]:
+            raise InputError(f"{unused[0]} does not apply to --format coreml.")
+        options: dict[str, Any] = {"shapes": shapes or None, "where": where or ()}
+        options |= {"precision": precision.value} if precision else {}
+        compile_coreml.export(lambda: _resolve(source), output, options, as_json)
+        return
+    if precision or output.suffix == ".mlpackage":
+        raise InputError(f"{'--precision' if precision else output} needs --format coreml.")
     files = [output] if weights_file is None else [output, weights_file]
     for file in files:
         check_output(file, [source])

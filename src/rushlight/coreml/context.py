@@ -1,0 +1,47 @@
+"""What the rule for one node can draw on."""
+
+from collections.abc import Container
+
+from rushlight.compiler.graph.graph import Node
+from rushlight.compiler.graph.types import DType, Shape
+from rushlight.compiler.symbolic.facts import Facts
+from rushlight.coreml.broadcasting import Broadcasting
+from rushlight.coreml.constants import Constants
+from rushlight.coreml.program import Program, UnsupportedError, Value
+from rushlight.coreml.reshapes import constant_reshape
+from rushlight.coreml.sizes import Sizes
+
+
+class Context:
+    def __init__(
+        self, facts: Facts, constants: Constants, wide: Container[Node], zeros: bool
+    ) -> None:
+        """`wide` has the nodes that compute in float32, and `zeros` allows 0 in a reshape."""
+        self.facts, self.constants, self._wide, self._zeros = facts, constants, wide, zeros
+        self.program = Program()
+        self.sizes = Sizes(self.program, facts)
+        self.broadcasting = Broadcasting(self.program, facts, self.sizes)
+        self.values: dict[Node, Value] = {}
+
+    def dtype(self, node: Node, of: Node | None = None) -> DType:
+        """The type in which `node` computes its result, or reads the operand `of`."""
+        dtype = (of or node).dtype
+        if dtype.is_float:
+            return DType.FLOAT32 if node in self._wide else DType.FLOAT16
+        return DType.BOOL if dtype is DType.BOOL else DType.INT32
+
+    def value(self, node: Node, dtype: DType, scalar: bool = False) -> Value:
+        """With `scalar`, a constant of rank 0 stays one."""
+        if not node.is_fixed:
+            return self.values[node].cast(dtype)
+        if 0 in node.shape:
+            raise UnsupportedError("Core ML has no empty tensors")
+        array = self.constants[node]
+        return self.program.constant(array if node.rank or scalar else array.reshape(1), dtype)
+
+    def operands(self, node: Node, scalar: bool = False) -> list[Value]:
+        return [self.value(x, self.dtype(node, x), scalar) for x in node.operands]
+
+    def reshape(self, x: Value, old: Shape, new: Shape) -> Value:
+        spelled = constant_reshape(x, old, new, self.facts, self._zeros)
+        return spelled or x.apply("reshape", shape=self.sizes.vector(new))

@@ -1,0 +1,120 @@
+"""`export_coreml`: takes a model through every stage to a Core ML package."""
+
+import errno
+import json
+import os
+from collections.abc import Container, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from rushlight.compiler.frontend.tracing import trace_request
+from rushlight.compiler.graph.graph import Graph, Node
+from rushlight.compiler.graph.types import Array, DType
+from rushlight.compiler.method import Method
+from rushlight.compiler.passes.fold_scales import fold_scales
+from rushlight.compiler.passes.simplify import simplify
+from rushlight.coreml.constants import Constants
+from rushlight.coreml.decompose import decompose
+from rushlight.coreml.interface import features
+from rushlight.coreml.limit_rank import limit_rank
+from rushlight.coreml.lowering import lower
+from rushlight.coreml.narrow_masks import narrow_masks
+from rushlight.coreml.package import DEPLOYMENT_TARGET, UnreadableError, write_package
+from rushlight.coreml.precision import Precision
+from rushlight.coreml.ranges import infer_ranges
+from rushlight.coreml.recognise import recognise
+from rushlight.coreml.report import describe
+from rushlight.errors import CompileError, InputError
+
+_METADATA = ("ranges", "narrowed", "unenforced")
+
+
+def export_coreml(
+    source: Any,
+    path: str | os.PathLike[str],
+    args: Any = (),
+    kwargs: Mapping[str, Any] | None = None,
+    *,
+    shapes: Mapping[str, Any] | None = None,
+    where: Sequence[str] | str = (),
+    dynamic_shapes: Any = None,
+    precision: str = "float16",
+) -> dict[str, Any]:
+    """Export a PyTorch model as a Core ML program, and return a report on it.
+
+    Args:
+        source: As in `rushlight.compile`, with one method.
+        path: The `.mlpackage` to write.
+        args: Example inputs, by position. Their sizes are the package's defaults.
+        kwargs: Example inputs, by name.
+        shapes: The shape of each input that is dynamic, as in `rushlight.compile`.
+        where: Further constraints. Every dynamic dimension needs an upper bound, from here or from
+            the model.
+        dynamic_shapes: `torch.export`'s own spelling, in place of `shapes`.
+        precision: "float16" or "float32", for weights and arithmetic.
+
+    Raises:
+        CompileError: The model cannot be traced, or uses what Core ML cannot express.
+        ShapeError: A dimension has no upper bound, or the shapes contradict each other.
+        InputError: An argument is wrong.
+    """
+    if precision not in ("float16", "float32"):
+        raise InputError(f'precision is {precision!r}, but must be "float16" or "float32".')
+    destination, dtype = _destination(path), DType(precision)
+    if isinstance(source, Mapping) and len(source) > 1:
+        raise InputError(
+            f"A Core ML package takes one method, but the source has {len(source)}. "
+            "Export each to a package of its own."
+        )
+    module, (oracle,) = trace_request(
+        Method(source, args, kwargs, shapes=shapes, where=where, dynamic_shapes=dynamic_shapes)
+    )
+    (function,) = module.functions
+    graph = simplify(function.cases[-1].graph)
+    if not graph.inputs or not graph.outputs:
+        raise CompileError("A Core ML model needs at least one tensor in and one out.")
+    ranges = infer_ranges(function, graph, oracle.trials()[0])
+    graph, constants, wide = _prepare(graph, module.tensors, dtype)
+    inputs, outputs = features(function, graph)
+
+    def write(zeros: bool) -> dict[str, Any]:
+        program = lower(graph, inputs, outputs, constants, wide, zeros)
+        report = describe(graph, program, inputs, outputs, ranges, dtype)
+        metadata = {f"rushlight.{key}": json.dumps(report[key]) for key in _METADATA}
+        write_package(destination, program, inputs, ranges.dimensions, metadata)
+        return {"precision": precision, "deployment_target": DEPLOYMENT_TARGET, **report}
+
+    try:
+        return write(zeros=True)
+    except UnreadableError:
+        return write(zeros=False)
+
+
+def _destination(path: object) -> Path:
+    """Refuses, before any slow work, a path that cannot be written or holds something else."""
+    if not isinstance(path, str | os.PathLike):
+        raise InputError(
+            f"path is a {type(path).__name__}, but must be where to write the package."
+        )
+    destination = Path(path)
+    if destination.suffix != ".mlpackage":
+        raise InputError(f"The path is {destination}, but must end in .mlpackage.")
+    if not destination.parent.is_dir():
+        raise FileNotFoundError(errno.ENOENT, "No such folder", str(destination.parent))
+    is_empty = destination.is_dir() and not any(destination.iterdir())
+    if destination.exists() and not is_empty and not (destination / "Manifest.json").is_file():
+        raise InputError(f"{destination} exists and is not a Core ML package, so it is kept.")
+    return destination
+
+
+def _prepare(
+    graph: Graph, tensors: Mapping[str, Array], precision: DType
+) -> tuple[Graph, Constants, Container[Node]]:
+    """The graph to lower, with its constants and the nodes that compute in float32."""
+    graph = recognise(decompose(fold_scales(graph)))
+    if precision is DType.FLOAT16:
+        graph = narrow_masks(graph, Precision(graph, Constants(tensors)))
+    graph, constants = limit_rank(graph), Constants(tensors)
+    if precision is DType.FLOAT32:
+        return graph, constants, set(graph.nodes)
+    return graph, constants, Precision(graph, constants).wide

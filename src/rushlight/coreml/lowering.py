@@ -1,0 +1,121 @@
+"""Lowers a graph node by node, and reports all that Core ML cannot express at once."""
+
+from collections.abc import Container, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+
+from rushlight.compiler.graph import operators as ops
+from rushlight.compiler.graph.graph import Graph, Node
+from rushlight.compiler.graph.types import DType, TensorType
+from rushlight.compiler.site import Site
+from rushlight.compiler.symbolic import expr
+from rushlight.coreml.constants import Constants
+from rushlight.coreml.context import Context
+from rushlight.coreml.interface import Feature
+from rushlight.coreml.program import MAX_RANK, Program, UnsupportedError, Value
+from rushlight.coreml.rules import RULES
+from rushlight.errors import CompileError
+
+_PLACES_SHOWN = 3
+_REASONS = {
+    ops.Item: "a size or a number that comes from data is not exported",
+    ops.Cond: "a branch at run time is not exported",
+    ops.While: "a loop at run time, as in a recurrent layer, is not exported",
+    ops.HostCall: "Core ML cannot call a custom operator",
+    ops.Bitcast: "MIL cannot read the bits of one type as another",
+    ops.SparseAttention: "MIL has no sparse attention",
+    ops.SparseSoftmax: "MIL has no sparse attention",
+}
+
+
+def lower(
+    graph: Graph,
+    inputs: Sequence[Feature],
+    outputs: Sequence[Feature],
+    constants: Constants,
+    wide: Container[Node],
+    zeros: bool,
+) -> Program:
+    """`wide` and `zeros` are as in `Context`."""
+    context = Context(graph.facts, constants, wide, zeros)
+    program = context.program
+    refused: dict[tuple[str, str], dict[tuple[str, int], Site]] = {}
+
+    @contextmanager
+    def at(site: Site) -> Iterator[None]:
+        program.site = site
+        try:
+            yield
+        except UnsupportedError as error:
+            places = refused.setdefault((site.operator or "the model", str(error)), {})
+            places.setdefault((site.file, site.line), site)
+
+    for feature, node in zip(inputs, graph.inputs, strict=True):
+        x = program.inputs[feature.name] = program.add("input", feature.dtype, name=feature.name)
+        context.values[node] = x
+        context.sizes.add_input(x, node.shape)
+        context.broadcasting.remember(x, feature.shape)
+        with at(Site(f"the input {feature.model_name}")):
+            _check_shape(node)
+    known = {symbol for x in inputs for size in x.shape for symbol in expr.symbols_in(size)}
+    for node in graph.live_nodes():
+        if node.is_fixed or node in context.values:
+            continue
+        with at(node.site):
+            if (value := _lowered(context, node, known)) is not None:
+                context.values[node] = value
+                context.broadcasting.remember(value, node.shape or (1,))
+        if node not in context.values and isinstance(node.types, TensorType):
+            # What reads a refused node is still looked at, and has this in its place.
+            context.values[node] = program.add("refused", context.dtype(node))
+    for target, new in graph.updates.items():
+        with at(new.site):
+            if isinstance(target.op, ops.State):
+                raise UnsupportedError(f"it changes {target.op.path}, and state is not exported")
+            name = inputs[graph.inputs.index(target)].model_name
+            raise UnsupportedError(f"it changes the input {name}, which Core ML cannot")
+    for feature, node in zip(outputs, graph.outputs, strict=True):
+        with at(node.site):
+            _check_shape(node)
+            program.outputs[feature.name] = context.value(node, feature.dtype)
+    if refused:
+        raise CompileError(_message(refused))
+    return program
+
+
+def _check_shape(node: Node) -> None:
+    if node.rank > MAX_RANK:
+        raise UnsupportedError(f"it has rank {node.rank}, and Core ML allows {MAX_RANK}")
+    if 0 in node.shape:
+        raise UnsupportedError("Core ML has no empty tensors")
+
+
+def _lowered(context: Context, node: Node, known: set[expr.Expr]) -> Value | None:
+    """None for a node that only follows from something that is refused elsewhere."""
+    op = node.op
+    if isinstance(op, ops.Result | ops.State):
+        return None
+    if type(op) not in RULES:
+        raise UnsupportedError(_REASONS.get(type(op), f"MIL has no {op.name}"))
+    sizes = (*op.sizes, *(size for x in (node, *node.operands) for size in x.shape))
+    if any(symbol not in known for size in sizes for symbol in expr.symbols_in(size)):
+        if any(other.op.bound_symbols for other in node.graph.nodes):
+            return None
+        raise UnsupportedError("it needs a size that is not a dimension of an input")
+    if any(x.rank > MAX_RANK for x in node.operands if not x.is_fixed):
+        return None
+    _check_shape(node)
+    result = RULES[type(op)](context, node, op)
+    assert result.dtype is context.dtype(node) or result.dtype is DType.BOOL, node
+    return result
+
+
+def _message(refused: dict[tuple[str, str], dict[tuple[str, int], Site]]) -> str:
+    lines = ["The model cannot be exported to Core ML:"]
+    for (operator, reason), places in refused.items():
+        lines.append(f"  {operator}: {reason}.")
+        known = [replace(site, operator="") for site in places.values() if site.file]
+        lines += (f"    at {site}" for site in known[:_PLACES_SHOWN])
+        if len(known) > _PLACES_SHOWN:
+            lines.append(f"    and at {len(known) - _PLACES_SHOWN} more lines")
+    return "\n".join(lines)

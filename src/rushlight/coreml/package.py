@@ -1,0 +1,132 @@
+"""Builds a program with coremltools, and writes it as an `.mlpackage`."""
+
+import logging
+import os
+import tempfile
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from rushlight.compiler.graph.types import DType
+from rushlight.compiler.symbolic.expr import Expr
+from rushlight.coreml.interface import Feature
+from rushlight.coreml.program import Program, Value
+from rushlight.coreml.ranges import Range
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """coremltools warns of converters that are not used here, and that it cannot predict."""
+    previous = logging.root.manager.disable
+    logging.disable(max(previous, logging.WARNING))
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            yield
+    finally:
+        logging.disable(previous)
+
+
+with _quiet():
+    import coremltools as ct
+    from coremltools.converters.mil import Builder, mil
+    from coremltools.converters.mil.backend.mil.load import load as serialise
+    from coremltools.converters.mil.frontend.milproto.load import load as deserialise
+    from coremltools.converters.mil.mil import types
+
+DEPLOYMENT_TARGET = "iOS16"  # it has every operator that the rules use
+
+_TARGET = ct.target[DEPLOYMENT_TARGET]
+_TYPES = {DType.INT32: types.int32, DType.FLOAT16: types.fp16, DType.FLOAT32: types.fp32}
+
+
+class UnreadableError(Exception):
+    """coremltools could not read the package back, because of a 0 in a reshape."""
+
+
+def write_package(
+    path: Path,
+    program: Program,
+    inputs: Sequence[Feature],
+    ranges: Mapping[Expr, Range],
+    metadata: Mapping[str, str],
+) -> None:
+    """A package that is already at `path` is replaced only once the new one is whole."""
+    with _quiet(), tempfile.TemporaryDirectory(prefix=".rushlight-", dir=path.parent) as name:
+        folder = Path(name)
+        weights, package = folder / "weights", folder / "new.mlpackage"
+        weights.mkdir()
+        built = _build(program, inputs, ranges)
+        spec = serialise(
+            built, str(weights), specification_version=_TARGET.value, convert_to="mlprogram"
+        )
+        spec.description.metadata.userDefined.update(metadata)
+        if any(map(_copies_sizes, program.live_values())):
+            try:
+                deserialise(spec, spec.specificationVersion, str(weights))
+            except Exception as error:
+                raise UnreadableError from error
+        ct.models.MLModel(spec, weights_dir=str(weights), skip_model_load=True).save(str(package))
+        if path.exists():
+            os.replace(path, folder / "old.mlpackage")
+        os.replace(package, path)
+
+
+def _build(program: Program, inputs: Sequence[Feature], ranges: Mapping[Expr, Range]) -> Any:
+    """No pass of coremltools is run: some trade the results for infinity and NaN for speed."""
+    dimensions = {size: ct.RangeDim(*limits) for size, limits in ranges.items()}
+    declared, placeholders = [], {}
+    for feature in inputs:
+        shape = [dimensions[n] if isinstance(n, Expr) else n for n in feature.shape]
+        dtype = _TYPES[feature.dtype]
+        declared.append(ct.TensorType(feature.name, ct.Shape(shape), dtype))
+        placeholders[feature.name] = Builder.placeholder(declared[-1].shape.symbolic_shape, dtype)
+    prefix = "t"
+    while any(name.startswith(prefix) for name in (*program.inputs, *program.outputs)):
+        prefix += "_"
+    with mil.Function(placeholders, opset_version=_TARGET) as function:
+        made = {value: function.inputs[name] for name, value in program.inputs.items()}
+        for number, value in enumerate(program.live_values()):
+            if value not in made:
+                made[value] = _operator(value, made, f"{prefix}{number}_{value.kind}")
+        outputs = [Builder.identity(x=made[x], name=name) for name, x in program.outputs.items()]
+        for number, x in enumerate(function.inputs.values()):
+            if not x.child_ops:  # Core ML refuses an input that nothing reads
+                Builder.identity(x=x, name=f"{prefix}{number}_unused")
+        function.set_outputs(outputs)
+    function.set_input_types(tuple(declared))
+    result = mil.Program()
+    result.add_function("main", function)
+    return result
+
+
+def _copies_sizes(value: Value) -> bool:
+    shape = value.arguments.get("shape")
+    return isinstance(shape, tuple) and 0 in shape
+
+
+def _operator(value: Value, made: Mapping[Value, Any], name: str) -> Any:
+    def theirs(argument: Any) -> Any:
+        if isinstance(argument, tuple):
+            return [theirs(item) for item in argument]
+        return made[argument] if isinstance(argument, Value) else argument
+
+    if (array := value.array) is not None:
+        return Builder.const(val=array if array.ndim else array[()], name=name)
+    arguments = {key: theirs(argument) for key, argument in value.arguments.items()}
+    if value.kind == "squeeze":
+        # coremltools drops an axis only if it can itself tell that the size is 1.
+        x, axes = arguments["x"], arguments["axes"]
+        if any(x.shape[axis] != 1 for axis in axes):
+            size = [1 if axis in axes else -1 for axis in range(x.rank)]
+            sized = Builder.slice_by_size(x=x, begin=[0] * x.rank, size=size, name=f"{name}_sized")
+            arguments["x"] = sized
+    result = getattr(Builder, value.kind)(name=name, **arguments)
+    if _copies_sizes(value):
+        # With a dynamic input, coremltools types a 0 as an empty dimension and not as a copy.
+        sizes = zip(arguments["shape"], arguments["x"].shape, strict=True)
+        shape = [old if n == 0 else mil.get_new_symbol() if n < 0 else n for n, old in sizes]
+        result._sym_type = types.tensor(result.dtype, tuple(shape))
+    return result

@@ -1,0 +1,168 @@
+"""Decides which steps of a float16 program must be computed in float32.
+
+Each float has a `Need`, which follows from those of its operands. Most are activations, for which
+float16 is enough. The others come from a few sources, and are followed until they end.
+"""
+
+from enum import IntEnum
+
+import numpy as np
+
+from rushlight.compiler.graph import operators as ops
+from rushlight.compiler.graph.graph import Graph, Node
+from rushlight.compiler.graph.operators.arithmetic import widened
+from rushlight.compiler.graph.types import Array, DType, TensorType
+from rushlight.compiler.symbolic import expr
+from rushlight.compiler.symbolic.expr import Expr
+from rushlight.coreml import operators as extra
+from rushlight.coreml.constants import Constants
+from rushlight.coreml.elementwise import WIDE_FUNCTIONS
+from rushlight.coreml.operators import HALF_MAX, HALF_MIN
+
+# A negative constant beyond this is taken for a mask: it would swallow what it is added to.
+_MASK_BELOW = -8192.0
+# The mean of so many squares, the largest of which is 1, is still a normal float16.
+_LONGEST_HALF_NORM = 1 << 14
+
+_BOUNDED = frozenset({"sigmoid", "tanh", "erf", "sin", "cos", "atan"})
+_NORMS = (ops.Normalize, extra.RmsNormalize)
+_PRODUCTS = (ops.Matmul, ops.Conv, extra.WithBias)
+
+
+class Need(IntEnum):
+    CONSTANT = 0  # takes the type of its reader
+    POSITION = 1  # from integers and sizes: float32 until it meets an activation
+    ACTIVATION = 2
+    TINY = 3  # a constant that float16 would lose, such as an epsilon
+    STATISTIC = 4  # a sum, a square or an exponential: float32 up to its use on an activation
+    HUGE = 5  # from a constant near or past float16's limit: float32 until something bounds it
+
+
+class Precision:
+    def __init__(self, graph: Graph, constants: Constants) -> None:
+        self._constants = constants
+        self._needs: dict[Node, Need] = {}
+        self.wide: set[Node] = set()
+        readers = graph.readers()
+        nodes = [x for x in readers if not x.is_fixed and isinstance(x.types, TensorType)]
+        self._summed = _summed(nodes)
+        for node in nodes:
+            self._needs[node], is_wide = self._of_step(node)
+            if is_wide:
+                self.wide.add(node)
+        for node in reversed(nodes):
+            follows = self._needs[node] is Need.CONSTANT and node.dtype is not DType.FLOAT16
+            if follows and any(x is None or x in self.wide for x in readers[node]):
+                self.wide.add(node)
+
+    def need(self, node: Node) -> Need:
+        if node not in self._needs:
+            is_safe = isinstance(node.op, extra.Saturate)
+            self._needs[node] = Need.CONSTANT if is_safe else _of_constant(self._constants[node])
+        return self._needs[node]
+
+    def _of_step(self, node: Node) -> tuple[Need, bool]:
+        """The need of its result, and whether it is computed in float32."""
+        op = node.op
+        floats = [x for x in node.operands if isinstance(x.types, TensorType) and x.dtype.is_float]
+        needs = [self.need(x) for x in floats]
+        most = max(needs, default=Need.CONSTANT)
+        if not node.dtype.is_float:
+            return Need.POSITION, any(n not in (Need.CONSTANT, Need.ACTIVATION) for n in needs)
+        if isinstance(op, ops.Full):
+            if isinstance(op.value, Expr):
+                return Need.STATISTIC, True
+            need = _of_constant(np.asarray(op.value, np.float64))
+            return need, need is not Need.CONSTANT
+        if isinstance(op, ops.Cast) and not floats:
+            return Need.POSITION, node.operands[0].dtype is not DType.BOOL
+        if isinstance(op, ops.Cast) and op.dtype is DType.FLOAT16 and most is not Need.HUGE:
+            return Need.ACTIVATION, False
+        if not floats:
+            return Need.ACTIVATION, False
+        if isinstance(op, _PRODUCTS):
+            return _of_product(node, needs)
+        if isinstance(op, (*_NORMS, ops.Softmax, extra.Saturate)):
+            return Need.ACTIVATION, most is not Need.ACTIVATION or _is_long_norm(node)
+        if isinstance(op, ops.Elementwise):
+            return self._of_function(node, op.function, needs)
+        if _accumulates(node):
+            return max(most, Need.STATISTIC), True
+        is_table = isinstance(op, ops.Gather | ops.Slice) and floats[0].rank > 1
+        if most is Need.CONSTANT:
+            return Need.ACTIVATION if is_table else Need.CONSTANT, False
+        if Need.ACTIVATION in needs and most is not Need.HUGE:
+            return Need.ACTIVATION, False
+        return most, True
+
+    def _of_function(self, node: Node, function: str, needs: list[Need]) -> tuple[Need, bool]:
+        most, last = max(needs), node.operands[-1]
+        if function in ("add", "subtract") and last.is_fixed and last.type.elements != 1:
+            most = needs[0] if needs[-1] is Need.TINY else most  # a bias, and not an epsilon
+        if most <= Need.POSITION:
+            return Need.POSITION, True
+        if function in _BOUNDED:
+            return Need.ACTIVATION, most is not Need.ACTIVATION
+        if most is Need.HUGE:
+            return Need.STATISTIC if self._stays_small(node, needs) else Need.HUGE, True
+        is_square = function == "pow" or (function == "multiply" and node.operands[0] is last)
+        if function in WIDE_FUNCTIONS or most is Need.TINY or (is_square and node in self._summed):
+            return Need.STATISTIC, True
+        return Need.ACTIVATION if Need.ACTIVATION in needs else most, most is Need.STATISTIC
+
+    def _stays_small(self, node: Node, needs: list[Need]) -> bool:
+        """Whether a huge constant is only a divisor, or a limit on the far side."""
+        last = node.operands[-1]
+        if needs[0] is Need.HUGE or not isinstance(last.op, ops.Full) or not last.is_fixed:
+            return False
+        is_positive = bool(self._constants[last].min() > 0)
+        return node.op.name in ("divide", "minimum" if is_positive else "maximum")
+
+
+def _of_constant(array: Array) -> Need:
+    values = widened(array)
+    finite = np.isfinite(values)
+    low, high = values.min(initial=0, where=finite), values.max(initial=0, where=finite)
+    if low < _MASK_BELOW or high > HALF_MAX / 2:
+        return Need.HUGE
+    return Need.TINY if 0 < max(-low, high) < HALF_MIN else Need.CONSTANT
+
+
+def _of_product(node: Node, needs: list[Need]) -> tuple[Need, bool]:
+    if Need.HUGE in needs:
+        return Need.HUGE, True
+    if Need.TINY in needs[:2]:
+        return Need.STATISTIC, True
+    is_outer = isinstance(node.op, ops.Matmul) and node.operands[0].shape[-1] == 1
+    if is_outer and Need.ACTIVATION not in needs:  # positions by frequencies
+        return max(*needs, Need.POSITION), True
+    return Need.ACTIVATION, False
+
+
+def _accumulates(node: Node) -> bool:
+    op = node.op
+    return isinstance(op, ops.Reduce | ops.Scan | ops.Pool) and op.function in ("add", "multiply")
+
+
+def _is_long_norm(node: Node) -> bool:
+    if not isinstance(node.op, _NORMS):
+        return False
+    count = expr.product(node.shape[axis] for axis in node.op.axes)
+    return bool(node.graph.facts.bounds(count).high > _LONGEST_HALF_NORM)
+
+
+def _summed(nodes: list[Node]) -> set[Node]:
+    """What goes into a sum, a mean, a root or a divisor, with no more than arithmetic between."""
+    found: set[Node] = set()
+    for node in reversed(nodes):
+        name = node.op.name
+        carries = isinstance(node.op, ops.View | ops.Cast | ops.Pad) or (
+            name in ("add", "subtract", "multiply", "divide", "select")
+        )
+        if _accumulates(node) or isinstance(node.op, extra.Mean | extra.AveragePool):
+            found.update(node.operands)
+        elif name in ("sqrt", "log", "divide"):
+            found.add(node.operands[-1])
+        if carries and node in found:
+            found.update(node.operands)
+    return found

@@ -1,0 +1,85 @@
+"""Spells a reshape with constants, where that is possible.
+
+MIL reads -1 as "what is left" and, where the rank stays the same, 0 as "the size that is there".
+"""
+
+from collections.abc import Iterator
+from itertools import combinations, product
+
+from rushlight.compiler.graph.operators.views import reshape_groups
+from rushlight.compiler.graph.types import Shape
+from rushlight.compiler.symbolic.expr import Expr
+from rushlight.compiler.symbolic.facts import Facts
+from rushlight.coreml.program import MAX_RANK, Value
+
+
+def constant_reshape(x: Value, old: Shape, new: Shape, facts: Facts, zeros: bool) -> Value | None:
+    """`zeros` says whether 0 may be used."""
+    old, new = old or (1,), new or (1,)
+    if old == new:
+        return x
+    if sum(isinstance(size, Expr) for size in new) <= 1:
+        return x.reshape(*(-1 if isinstance(size, Expr) else size for size in new))
+    if _core(old) == _core(new):
+        return _move_ones(x, old, new)
+    if not zeros:
+        return None
+    return _with_zeros(x, old, new) or _group_by_group(x, old, new, facts)
+
+
+def _core(shape: Shape) -> Shape:
+    return tuple(size for size in shape if size != 1)
+
+
+def _ones(shape: Shape) -> tuple[int, ...]:
+    return tuple(axis for axis, size in enumerate(shape) if size == 1)
+
+
+def _move_ones(x: Value, old: Shape, new: Shape) -> Value:
+    if old == new:
+        return x
+    for short, long, kind in ((old, new, "expand_dims"), (new, old, "squeeze")):
+        for axes in combinations(_ones(long), max(len(long) - len(short), 0)):
+            if short == tuple(size for axis, size in enumerate(long) if axis not in axes):
+                return x.apply(kind, axes=axes)
+    return x.apply("squeeze", axes=_ones(old)).apply("expand_dims", axes=_ones(new))
+
+
+def _spread(core: Shape, rank: int) -> Iterator[Shape]:
+    """Every way to bring a shape to a rank with ones."""
+    for axes in combinations(range(rank), len(core)):
+        yield tuple(core[axes.index(axis)] if axis in axes else 1 for axis in range(rank))
+
+
+def _with_zeros(x: Value, old: Shape, new: Shape) -> Value | None:
+    """Ones are added on both sides, until all the dynamic sizes but one face their equals."""
+    choices = []
+    for rank in range(1, MAX_RANK + 1):
+        for source, target in product(_spread(_core(old), rank), _spread(_core(new), rank)):
+            spelled = [
+                b if isinstance(b, int) else 0 if a is b else -1
+                for a, b in zip(source, target, strict=True)
+            ]
+            if spelled.count(-1) <= 1:
+                choices.append(((source != old) + (target != new), source, target, spelled))
+    if not choices:
+        return None
+    _, source, target, spelled = min(choices, key=lambda choice: choice[0])
+    if -1 not in spelled:
+        spelled[max(axis for axis, size in enumerate(spelled) if size == 0)] = -1
+    return _move_ones(_move_ones(x, old, source).reshape(*spelled), target, new)
+
+
+def _group_by_group(x: Value, old: Shape, new: Shape, facts: Facts) -> Value | None:
+    """Each step merges or splits one run of dimensions, and so has its own -1."""
+    groups = reshape_groups(facts, old, new)
+    parts = [[old[axis] for axis in before] for before, _ in groups]
+    shape = old
+    for n in sorted(range(len(groups)), key=lambda n: len(groups[n][1]) - len(groups[n][0])):
+        parts[n] = [new[axis] for axis in groups[n][1]]
+        target = tuple(size for part in parts for size in part)
+        if target != _core(shape):
+            if (step := _with_zeros(x, shape, target)) is None:
+                return None
+            x, shape = step, target
+    return _move_ones(x, shape, new)
