@@ -246,7 +246,7 @@ def attention_of_any_depth_and_type(g, seq, depth, width):
     ]
 
 
-@case((9, 20, 30), (1, 1, 1), (4, 8, 0), (0, 8, 0), (70, 64, 2000))
+@case((9, 20, 30), (1, 1, 1), (4, 8, 0), (4, 8, 1), (0, 8, 0), (70, 64, 2000))
 def sparse_attention(g, seq, dim, nnz):
     def rising(rng, shape, size):
         return np.sort(rng.integers(size(nnz) + 1, size=shape)).astype(np.int32)

@@ -86,6 +86,9 @@ class Nest(Builder):
     def bind(self, value: Value, extent: Size, lanes: int = 1) -> Expr:
         """A symbol for a value that is below `extent`, or for `lanes` consecutive ones from it."""
         symbol = self.facts.counter("i", extent)
+        if extent == 0:
+            # This scope never runs, but the symbol folds to 0, which would let loads leave it.
+            self.scopes[-1].floor = self.depth
         self._bindings[symbol] = _Binding(value, max(lanes, value.lanes), lanes > 1, self.depth)
         return symbol
 
