@@ -236,3 +236,27 @@ def test_rounded_quotients_of_sizes_are_integer_arithmetic():
     )
     for size in range(7):
         assert_matches(model, net, rand(size))
+
+
+def test_halves_of_a_dynamic_dimension_need_it_to_be_even():
+    def net(x):
+        return torch.mul(*x.chunk(2, 1))
+
+    model = compiled(net, rand(5, 6), shapes={"x": "a, b"})
+    for size in (2, 4, 12):
+        assert_matches(model, net, rand(3, size))
+    with pytest.raises(rushlight.ShapeError, match="multiple of 2"):
+        model(rand(3, 7))
+
+
+def test_a_table_of_positions_bounds_the_length():
+    table = rand(7, 2)
+
+    def net(x):
+        return x[:, None] + table[torch.arange(x.shape[0]) + 2]
+
+    model = compiled(net, rand(3), shapes={"x": "n"})
+    assert described(model)["constraints"] == ["n <= 5"]
+    assert_matches(model, net, rand(5))
+    with pytest.raises(rushlight.ShapeError, match="at most 5"):
+        model(rand(6))

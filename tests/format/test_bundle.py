@@ -1,5 +1,4 @@
 import dataclasses
-import hashlib
 import io
 import struct
 import subprocess
@@ -9,6 +8,7 @@ import zlib
 
 import numpy as np
 import pytest
+from blake3 import blake3
 
 from rushlight.errors import FormatError, InputError
 from rushlight.format import bundle, records, schema
@@ -72,7 +72,7 @@ def test_the_records_are_laid_out_as_documented():
     container = Container(data)
     table_checksum = zlib.crc32(data[: sum(struct.unpack_from("<2Q", data, 16))])
     values = [array.tobytes() for array in weights()]
-    content_id = hashlib.sha256(b"".join(hashlib.sha256(v).digest() for v in values)).digest()
+    content_id = blake3(b"".join(blake3(v).digest() for v in values)).digest()
     parts = [container.raw(f".rushlight/{part}") for part in ("program", "debug", "recipe")]
 
     start = struct.pack("<2I", 1, table_checksum) + content_id

@@ -1,7 +1,9 @@
 """`compile`: takes a model through every stage."""
 
+import gc
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +14,8 @@ from rushlight.compiler.method import Method
 from rushlight.compiler.program import Program
 from rushlight.compiler.progress import Progress, Watcher
 from rushlight.format.program import OperatorKind
+
+OBJECTS_PER_COLLECTION = 1_000_000
 
 
 def compile(
@@ -53,6 +57,23 @@ def compile(
     return compile_request(request, targets=targets, check=check, cache=cache)
 
 
+@contextmanager
+def _rare_collections() -> Iterator[None]:
+    """Most of a compile's objects live to its end, and one full collection of a process that has
+    imported PyTorch takes longer than a pass.
+    """
+    usual = gc.get_threshold()
+    if not 0 < usual[0] < OBJECTS_PER_COLLECTION:
+        yield
+        return
+    gc.set_threshold(OBJECTS_PER_COLLECTION, *usual[1:])
+    try:
+        yield
+    finally:
+        gc.set_threshold(*usual)
+
+
+@_rare_collections()
 def compile_request(
     request: Method,
     *,

@@ -1,9 +1,7 @@
 """The stages from a traced module to an executable, in order."""
 
-import gc
 import os
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from functools import reduce
 from pathlib import Path
 from typing import Any
@@ -37,19 +35,21 @@ from rushlight.compiler.symbolic import expr
 from rushlight.format.program import Debug, Executable, OperatorKind, State
 
 # A pass must not read `facts.examples`: the example's sizes are no part of a program's cache key.
+# Each comes with the operators that it acts on, and is skipped for a graph that has none.
 PASSES = (
-    simplify,
-    recognise_attention,
-    fold_scales,
-    merge_projections,
-    lower_products,
-    expand_norms,
+    (simplify, object),
+    (recognise_attention, ops.Softmax),
+    (fold_scales, ops.Conv | ops.Matmul),
+    (merge_projections, ops.Matmul),
+    (lower_products, ops.Conv | ops.Matmul | ops.Pool | ops.Permute),
+    (expand_norms, ops.Softmax | ops.Normalize),
 )
 
 
 def optimise(graph: Graph, dump: Dump | None = None) -> Graph:
-    for run in PASSES:
-        graph = run(graph)
+    for run, operators in PASSES:
+        if any(isinstance(node.op, operators | ops.Cond | ops.While) for node in graph.nodes):
+            graph = run(graph)
         if dump:
             dump.graph(run.__name__, graph)
     return graph
@@ -69,7 +69,7 @@ def build(
     progress, dump = Progress(report, watcher), Dump(dump_folder) if dump_folder else None
     compiled, built = None, 0
     if store:
-        with progress.stage("cache"), _collector_paused():
+        with progress.stage("cache"):
             key = program_key(module, chosen)
             if not dump and (entry := store.get(Level.PROGRAMS, key)):
                 compiled = decode_compiled(entry)
@@ -89,19 +89,6 @@ def build(
     return executable, debug
 
 
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """For stages whose objects live to the end: a full collection of a process that
-    has imported PyTorch takes longer than a pass."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
 def _compile(
     module: Module,
     targets: Sequence[Target],
@@ -111,9 +98,9 @@ def _compile(
 ) -> tuple[Compiled, int]:
     """The program, and the number of its kernels that were not in the cache."""
     recipe = weight_recipe.Recipe(module.unsaved)
-    with progress.stage("passes"), _collector_paused():
+    with progress.stage("passes"):
         graphs = [_optimise_cases(function, recipe, dump) for function in module.functions]
-    with progress.stage("fusion"), _collector_paused():
+    with progress.stage("fusion"):
         schedules = [[Schedule(graph) for graph in cases] for cases in graphs]
         launches = (launch for cases in schedules for case in cases for launch in case.launches())
         kernels = {launch.kernel.digest: launch.kernel for launch in launches}
@@ -121,7 +108,7 @@ def _compile(
         if dump:
             dump.kernels(kernels.values(), targets)
         built, count = provide_kernels(kernels.values(), targets, store, advance)
-    with progress.stage("bytecode"), _collector_paused():
+    with progress.stage("bytecode"):
         return _assemble(module, schedules, recipe, kernels, built, targets), count
 
 

@@ -1,7 +1,6 @@
 """Writes a program and its weights, holding one weight in memory at a time."""
 
 import contextlib
-import hashlib
 import os
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
@@ -104,6 +103,12 @@ def _relative_name(weights_file: Path, destination: Path | BinaryIO) -> str:
     return os.path.relpath(os.path.join(os.path.realpath(folder), name), start).replace(os.sep, "/")
 
 
+def _hasher() -> Any:
+    from blake3 import blake3  # only writing needs it, and that comes with the compiler
+
+    return blake3()
+
+
 class _Writer:
     """One file. The table and the records depend on the weights, so their room is filled last."""
 
@@ -134,7 +139,7 @@ class _Writer:
     def add_weights(self, arrays: Iterable[NDArray[Any]], recipe_digest: str) -> Manifest:
         source = iter(arrays)
         stored: dict[bytes, int] = {}
-        content, checksums = hashlib.sha256(), []
+        content, checksums = _hasher(), []
         for weight in self._weights:
             digest, checksum = self._add_weight(weight, source, stored)
             content.update(digest)
@@ -155,7 +160,7 @@ class _Writer:
                 f"The weight {weight.key!r} is {array.dtype.name}{list(array.shape)}, "
                 f"but must be {weight.dtype}{list(weight.shape)}."
             )
-        hasher, checksum = hashlib.sha256(), 0
+        hasher, checksum = _hasher(), 0
         for piece in chunks(array):
             hasher.update(piece)
             checksum = zlib.crc32(piece, checksum)

@@ -56,6 +56,16 @@ def test_a_permute_passes_a_reshape_that_joins_neighbours():
 
 def test_a_permute_stays_before_a_reshape_that_joins_others():
     def write(g, n):
-        return build.reshape(build.permute(g.input(n, 4, 6), (2, 0, 1)), [6 * n, 4])
+        return build.reshape(build.permute(g.input(n, 4, 6), (1, 0, 2)), [4 * n, 6])
 
     assert operators(after(sink, write, "n")) == ["permute", "reshape"]
+
+
+def test_the_copy_that_a_reshape_needs_keeps_the_innermost_axis():
+    def write(g, n):
+        return build.reshape(build.permute(g.input(n, 4, 6), (2, 1, 0)), [6, 4 * n])
+
+    assert after(sink, write, "n")[:2] == [
+        "%1: float32[4, n, 6] = permute(%0, order=(1, 0, 2))",
+        "%2: float32[4*n, 6] = reshape(%1)",
+    ]

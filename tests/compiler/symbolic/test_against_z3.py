@@ -127,6 +127,7 @@ def test_bounds_and_printed_text_agree_with_python():
         (["a == b + 1"], "a >= 1"),
         (["a == 4*b"], "a % 2 == 0"),
         (["min(a, 512) == a"], "a < 513"),
+        (["a == 2*((a + 1) // 2)"], "a % 2 == 0"),
         (["a*b != 0"], "a*b >= b"),
         (["c >= 0", "c < b"], "(a*b + c) // b == a"),
     ],

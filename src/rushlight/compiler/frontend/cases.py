@@ -116,7 +116,10 @@ class TracedMethod:
                 facts.require(self._widened(facts, part, host.variant), guard.site)
         for guest in host.guests:
             elsewhere, there = expr.negate(_match(guest.fixed)), facts.fork()
-            there.assume(_match(guest.fixed))
+            try:
+                there.assume(_match(guest.fixed))
+            except ShapeError:
+                continue  # the host's own constraints refuse those sizes already
             for guard in (*guest.requirements, *guest.lowered.guards):
                 for part in parts(there, guard.condition):
                     condition = there.simplify(self._widened(there, part, guest))

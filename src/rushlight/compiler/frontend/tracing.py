@@ -1,8 +1,6 @@
 """Traces every method of a model into one `Module`."""
 
-import gc
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from typing import Any
 
 from rushlight.compiler.frontend import sparse  # noqa: F401 (importing it registers its rule)
@@ -30,20 +28,6 @@ def trace(
     return trace_request(request)[0]
 
 
-@contextmanager
-def _older_objects_frozen() -> Iterator[None]:
-    """Spares the collector the millions of objects that PyTorch has made."""
-    if gc.get_freeze_count():  # the application does this itself
-        yield
-        return
-    gc.freeze()
-    try:
-        yield
-    finally:
-        gc.unfreeze()
-
-
-@_older_objects_frozen()
 def trace_request(request: Method) -> tuple[Module, list[Oracle]]:
     """As `trace`, with an oracle for each of the module's functions."""
     weights = Weights()

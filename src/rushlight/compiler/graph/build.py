@@ -10,6 +10,7 @@ from rushlight.compiler.graph.operators.arithmetic import broadcast_shape
 from rushlight.compiler.graph.types import DType, TensorType
 from rushlight.compiler.symbolic import expr, interval
 from rushlight.compiler.symbolic.expr import Expr, Kind, Scalar, Size
+from rushlight.compiler.symbolic.facts import Truth
 
 
 def full(graph: Graph, shape: Iterable[Size], value: Scalar, dtype: DType) -> Node:
@@ -149,7 +150,30 @@ def concat(parts: Sequence[Node], axis: int) -> Node:
     return first if len(parts) == 1 else first.graph.add(ops.Concat(axis % first.rank), *parts)
 
 
+def _last_position(index: Node, steps: int = 8) -> Size | None:
+    """The greatest element of a range that starts at a constant, however it was reshaped."""
+    match index.op, index.operands:
+        case ops.Iota(size), _:
+            return size - 1
+        case ops.Reshape() | ops.Permute(), (x,) if steps:
+            return _last_position(x, steps - 1)
+        case ops.Elementwise("add"), (x, Node(op=ops.Full(value=int(start))) as full) if (
+            steps and not full.rank
+        ):
+            last = _last_position(x, steps - 1)
+            return None if last is None else last + start
+    return None
+
+
 def gather(x: Node, axis: int, *indices: Node, wrap: bool = False) -> Node:
+    """A range of positions that outgrows its table is a constraint, rather than a bad index."""
+    if len(indices) == 1 and (last := _last_position(indices[0])) is not None:
+        facts, fits = x.graph.facts, expr.less(last, x.shape[axis])
+        always_fits_when_empty = facts.proves(
+            expr.at_most(last - indices[0].type.elements + 1, x.shape[axis])
+        )
+        if facts.prove(fits) is Truth.UNKNOWN and always_fits_when_empty:
+            facts.require(fits)
     wide = (cast(index, DType.INT64) for index in aligned(*indices))
     return x.graph.add(ops.Gather(axis % x.rank, wrap), x, *wide)
 

@@ -22,9 +22,9 @@ from rushlight.compiler.kernels.ir import Value
 from rushlight.compiler.kernels.kernel import Tiling
 from rushlight.compiler.kernels.nest import Index, unravel
 from rushlight.compiler.kernels.pointwise import grain
-from rushlight.compiler.kernels.register_tile import CACHE_LINE, RegisterTile, Stream
+from rushlight.compiler.kernels.register_tile import CACHE_LINE, RegisterTile, Rows, Stream
 from rushlight.compiler.symbolic import expr
-from rushlight.compiler.symbolic.expr import Op, Size
+from rushlight.compiler.symbolic.expr import Size
 
 STRIP_ROWS = 24  # a multiple of every register tile's height
 BAND_BYTES = 224 << 10
@@ -49,24 +49,28 @@ class _Matmul:
         self.rows = body.facts.simplify(expr.product(self.row_shape))
         self.depth_shape = self.left.shape[-product.op.depth_rank :]
         self.tile = RegisterTile(body, right, product.dtype, self.rows)
-        self.loops = self._depth_loops()
+        self.loops, self.stride = self._depth_loops()
         self.chunks = self._chunks()
         height = self.tile.height if self.chunks == 1 else MAX_CHUNKED_ROWS
         self.sums = body.scratch(product.dtype, height, self.tile.width * PANEL_WIDTH)
 
-    def _depth_loops(self) -> Shape:
-        """The dimensions of depth, with the last ones joined as far as addresses stay linear."""
+    def _depth_loops(self) -> tuple[Shape, Size]:
+        """The dimensions of depth, with the last ones joined as far as addresses stay linear, and
+        the stride of that innermost loop.
+        """
         body, shape = self.body, self.depth_shape
         outer = [body.facts.counter("i", size) for size in self.left.shape[: -len(shape)]]
-        for kept in range(len(shape) - 1):
+        for kept in range(len(shape)):
             loops = (*shape[:kept], body.facts.simplify(expr.product(shape[kept:])))
             *first, last = (body.facts.counter("k", size) for size in loops)
             index = (*outer, *first, *unravel(last, shape[kept:]))
             buffer, index = body.addressed(self.left, index)
-            atoms = body.position(index, buffer.shape).atoms()
-            if not any(a.op is not Op.SYMBOL and last in expr.symbols_in(a) for a in atoms):
-                return loops
-        return shape
+            slope, rest = body.position(index, buffer.shape).split(last)
+            stride = slope.to_expr()
+            steady = all(symbol in body.kernel.sizes for symbol in expr.symbols_in(stride))
+            if steady and last not in expr.symbols_in(rest.to_expr()):
+                return loops, stride
+        return (*shape, 1), 0
 
     def _chunks(self) -> int:
         """Into how many equal parts to cut the outermost loop of depth."""
@@ -215,14 +219,14 @@ class _Matmul:
         body, tile = self.body, self.tile
         loops = (self.loops[0] // self.chunks, *self.loops[1:])
 
-        def left(row: Size, counters: Index) -> Value:
-            *outer, last = chunk * loops[0] + counters[0], *counters[1:]
+        def start(row: Size, counters: Index) -> Value:
+            outermost, *others = *counters, 0
+            *outer, last = chunk * loops[0] + outermost, *others
             depth = (*outer, *unravel(last, self.depth_shape[len(outer) :]))
-            buffer, index = body.addressed(
-                self.left, (*batch, *unravel(row, self.row_shape), *depth)
-            )
-            return body.get(buffer, *index)
+            index = (*batch, *unravel(row, self.row_shape), *depth)
+            return body.locate(*body.addressed(self.left, index))[0]
 
+        left = Rows(self.left.dtype, start, self.stride)
         panels = tile.panels_from(batch, panel, chunk * (tile.depth // self.chunks))
         for rows in tile.row_sets(first, count, self.rows):
             for r, sums in enumerate(tile.multiply(left, rows, loops, panels, ahead)):

@@ -271,10 +271,13 @@ class Nest(Builder):
         bits = storage.to_stored(self.coerce(value, buffer.dtype.computed, lanes), buffer.dtype)
         self.emit(ir.Store(address, bits, self.mask if lanes > 1 else None, offsets))
 
+    def get_at(self, address: Value, offset: Operand, dtype: DType, lanes: int = 1) -> Value:
+        bits = self.load(self.offset(address, offset, dtype), storage.stored_type(dtype), lanes)
+        return storage.from_stored(bits, dtype)
+
     def get_run(self, buffer: Buffer, index: Sequence[Size], lanes: int) -> Value:
         """`lanes` elements from an index on, whatever the mask."""
-        bits = self.load(self.locate(buffer, index)[0], storage.stored_type(buffer.dtype), lanes)
-        return storage.from_stored(bits, buffer.dtype)
+        return self.get_at(self.locate(buffer, index)[0], 0, buffer.dtype, lanes)
 
     def put_run(self, buffer: Buffer, index: Sequence[Size], value: Value) -> None:
         self.emit(ir.Store(self.locate(buffer, index)[0], storage.to_stored(value, buffer.dtype)))

@@ -15,7 +15,7 @@ from rushlight.compiler.kernels.fusion import cost_of
 from rushlight.compiler.kernels.index_functions import Body
 from rushlight.compiler.kernels.kernel import Tiling
 from rushlight.compiler.kernels.nest import Index, unravel
-from rushlight.compiler.kernels.reductions import runs_along_rows
+from rushlight.compiler.kernels.reductions import MAX_UNROLLED, runs_along_rows, summing_lanes
 from rushlight.compiler.symbolic import expr
 from rushlight.compiler.symbolic.expr import Size
 
@@ -34,19 +34,19 @@ def grain(work: Size) -> Size:
     return expr.ceil_divide(THREAD_WORK, expr.maximum(work, 1))
 
 
-def element_work(body: Body) -> Size:
-    """For one element of the result. A step on a larger tensor counts for each of its elements."""
-    work: Size = (
-        sum(cost_of(node) + isinstance(node.op, ops.Input) for node in body.graph.nodes) + 1
-    )
+def _terms(body: Body) -> Size:
+    """How many elements are reduced for each one of the result."""
     for node in body.graph.nodes:
-        if isinstance(node.op, ops.Reduce) and node.shape[-1:] in (
-            body.root.shape[-1:],
-            node.operands[0].shape[-1:],
-        ):
-            work *= expr.product(node.operands[0].shape[axis] for axis in node.op.axes)
-            break
-    return work
+        if isinstance(node.op, ops.Reduce):
+            (x,) = node.operands
+            shared_by_row = runs_along_rows(node) and x.shape == body.root.shape
+            return 1 if shared_by_row else expr.product(x.shape[axis] for axis in node.op.axes)
+    return 1
+
+
+def element_work(body: Body) -> Size:
+    steps = sum(cost_of(node) + isinstance(node.op, ops.Input) for node in body.graph.nodes)
+    return (steps + 1) * _terms(body)
 
 
 def pointwise(body: Body) -> Tiling:
@@ -137,6 +137,9 @@ def sweep(
         key=lambda d: d.itemsize,
         default=DType.INT32,
     )
+    lanes = body.unit.lanes(widest)
+    if not body.facts.proves(expr.at_most(_terms(body), MAX_UNROLLED)):
+        lanes = summing_lanes(body, widest, width)
     wide = [axis for axis, size in enumerate(outer) if size != 1]
     at = wide[-1] if downwards and wide else len(outer)
     with body.grid((*outer[:at], pieces, *outer[at:])) as point:
@@ -146,7 +149,7 @@ def sweep(
         if width == 1:
             visit(body, (*row, *[0] * vector_axes))
         else:
-            for column in body.vectors(width, body.unit.lanes(widest), start, stop):
+            for column in body.vectors(width, lanes, start, stop):
                 visit(body, (*row, *unravel(column, inner)))
     return Tiling(
         tiles, grain(element_work(body) * (width if piece is None else expr.minimum(width, piece)))

@@ -41,9 +41,9 @@ def reduce(body: Body, node: Node, index: Index) -> Value:
     (x,), function, axes = node.operands, node.op.function, node.op.axes
     extents = [x.shape[axis] for axis in axes]
 
-    def term(inner: Index) -> Value:
+    def term(inner: Index, of: Node = x) -> Value:
         reduced = dict(zip(axes, inner, strict=True))
-        return body.element(x, [reduced.get(axis, i) for axis, i in enumerate(index)])
+        return body.broadcast_element(of, [reduced.get(axis, i) for axis, i in enumerate(index)])
 
     lanes = body.lanes_of(*index)
     if function in POSITIONS:
@@ -51,7 +51,7 @@ def reduce(body: Body, node: Node, index: Index) -> Value:
     count = body.facts.simplify(expr.product(extents))
     across = lanes == 1 and runs_along_rows(node)
     if across:
-        lanes = _row_lanes(body, x.dtype.computed, extents[-1])
+        lanes = summing_lanes(body, x.dtype.computed, extents[-1])
     dtype = x.dtype.computed
     short = body.facts.bounds(count).high <= MAX_FLOAT32_TERMS * (16 if across else 1)
     wide = DType.FLOAT64 if function == "add" and dtype.is_float and not short else dtype
@@ -74,12 +74,16 @@ def reduce(body: Body, node: Node, index: Index) -> Value:
 
     for inner in positions():
         before = total.get()
-        after = combine(before, term(inner).to(wide))
+        if (function, x.op.name, x.dtype) == ("add", "multiply", wide):
+            a, b = (term(inner, factor) for factor in x.operands)
+            after = a.multiply_add(b, before)
+        else:
+            after = combine(before, term(inner).to(wide))
         total.set(body.mask.select(after, before) if across and body.mask is not None else after)
     return arithmetic.cast(body.across(combine, total.get()) if across else total.get(), node.dtype)
 
 
-def _row_lanes(body: Body, dtype: DType, extent: Size) -> int:
+def summing_lanes(body: Body, dtype: DType, extent: Size) -> int:
     """Several vectors at a time where they fit the row, so that sums need not wait in line."""
     lanes = body.unit.lanes(dtype)
     factor = next((n for n in (4, 2) if isinstance(extent, int) and extent % (lanes * n) == 0), 1)

@@ -38,6 +38,14 @@ class Stream(NamedTuple):
     stride: Value
 
 
+class Rows(NamedTuple):
+    """The left side of a product."""
+
+    dtype: DType
+    start: Callable[[Size, Index], Value]  # a row's address, given the outer loops' counters
+    stride: Size  # in elements, from one step of the innermost loop to the next
+
+
 class RegisterTile:
     def __init__(self, body: Body, right: Node, dtype: DType, rows: Size) -> None:
         self.body, self.right, self.dtype, self.rows = body, right, dtype, rows
@@ -112,13 +120,13 @@ class RegisterTile:
 
     def multiply(
         self,
-        left: Callable[[Size, Index], Value],
+        left: Rows,
         rows: Sequence[Size],
         loops: Shape,
         panels: Sequence[Buffer],
         ahead: Sequence[Stream],
     ) -> list[list[Value]]:
-        """`left` gives an element from its row and the counters of the depth's `loops`."""
+        """The sums of some rows, over the `loops` that span the depth."""
         body = self.body
         sums = [[body.local(0, self.dtype, PANEL_WIDTH) for _ in panels] for _ in rows]
         *outer_loops, length = loops
@@ -132,19 +140,27 @@ class RegisterTile:
         )
         pace = self.pace if unroll % self.pace == 0 else 1
         cursors = [(body.local(stream.address), stream.stride * pace) for stream in ahead]
+        stored = self.right.dtype
         with body.loops(outer_loops) as outer, body.loop(length // unroll) as group:
+            across = body.value(ravel((*outer, group * unroll), loops) * PANEL_WIDTH)
+            places = [body.offset(panel.address, across, stored) for panel in panels]
+            along, stride = body.value(group * unroll * left.stride), body.value(left.stride)
+            starts = [body.offset(left.start(row, outer), along, left.dtype) for row in rows]
             for u in range(unroll):
-                counters = (*outer, group * unroll + u)
-                step = ravel(counters, loops)
-                columns = [body.get_run(panel, (step, 0), PANEL_WIDTH) for panel in panels]
-                if len(rows) > 2:
-                    for panel in panels:
-                        body.emit(ir.Prefetch(body.locate(panel, (step + PREFETCH_STEPS, 0))[0], 1))
-                for cursor, stride in cursors if u % pace == 0 else ():
+                columns = [
+                    body.get_at(place, u * PANEL_WIDTH, stored, PANEL_WIDTH) for place in places
+                ]
+                for place in places if len(rows) > 2 else ():
+                    body.emit(
+                        ir.Prefetch(
+                            body.offset(place, (u + PREFETCH_STEPS) * PANEL_WIDTH, stored), 1
+                        )
+                    )
+                for cursor, advance in cursors if u % pace == 0 else ():
                     body.emit(ir.Prefetch(cursor.get(), 2))
-                    cursor.set(body.offset(cursor.get(), stride, DType.UINT8))
-                for row, row_sums in zip(rows, sums, strict=True):
-                    factor = left(row, counters)
+                    cursor.set(body.offset(cursor.get(), advance, DType.UINT8))
+                for start, row_sums in zip(starts, sums, strict=True):
+                    factor = body.get_at(start, stride * u, left.dtype)
                     for column, total in zip(columns, row_sums, strict=True):
                         total.set(factor.multiply_add(column, total.get()))
         return [[total.get() for total in row_sums] for row_sums in sums]

@@ -16,6 +16,7 @@ from rushlight.compiler.kernels.ir import Value
 from rushlight.compiler.kernels.kernel import Tiling
 from rushlight.compiler.kernels.nest import Buffer, Index, unravel
 from rushlight.compiler.kernels.pointwise import grain
+from rushlight.compiler.kernels.reductions import summing_lanes
 from rushlight.compiler.symbolic import expr
 from rushlight.compiler.symbolic.expr import Size
 from rushlight.format.abi import KernelStatus
@@ -37,9 +38,7 @@ def sparse_attention(body: Body) -> Tiling:
         )
         first, count = _score_row(body, row, scores, masked=True)
         scale = _softmax(body, scores, count)
-        wide = lanes * next(
-            (n for n in (4, 2) if isinstance(dim, int) and dim % (lanes * n) == 0), 1
-        )
+        wide = summing_lanes(body, scores.dtype, dim)
         for d in body.vectors(dim, wide):
             total = body.local(0, dtype, wide)
             with body.loop(nnz, 0, count) as j:
@@ -83,7 +82,7 @@ def _score_row(body: Body, row: Index, scores: Buffer, masked: bool) -> tuple[Va
     query, key, _, offset, columns, by_key, by_pair = body.root.operands
     (_, _, seq, dim), nnz, (b, h, i) = query.shape, columns.shape[2], row
     first, last = (body.element(offset, (b, h, at)).to(DType.INT64) for at in (i, i + 1))
-    limit, lanes = body.value(nnz), body.unit.lanes(scores.dtype)
+    limit = body.value(nnz)
     body.fail_if((first < 0) | (first > limit), KernelStatus.BAD_OFFSET, first, limit)
     body.fail_if((last < first) | (last > limit), KernelStatus.BAD_OFFSET, last, limit)
     scale = 1 / body.apply("sqrt", body.value(dim).to(scores.dtype))
@@ -96,9 +95,7 @@ def _score_row(body: Body, row: Index, scores: Buffer, masked: bool) -> tuple[Va
             body.value(seq),
         )
         column = body.bind(found, seq)
-        wide = lanes * next(
-            (n for n in (4, 2) if isinstance(dim, int) and dim % (lanes * n) == 0), 1
-        )
+        wide = summing_lanes(body, scores.dtype, dim)
         total = body.local(0, scores.dtype, wide)
         for d in body.vectors(dim, wide):
             after = body.element(query, (*row, d)).multiply_add(

@@ -19,7 +19,7 @@ from rushlight.compiler.kernels.index_functions import Body
 from rushlight.compiler.kernels.ir import Value
 from rushlight.compiler.kernels.kernel import Tiling
 from rushlight.compiler.kernels.nest import Index, unravel
-from rushlight.compiler.kernels.register_tile import RegisterTile, Stream
+from rushlight.compiler.kernels.register_tile import RegisterTile, Rows, Stream
 from rushlight.compiler.symbolic import expr
 from rushlight.compiler.symbolic.expr import Size
 
@@ -118,9 +118,9 @@ class _Winograd:
     def _multiply(self, point: Size, start: Value, panel: Value, count: Value) -> None:
         body, tile = self.body, self.tile
 
-        def left(row: Size, counters: Index) -> Value:
-            return body.get(self.inputs, point, row, *counters)
-
+        left = Rows(
+            self.inputs.dtype, lambda row, _: body.locate(self.inputs, (point, row, 0))[0], 1
+        )
         following = tile.panel(
             (expr.minimum(point + 1, POINTS - 1),), body.bind(panel, tile.panels)
         )

@@ -20,7 +20,10 @@ def extract_weights(graph: Graph, recipe: Recipe) -> Graph:
         weights = {node: ops.Parameter(node.type, recipe.add(node)) for node in _to_store(graph)}
         return {node: lambda into, _, op=op: into.add(op) for node, op in weights.items()}  # type: ignore[misc]
 
-    return rewrite(graph, plan=plan)
+    has_weights = any(
+        isinstance(node.op, ops.Cond | ops.While) for node in graph.nodes
+    ) or _to_store(graph)
+    return rewrite(graph, plan=plan) if has_weights else graph
 
 
 def _to_store(graph: Graph) -> list[Node]:

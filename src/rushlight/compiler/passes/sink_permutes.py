@@ -27,7 +27,8 @@ def sink_permute(node: Node) -> Node | None:
         candidates = [x for x in node.operands if x.shape == node.shape]
     elif isinstance(node.op, ops.Concat):
         candidates = [x for x in node.operands if not x.is_fixed]
-        if not all(isinstance(x.op, ops.Permute) for x in candidates):
+        orders = [x.op.order for x in candidates if isinstance(x.op, ops.Permute)]
+        if len(orders) < len(candidates) and all(order[-1] == node.rank - 1 for order in orders):
             return None
     source = next((x for x in candidates if isinstance(x.op, ops.Permute) and not x.is_fixed), None)
     if source is None:
@@ -59,18 +60,24 @@ def sink_permute(node: Node) -> Node | None:
 
 
 def _past_reshape(node: Node, source: Node, order: tuple[int, ...]) -> Node | None:
-    """Possible where the axes that the reshape joins were already neighbours."""
+    """Free where the axes that the reshape joins were already neighbours.
+
+    Elsewhere it takes a copy, which is made with the innermost axis still innermost.
+    """
     (x,) = source.operands
     groups = reshape_groups(node.graph.facts, source.shape, node.shape)
-    if not all(old and new for old, new in groups):
+    if not groups or not all(old and new for old, new in groups):
         return None
     wide = [axis for axis, size in enumerate(x.shape) if size != 1]
-    placed = []
-    for old, new in groups:
-        positions = [wide.index(order[axis]) for axis in old]
-        if positions != list(range(positions[0], positions[0] + len(old))):
-            return None
-        placed.append((positions[0], new))
+    placed = [([order[axis] for axis in old], new) for old, new in groups]
+    if [axis for old, _ in sorted(placed) for axis in old] == wide:
+        placed.sort()
+    elif wide[-1] in placed[-1][0]:
+        return None
+    else:
+        placed.sort(key=lambda group: wide[-1] in group[0])
+        units = [axis for axis in range(x.rank) if axis not in wide]
+        x = build.permute(x, units + [axis for old, _ in placed for axis in old])
     units = [axis for axis, size in enumerate(node.shape) if size == 1]
-    axes = units + [axis for _, new in sorted(placed) for axis in new]
+    axes = units + [axis for _, new in placed for axis in new]
     return build.permute(build.reshape(x, (node.shape[axis] for axis in axes)), _inverse(axes))

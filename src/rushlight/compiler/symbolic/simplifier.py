@@ -17,6 +17,7 @@ from rushlight.compiler.symbolic.prover import Prover
 
 # A larger sum or product is kept as an atom, so that the work for one node stays bounded.
 MAX_TERMS = 24
+MAX_SORTED_TERMS = 8
 MAX_DEGREE = 12
 
 _RANGE_RULES = {
@@ -55,10 +56,22 @@ class Simplifier:
             return self._form(value)
         if value not in self._simplified:
             polynomial = self.normal(value)
-            result = self._simplified[value] = self._to_expr(polynomial)
+            if self._is_long_sum(value, polynomial):
+                result = expr.rebuild(value, map(self.simplify, value.args))
+                self._forms.setdefault(result, polynomial)
+            else:
+                result = self._to_expr(polynomial)
+            self._simplified[value] = result
             if isinstance(result, Expr) and self._forms[result] is polynomial:
                 self._simplified[result] = result
         return self._simplified[value]
+
+    def _is_long_sum(self, value: Expr, polynomial: Polynomial) -> bool:
+        """One in which nothing cancels. It keeps its order, so running sums share their parts."""
+        if value.op is not Op.ADD or len(polynomial.terms) <= MAX_SORTED_TERMS:
+            return False
+        counts = [len(self.normal(arg).terms) for arg in value.args]
+        return sum(counts) == len(polynomial.terms) and all(counts)
 
     def is_open(self, comparison: Expr, a: Size, b: Size) -> bool:
         """True if a new comparison of `a` and `b` plainly cannot be decided."""
@@ -231,6 +244,8 @@ class Simplifier:
         difference = difference * Fraction(1, common)
         if difference.ordered()[0][1] > 0:
             difference = -difference
+        if (multiple := self._as_remainder(difference)) is not None:
+            return multiple
         for side in (difference, -difference):
             if self.prover.nonnegative(side):
                 bound = self._positive(-side)
@@ -253,6 +268,20 @@ class Simplifier:
                 if limit * sign + difference.offset:
                     return self._zero(self.normal(other) * sign + difference.offset)
         return expr.equal(*self._sides(difference))
+
+    def _as_remainder(self, difference: Polynomial) -> Condition | None:
+        """`n == 2 * ((n + 1) // 2)` as `n % 2 == 0`, from which more can be learnt."""
+        for atom in difference.atoms():
+            match atom.op, atom.args:
+                case Op.FLOOR_DIVIDE, (inner, int(divisor)) if divisor > 0:
+                    dividend = self.normal(inner)
+                    for side in (difference, -difference):
+                        rest = dividend - Polynomial.of(atom) * divisor - side
+                        if rest.is_constant and 0 <= rest.offset < divisor:
+                            shifted = (dividend - dividend.offset).to_expr()
+                            wanted = int(rest.offset - dividend.offset) % divisor
+                            return self.simplify(expr.equal(shifted % divisor, wanted))  # type: ignore[no-any-return]
+        return None
 
     def bounds(self, value: Size) -> Interval:
         return self.prover.integer_bounds(self.normal(value))
