@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from rushlight import RunError
+from rushlight import RunError, ShapeError
 from rushlight.compiler.graph import build
 from rushlight.compiler.graph.types import DType
 from tests.compiler.guard_pages import guarded
@@ -37,13 +37,19 @@ def test_an_index_out_of_range_is_reported_with_its_value(use, axis, wrap):
     np.testing.assert_array_equal(model(table, good)[0], graph.expected([table, good], [37])[0])
 
 
-def test_positions_that_may_pass_the_end_are_checked():
-    graph = sketch(
-        lambda g, n: build.gather(g.weight(8), 0, build.iota(g, n) + 2) + g.input(n), "n"
-    )
-    graph.check((6,), (0,))
-    with pytest.raises(RunError, match="8"):
-        graph.compile().load()(np.zeros(7))
+@pytest.mark.parametrize(
+    ("positions", "error", "message"),
+    [(lambda i: i + 5, ShapeError, "at most 3"), (lambda i: i * 3, RunError, r"\b9\b.*\b8\b")],
+    ids=["a plain range is a constraint", "others are checked by the kernel"],
+)
+def test_positions_that_may_pass_the_end_are_checked(positions, error, message):
+    def write(g, n):
+        return build.gather(g.weight(8), 0, positions(build.iota(g, n))) + g.input(n)
+
+    graph = sketch(write, "n")
+    graph.check((3,), (0,))
+    with pytest.raises(error, match=message):
+        graph.compile().load()(np.zeros(4))
 
 
 def test_padding_and_unused_lanes_fail_no_check():
@@ -54,6 +60,14 @@ def test_padding_and_unused_lanes_fail_no_check():
         return build.pad(picked, [(3, 20)]), build.concat([divisor, quotient, divisor], 0)
 
     sketch(write, "n").check((0,), (1,), (21,))
+
+
+def test_dividing_no_elements_by_zero_is_no_error():
+    def write(g, n):
+        threes, whole = build.full(g, [n], 3, DType.INT64), g.input(n, dtype=DType.INT64)
+        return [build.pad(build.apply("remainder", x, n), [(2, 2)]) for x in (threes, whole)]
+
+    sketch(write, "n").check((0,), (2,))
 
 
 def test_an_empty_lookup_in_an_empty_table_is_no_error():

@@ -16,7 +16,7 @@ from rushlight.compiler.bytecode.operator_table import OperatorTable
 from rushlight.compiler.bytecode.prologue import Prologue
 from rushlight.compiler.bytecode.steps import Schedule, Step, Storage
 from rushlight.compiler.graph import operators as ops
-from rushlight.compiler.graph.graph import Node
+from rushlight.compiler.graph.graph import Node, divides_integers
 from rushlight.compiler.graph.types import TensorType
 from rushlight.compiler.kernels.kernel import Tiling
 from rushlight.compiler.site import NOWHERE
@@ -178,9 +178,7 @@ class Emitter:
         buffers = [self.buffers[s] for s in (*step.reads[: len(step.launch.inputs)], *step.results)]
         # What can fail in a kernel is the likeliest thing for its site to be asked about.
         checked = [
-            n
-            for n in step.launch.nodes
-            if isinstance(n.op, ops.Gather) or ("divide" in n.op.name and not n.dtype.is_float)
+            n for n in step.launch.nodes if isinstance(n.op, ops.Gather) or divides_integers(n)
         ]
         self.code.site = (checked[0] if checked else step.node).site
         arguments = self.code.add_arguments([tiles, grain, *buffers, *sizes])

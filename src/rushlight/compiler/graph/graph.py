@@ -150,6 +150,12 @@ def map_type(types: Type, function: Callable[[Any], Any]) -> Type:
     return tuple(item.map_sizes(function) for item in types)
 
 
+def divides_integers(node: Node) -> bool:
+    """Whether a zero in the node's last operand is an error."""
+    divisions = ("floor_divide", "truncate_divide", "remainder", "fmod")
+    return node.op.name in divisions and not node.dtype.is_float
+
+
 def subgraphs(op: Operator) -> dict[str, Graph]:
     if not isinstance(op, _NESTING):
         return {}

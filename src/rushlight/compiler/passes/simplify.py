@@ -11,7 +11,7 @@ import math
 from rushlight.compiler.graph import build
 from rushlight.compiler.graph import operators as ops
 from rushlight.compiler.graph.evaluate import evaluate_operator
-from rushlight.compiler.graph.graph import Graph, Node
+from rushlight.compiler.graph.graph import Graph, Node, divides_integers
 from rushlight.compiler.graph.types import DType, TensorType
 from rushlight.compiler.passes.rewrite import rewrite
 from rushlight.compiler.symbolic import expr, interval
@@ -90,6 +90,10 @@ def _without_broadcast(node: Node) -> Node | None:
 
     operands = tuple(map(smallest, node.operands))
     if operands == node.operands:
+        return None
+    # With no elements there is no division by zero, so one that may fail keeps its shape.
+    may_fail = divides_integers(node) and not constant_of(operands[-1])
+    if may_fail and not node.graph.facts.proves(expr.at_most(1, node.type.elements)):
         return None
     return build.expand(node.graph.add(node.op, *operands), node.shape)
 
