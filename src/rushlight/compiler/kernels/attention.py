@@ -18,14 +18,15 @@ from collections.abc import Iterator
 from math import inf
 
 from rushlight.compiler.graph import operators as ops
-from rushlight.compiler.graph.types import DType
+from rushlight.compiler.graph.graph import Node
+from rushlight.compiler.graph.types import DType, Shape
 from rushlight.compiler.kernels import arithmetic, ir, transcendental
 from rushlight.compiler.kernels.index_functions import Body
 from rushlight.compiler.kernels.ir import Local, Value
 from rushlight.compiler.kernels.kernel import Tiling
 from rushlight.compiler.kernels.nest import Buffer, Index, unravel
 from rushlight.compiler.kernels.pointwise import grain
-from rushlight.compiler.kernels.register_tile import tile_height
+from rushlight.compiler.kernels.register_tile import CACHE_LINE, tile_height
 from rushlight.compiler.symbolic import expr
 from rushlight.compiler.symbolic.expr import Size
 
@@ -73,15 +74,11 @@ class _Attention:
         grid = (self.batch_size, self.heads, expr.ceil_divide(self.query_count, QUERY_BLOCK))
         copied = body.local(-1)
         with body.tiles(expr.product(grid)) as tile:
-            self.batch, self.head, block = (
-                body.bind(body.value(i), n) for i, n in zip(unravel(tile, grid), grid, strict=True)
-            )
-            self.group = (
-                self.head if self.groups == self.heads else self.head // (self.heads // self.groups)
-            )
-            source = body.value(self.batch * self.groups + self.group)
-            with body.when(copied.get().differs(source)):
-                copied.set(source)
+            self.batch, self.head, self.group, block = self._place(tile, grid)
+            self.following = self._place(expr.minimum(tile + 1, expr.product(grid) - 1), grid)
+            self.source = body.value(self.batch * self.groups + self.group)
+            with body.when(copied.get().differs(self.source)):
+                copied.set(self.source)
                 self._copy_keys_and_values()
             start = body.value(block * QUERY_BLOCK)
             stop = (start + QUERY_BLOCK).at_most(body.value(self.query_count))
@@ -100,13 +97,42 @@ class _Attention:
         )
         return Tiling(expr.product(grid), grain(work // 2))
 
+    def _place(self, tile: Size, grid: Shape) -> Index:
+        """A tile's batch, head, group and block of queries."""
+        body = self.body
+        batch, head, block = (
+            body.bind(body.value(i), n) for i, n in zip(unravel(tile, grid), grid, strict=True)
+        )
+        return (
+            batch,
+            head,
+            head if self.groups == self.heads else head // (self.heads // self.groups),
+            block,
+        )
+
+    def _fetch_next_tile(self, row: Value) -> None:
+        """Asks for one row of each operand that the next tile will copy."""
+        body, (batch, head, group, block) = self.body, self.following
+
+        def fetch(node: Node, position: Value, head: Size) -> None:
+            with body.loop(node.shape[3], step=CACHE_LINE // node.dtype.itemsize) as d:
+                body.prefetch(node, (batch, body.bind(position, node.shape[1]), head, d), 2)
+
+        with body.when(body.value(batch * self.groups + group).differs(self.source)):
+            fetch(self.key, row, group)
+            fetch(self.value, row, group)
+        query = body.value(block * QUERY_BLOCK) + row
+        with body.when((row < QUERY_BLOCK) & (query < body.value(self.query_count))):
+            fetch(self.query, query, head)
+
     def _copy_keys_and_values(self) -> None:
         """One head's rows lie far apart, where neither the caches nor their prefetchers do well."""
         body = self.body
         with body.loop(self.key_count) as key:
             for node, copy in ((self.key, self.keys), (self.value, self.values)):
                 for d in body.vectors(node.shape[3], self.lanes):
-                    body.prefetch(node, (self.batch, key + PREFETCH_ROWS, self.group, d), 2)
+                    ahead = expr.minimum(key + PREFETCH_ROWS, self.key_count - 1)
+                    body.prefetch(node, (self.batch, ahead, self.group, d), 2)
                     body.put(copy, (key, d), body.element(node, (self.batch, key, self.group, d)))
         # The last register tile runs past the last key.
         with body.loop(self._height(self.lanes)) as extra:
@@ -166,6 +192,7 @@ class _Attention:
             weight = softmax_weight(body.get_run(self.scores, (j, 0), lanes) - shift)
             body.put_run(self.scores, (j, 0), weight)
             total.set(total.get() + weight)
+            self._fetch_next_tile(first_key + body.value(j))
         self._weigh_values(first_key, keys, decay)
 
     def _load_queries(self, first: Value, count: Value, lanes: int) -> None:
@@ -174,7 +201,6 @@ class _Attention:
         with body.loop(lanes) as r:
             query = body.bind(first + body.value(r).at_most(count - 1), self.query_count)
             for d in body.vectors(self.depth, self.lanes):
-                body.prefetch(self.query, (self.batch, query + PREFETCH_ROWS, self.head, d), 2)
                 body.put(
                     self.rows,
                     (r, d),

@@ -172,7 +172,9 @@ class _Matmul:
     def _next_rows(self, batch: Index, first: Value) -> Stream:
         """The left side's rows for this tile's place in the next strip, if they lie end to end."""
         body = self.body
-        row = body.bind((first + STRIP_ROWS).at_most(body.value(self.rows - 1)), self.rows)
+        # It must stay within the rows: asking for a page that is not there is very slow.
+        last = body.value(self.rows - self.tile.height).at_least(0)
+        row = body.bind((first + STRIP_ROWS).at_most(last), self.rows)
         index = (
             *batch,
             *unravel(row, self.row_shape),
@@ -182,7 +184,9 @@ class _Matmul:
         buffer, index = body.addressed(self.left, index)
         address = body.locate(buffer, index)[0]
         row_bytes = (
-            buffer.shape[-1] * buffer.dtype.itemsize * self.tile.height if buffer.shape else 0
+            buffer.shape[-1] * buffer.dtype.itemsize * expr.minimum(self.rows, self.tile.height)
+            if buffer.shape
+            else 0
         )
         stride = (
             expr.ceil_divide(row_bytes, expr.maximum(self.tile.depth, 1)) if self.chunks == 1 else 0
