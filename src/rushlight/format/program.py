@@ -121,7 +121,7 @@ class Method:
 
         {"tensor": i}         input or output i
         {"number": i}         a Python number, which crosses as input or output i, of rank 0
-        {"constant": value}   None, a boolean, a number or a string, fixed when the model was traced;
+        {"constant": value}   None, a boolean, a number or a string, fixed when it was traced;
                               a parameter that is wholly such a constant may be left out of a call
         {"tuple": [TREE]}, {"list": [TREE]}, {"dict": [[key, TREE]]}
         {"namedtuple": [[field, TREE]], "name": "Result"}

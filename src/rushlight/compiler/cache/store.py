@@ -116,7 +116,7 @@ class Store:
     def clear(self) -> list[Entry]:
         """Removes every entry, and gives what it removed."""
         entries = list(self.entries())
-        for path in (*(entry.path for entry in entries), self.folder / _TALLY):
+        for path in (*(entry.path for entry in entries), str(self.folder / _TALLY)):
             with contextlib.suppress(FileNotFoundError, NotADirectoryError):
                 os.unlink(path)
         return entries

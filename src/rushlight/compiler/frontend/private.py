@@ -383,7 +383,7 @@ def is_contiguous(value: object) -> bool:
     for size, stride in zip(reversed(value.shape), reversed(value.stride()), strict=True):
         if not (known(size == 1) or known(stride == dense) or known(stride == padded)):
             return False
-        dense, padded = dense * size, padded * torch.sym_max(size, 1)
+        dense, padded = dense * size, padded * torch.sym_max(size, 1)  # type: ignore[no-untyped-call]
     return known(value.storage_offset() == 0)
 
 
@@ -399,7 +399,9 @@ class Hollow(torch.Tensor):
 
     @classmethod
     def of(cls, shape: list[Any], dtype: torch.dtype, payload: Any) -> "Hollow":
-        tensor: Hollow = torch.Tensor._make_wrapper_subclass(cls, shape, dtype=dtype, device="cpu")
+        tensor: Hollow = torch.Tensor._make_wrapper_subclass(
+            cls, shape, dtype=dtype, device=torch.device("cpu")
+        )
         torch._C._set_throw_on_mutable_data_ptr(tensor)
         tensor.payload = payload
         return tensor
@@ -414,7 +416,7 @@ class Hollow(torch.Tensor):
 def intercepted(handle: Callable[[Any, tuple[Any, ...], dict[str, Any]], Any]) -> Iterator[None]:
     """Within, `handle` is called in place of every operator, composite ones included."""
 
-    class Mode(_python_dispatch.TorchDispatchMode):
+    class Mode(_python_dispatch.TorchDispatchMode):  # type: ignore[no-untyped-call]
         @classmethod
         def _should_skip_dynamo(cls) -> bool:
             return False  # Skipping would import it.
@@ -442,6 +444,7 @@ class Symbols:
     def integer(self, example: int | None, low: float, high: float) -> Any:
         """Without an example, a question that the range does not answer raises an error."""
         environment = self._environment
+        number: Any
         if example is None:
             number = environment.create_unbacked_symint()
         else:
@@ -464,6 +467,7 @@ class Symbols:
     def new_conditions(self) -> list[sympy.Basic]:
         environment = self._environment
         deferred = (x for group in environment.deferred_runtime_asserts.values() for x in group)
-        found = [x.expr for x in (*environment.guards, *deferred) if x.expr not in self._reported]
+        conditions: list[Any] = [*environment.guards, *deferred]
+        found = [x.expr for x in conditions if x.expr not in self._reported]
         self._reported.update(found)
         return found

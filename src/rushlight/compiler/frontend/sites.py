@@ -9,14 +9,14 @@ from functools import lru_cache
 
 import torch
 
-import rushlight
+from rushlight import errors
 from rushlight.compiler.site import Site
 
 Place = tuple[str, int]  # a file's whole path, and a line
 
 _FRAME = re.compile(r'File "(.*)", line (\d+)')
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib")
-_OURS = os.path.dirname(rushlight.__file__) + os.sep
+_OURS = os.path.dirname(errors.__file__) + os.sep
 # A saved program has the paths of the machine that exported it.
 _TORCH = re.compile(rf"^{re.escape(os.path.dirname(torch.__file__))}/|(^|-packages/)(torch|sympy)/")
 

@@ -33,7 +33,8 @@ class _Axis(NamedTuple):
         number: Callable[[Any], Node] = partial(build.full, x.graph, (), dtype=_coordinate_type(x))
         if self.align_corners:
             span = expr.select(expr.less(1, self.new), self.old - 1, 0)
-            return number(span) / expr.maximum(self.new - 1, 1)
+            intervals: Size = expr.maximum(self.new - 1, 1)
+            return number(span) / intervals
         return number(1 / self.factor) if self.factor else number(self.old) / self.new
 
     def outputs(self, x: Node) -> Node:
