@@ -63,7 +63,7 @@ def __getattr__(name: str) -> Any:
         extra = "coreml" if home == "coreml" else "compile"
         raise ModuleNotFoundError(
             f"rushlight.{name} needs packages that are not installed: {', '.join(missing)}. "
-            f"Install the `{extra}` extra: pip install 'rushlight[{extra}]'",
+            f"Install the `{extra}` extra. In Rushlight's source folder: pip install '.[{extra}]'",
             name=missing[0],
         )
     module = importlib.import_module(f"rushlight.{home}")

@@ -270,7 +270,7 @@ try:
 except ImportError as error:
     print(error)
 """
-    assert "pip install 'rushlight[compile]'" in python(script)
+    assert "pip install '.[compile]'" in python(script)
 
 
 def test_the_version_is_that_of_the_package():
