@@ -240,6 +240,10 @@ def _sort(op: ops.ArgSort, x: Node) -> Node:
     if graph.facts.bounds(length).high <= LONGEST_STABLE_SORT:
         values = graph.add(GatherAlong(axis), x, order)
         changes = cast(apply("not_equal", values, _earlier(values, axis, 1)), DType.INT64)
-        keys = graph.add(ops.Scan("add", axis), changes) * length + order
+        runs = graph.add(ops.Scan("add", axis), changes)
+        if missing is not None:  # NaN was sorted as infinity, and belongs beyond it
+            beyond = cast(graph.add(GatherAlong(axis), missing, order), DType.INT64)
+            runs = runs - beyond if op.descending else runs + beyond
+        keys = runs * length + order
         order = graph.add(GatherAlong(axis), order, graph.add(UnstableSort(False), keys))
     return build.take_range(order, axis, 0, op.count)

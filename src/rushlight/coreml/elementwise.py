@@ -79,7 +79,8 @@ def _expm1(x: Value) -> Value:
 def _hypot(x: Value, y: Value) -> Value:
     large, small = abs(x).apply("maximum", abs(y)), abs(x).apply("minimum", abs(y))
     ratio = select(_equals(small, large), 1, small / large)
-    return large * (1 + ratio * ratio).apply("sqrt")
+    is_infinite = _equals(abs(x), math.inf) | _equals(abs(y), math.inf)
+    return select(is_infinite, math.inf, large * (1 + ratio * ratio).apply("sqrt"))
 
 
 def _asinh(x: Value) -> Value:

@@ -45,7 +45,7 @@ class Precision:
         self.wide: set[Node] = set()
         readers = graph.readers()
         nodes = [x for x in readers if not x.is_fixed and isinstance(x.types, TensorType)]
-        self._summed = _summed(nodes)
+        self._summed, self._masks = _summed(nodes), _masks(nodes)
         for node in nodes:
             self._needs[node], is_wide = self._of_step(node)
             if is_wide:
@@ -78,6 +78,8 @@ class Precision:
             return Need.POSITION, node.operands[0].dtype is not DType.BOOL
         if isinstance(op, ops.Cast) and op.dtype is DType.FLOAT16 and most is not Need.HUGE:
             return Need.ACTIVATION, False
+        if isinstance(op, ops.Input) and node in self._masks and node.dtype is not DType.FLOAT16:
+            return Need.HUGE, True
         if not floats:
             return Need.ACTIVATION, False
         if isinstance(op, _PRODUCTS):
@@ -88,7 +90,8 @@ class Precision:
             return self._of_function(node, op.function, needs)
         if _accumulates(node):
             return max(most, Need.STATISTIC), True
-        is_table = isinstance(op, ops.Gather | ops.Slice) and floats[0].rank > 1
+        is_matrix = sum(size != 1 for size in floats[0].shape) > 1
+        is_table = isinstance(op, ops.Gather | ops.Slice) and is_matrix  # of embeddings
         if most is Need.CONSTANT:
             return Need.ACTIVATION if is_table else Need.CONSTANT, False
         if Need.ACTIVATION in needs and most is not Need.HUGE:
@@ -141,6 +144,8 @@ def _of_product(node: Node, needs: list[Need]) -> tuple[Need, bool]:
 
 def _accumulates(node: Node) -> bool:
     op = node.op
+    if isinstance(op, ops.Scatter):
+        return op.combine in ("add", "multiply")
     return isinstance(op, ops.Reduce | ops.Scan | ops.Pool) and op.function in ("add", "multiply")
 
 
@@ -149,6 +154,20 @@ def _is_long_norm(node: Node) -> bool:
         return False
     count = expr.product(node.shape[axis] for axis in node.op.axes)
     return bool(node.graph.facts.bounds(count).high > _LONGEST_HALF_NORM)
+
+
+def _masks(nodes: list[Node]) -> set[Node]:
+    """What is added to the operand of a softmax, and what that is only a copy of."""
+    found: set[Node] = set()
+    for node in reversed(nodes):
+        if isinstance(node.op, ops.Softmax | extra.Saturate):
+            (x,) = node.operands
+            found.update(x.operands if x.op.name in ("add", "subtract") else ())
+        elif node in found and (
+            isinstance(node.op, ops.View | ops.Cast) or node.op.name == "select"
+        ):
+            found.update(node.operands)
+    return found
 
 
 def _summed(nodes: list[Node]) -> set[Node]:

@@ -47,6 +47,8 @@ def infer_ranges(function: Function, graph: Graph, example: Mapping[Expr, int]) 
     needed: dict[Expr, str] = {}
     own = [(c.condition, f"required by {c.site}") for c in facts.constraints]
     for condition, reason in (*own, *_package_conditions(function, graph)):
+        if condition is False:
+            raise ShapeError(f"No sizes are left to export: {reason}.")
         if isinstance(condition, Expr) and box.keys() >= set(expr.symbols_in(condition)):
             needed.setdefault(condition, reason)
 

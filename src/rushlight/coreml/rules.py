@@ -246,9 +246,11 @@ def _normalize(context: Context, node: Node, op: ops.Normalize | extra.RmsNormal
     if is_centred:  # halved, so that the distance from the mean cannot overflow
         x, floor = x * 0.5, floor * 0.5
         x = x - _mean_of(x, op.axes)
-    floor = max(floor, HALF_MIN)
-    scale = abs(x).apply("reduce_max", axes=op.axes, keep_dims=True).apply("maximum", floor)
-    x, root = x / scale, floor / scale
+    least = max(floor, HALF_MIN)
+    scale = abs(x).apply("reduce_max", axes=op.axes, keep_dims=True).apply("maximum", least)
+    x, root = x / scale, least / scale
+    if floor < least:  # in a second step, so that a row of zeros needs no subnormal number
+        root = root * max(floor / least, math.sqrt(HALF_MIN))
     return x * (_mean_of(x * x, op.axes) + root * root).apply("rsqrt", epsilon=x.like(0))
 
 
