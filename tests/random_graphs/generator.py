@@ -106,6 +106,8 @@ class Draw(random.Random):
                 return None  # PyTorch leaves the order of such reads and writes open
             if not results and not result.numel():
                 return None
+            if results and result.ndim != results[0][-1].ndim:
+                return None  # PyTorch's attention skips broadcasting when an operand is empty
             results.append(values)
         if not result.is_floating_point() and program.inexact & set(step.operands):
             return None
