@@ -1,5 +1,6 @@
 """Which operators write to a tensor or share its memory, and how to compute what they write."""
 
+import operator
 from collections.abc import Mapping
 from functools import cache
 from typing import Any
@@ -68,6 +69,18 @@ def functional_call(target: Any, arguments: Mapping[str, Any]) -> tuple[Any, dic
 def changes_only_shape(target: Any) -> bool:
     """As `unsqueeze_` does, which makes its tensor another view of the same memory."""
     return torch.Tag.inplace_view in target.tags
+
+
+def may_be_view(node: torch.fx.Node) -> bool:
+    """Of its first operand, as far as can be told without running it."""
+    if not node.all_input_nodes or not private.is_operator(node.target):
+        return node.target is operator.getitem
+    declared = any(entry.alias_info for entry in private.schema(node.target).returns)
+    tensors = private.leaves_of([x.meta.get("val") for x in (node.all_input_nodes[0], node)])
+    converts = (
+        _name(node.target) != "view" and len({x.dtype for x in tensors if torch.is_tensor(x)}) > 1
+    )
+    return (declared or _name(node.target) in _UNDECLARED_VIEWS) and not converts
 
 
 def viewed_operands(node: torch.fx.Node) -> list[torch.fx.Node | None]:

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from rushlight.compiler.frontend import aten, custom, mutation, private, sites
+from rushlight.compiler.frontend import aliasing, aten, custom, mutation, private, sites
 from rushlight.compiler.frontend.aten import UnsupportedError
 from rushlight.compiler.frontend.higher_order import HIGHER_ORDER
 from rushlight.compiler.frontend.references import Reference, UntrackedViewError, held, read
@@ -47,11 +47,14 @@ class Walker:
 
     def __init__(self, walk: Walk, graph: Graph, autocast: bool = False) -> None:
         self.walk, self.graph, self.autocast = walk, graph, autocast
+        self.visible_choices: set[torch.fx.Node] = set()
 
     def run(self, module: torch.fx.GraphModule, inputs: Sequence[Any]) -> Any:
         values: dict[torch.fx.Node, Any] = {}
         given, outer = iter(inputs), self.graph.facts.site
         ignored = _assertions_on_layout(module.graph)
+        if self.walk.follows_views:
+            self.visible_choices = aliasing.visible_choices(module.graph)
         for node in module.graph.nodes:
             if node.op == "placeholder":
                 values[node] = next(given)
@@ -118,6 +121,10 @@ class Walker:
         if private.schema(target).is_mutable:
             return self._mutate(target, arguments)
         result = self._lower(node, read(args), {key: read(x) for key, x in kwargs.items()})
+        if node in self.visible_choices:
+            strides = [*map(self.walk.translate, node.all_input_nodes[0].meta["val"].stride())]
+            shape = args[0].read().shape
+            aliasing.require_same_choice(self.graph.facts, node, shape, strides, result.shape)
         bases = mutation.viewed_operands(node) if self.walk.follows_views else []
         if not bases:
             return held(result)

@@ -1,0 +1,114 @@
+"""Whether `reshape` and its kin copy depends on the sizes, and a later write can show which it did.
+
+The graph follows the example. Where the difference can be seen, the sizes must make PyTorch choose
+as it did there.
+"""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+
+from rushlight.compiler.frontend import custom, mutation, private
+from rushlight.compiler.graph.types import Shape
+from rushlight.compiler.symbolic import expr
+from rushlight.compiler.symbolic.expr import Condition, Size
+from rushlight.compiler.symbolic.facts import Facts
+
+_RESHAPES = ("reshape", "reshape_as", "flatten")
+_COMPACTIONS = ("contiguous", "ravel")
+
+
+class _Family(NamedTuple):
+    choices: list[torch.fx.Node]  # among all the tensors that may share this one's memory
+    behind: frozenset[torch.fx.Node]  # those of them that this tensor comes from
+
+
+def _name(node: torch.fx.Node) -> str:
+    target: Any = node.target
+    return str(target.overloadpacket.__name__) if private.is_operator(target) else ""
+
+
+def _written(node: torch.fx.Node) -> list[torch.fx.Node]:
+    if not _name(node) or not private.schema(node.target).is_mutable:
+        return []
+    arguments = custom.named_arguments(node.target, node.args, node.kwargs)
+    written = [arguments[name] for name in custom.written_arguments(node.target)]
+    return [x for x in private.leaves_of(written) if x is not None]
+
+
+def visible_choices(graph: torch.fx.Graph) -> set[torch.fx.Node]:
+    """The nodes that may copy or not, and that are written on one side and read on the other."""
+    families: dict[torch.fx.Node, _Family] = defaultdict(lambda: _Family([], frozenset()))
+    written_sides: set[tuple[torch.fx.Node, bool]] = set()
+    visible: set[torch.fx.Node] = set()
+    for node in graph.nodes:
+        # The caller and the next call see what is left in inputs and state.
+        kept = graph.find_nodes(op="placeholder") if node.op == "output" else []
+        for choices, behind in (families[x] for x in (*node.all_input_nodes, *kept)):
+            visible.update(c for c in choices if (c, c not in behind) in written_sides)
+        written = _written(node)
+        for choices, behind in (families[x] for x in written):
+            written_sides.update((choice, choice in behind) for choice in choices)
+        if _name(node) in _RESHAPES + _COMPACTIONS:
+            choices, behind = families[node.all_input_nodes[0]]
+            choices.append(node)
+            families[node] = _Family(choices, behind | {node})
+        elif written or mutation.may_be_view(node):
+            families[node] = families[(written or node.all_input_nodes)[0]]
+    return visible
+
+
+def require_same_choice(
+    facts: Facts, node: torch.fx.Node, shape: Shape, strides: Sequence[Size], result: Shape
+) -> None:
+    """`shape` and `strides` are those of the node's operand in PyTorch."""
+    empty = facts.simplify(expr.equal(expr.product(shape), 0))
+    if empty is True:
+        return
+    filled = facts.fork()
+    for size in shape:
+        filled.assume(expr.at_most(1, size))
+    if _name(node) in _COMPACTIONS:
+        order = list(range(len(shape)))
+        if node.kwargs.get("memory_format", torch.contiguous_format) != torch.contiguous_format:
+            order.append(order.pop(1))
+        copies = _has_gap([shape[a] for a in order], [strides[a] for a in order])
+    else:
+        copies = _joins_across_gap(filled, shape, strides, result)
+    if isinstance(copies := filled.simplify(copies), expr.Expr):
+        in_example = facts.examples(copies)
+        facts.decide(expr.either(empty, expr.negate(copies) if in_example is False else copies))
+
+
+def _has_gap(shape: Sequence[Size], strides: Sequence[Size]) -> Condition:
+    gap: Condition = False
+    for axis, (size, stride) in enumerate(zip(shape, strides, strict=True)):
+        dense = expr.product(shape[axis + 1 :])
+        gap = expr.either(gap, expr.both(expr.less(1, size), expr.unequal(stride, dense)))
+    return gap
+
+
+def _joins_across_gap(
+    facts: Facts, shape: Shape, strides: Sequence[Size], result: Shape
+) -> Condition:
+    """Whether two dimensions that are not one run in memory fall in one dimension of the result."""
+
+    def follows(outer: int, inner: int) -> Condition:
+        return expr.equal(strides[outer], strides[inner] * shape[inner])
+
+    joins: Condition = False
+    for outer, inner in itertools.combinations(range(len(shape)), 2):
+        if all(facts.proves(follows(axis, axis + 1)) for axis in range(outer, inner)):
+            continue
+        boundary = expr.product(shape[inner:])
+        conditions = [
+            *(expr.less(1, shape[axis]) for axis in (outer, inner)),
+            *(expr.equal(size, 1) for size in shape[outer + 1 : inner]),
+            expr.negate(follows(outer, inner)),
+            *(expr.unequal(boundary, expr.product(result[a:])) for a in range(1, len(result))),
+        ]
+        joins = expr.either(joins, expr.every(conditions))
+    return joins

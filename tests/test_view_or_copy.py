@@ -1,0 +1,59 @@
+"""`reshape` and `contiguous` copy at some sizes and not at others, which a write can show."""
+
+import contextlib
+import itertools
+
+import pytest
+
+from rushlight import ShapeError
+from tests.compiling import Function, assert_matches, compiled, rand
+
+CHOICES = {
+    "a stepped slice": lambda y: y[:, 0:-1:2].flatten(),
+    "a clamped slice": lambda y: y[:, :7].reshape(-1),
+    "a transpose": lambda y: y.T.reshape(y.shape),
+    "contiguous": lambda y: y.T.contiguous(),
+    "contiguous in the example": lambda y: y[:, :7].contiguous(),
+}
+SIZES = list(itertools.product([0, 1, 2, 5], [0, 1, 2, 4, 5, 7, 9]))
+
+
+def compile_for_any_size(function):
+    net = Function(function)
+    return net, compiled(net, rand(5, 7), shapes={"x": "m, n"})
+
+
+@pytest.mark.parametrize("writes_base", [False, True])
+@pytest.mark.parametrize("name", CHOICES)
+def test_a_write_that_shows_the_choice_is_right_or_refused(name, writes_base):
+    def function(x):
+        y = x * 2
+        z = CHOICES[name](y)
+        (y if writes_base else z).add_(1)
+        return y, z
+
+    net, model = compile_for_any_size(function)
+    for sizes in ((5, 7), (2, 5)):
+        assert_matches(model, net, rand(*sizes))
+    for sizes in SIZES:
+        with contextlib.suppress(ShapeError):
+            assert_matches(model, net, rand(*sizes))
+
+
+# Export itself guards the reshape of the clamped slice, whether or not anything is written.
+@pytest.mark.parametrize("name", [name for name in CHOICES if name != "a clamped slice"])
+def test_a_write_that_cannot_show_it_works_at_every_size(name):
+    net, model = compile_for_any_size(lambda x: CHOICES[name](x * 2).add_(1))
+    for sizes in SIZES:
+        assert_matches(model, net, rand(*sizes))
+
+
+def test_a_reshape_of_a_dense_tensor_is_a_view_at_every_size():
+    def function(x):
+        y = x[:, None].repeat(1, 2, 1)
+        y.flatten()[::2].add_(1)
+        return y
+
+    net, model = compile_for_any_size(function)
+    for sizes in SIZES:
+        assert_matches(model, net, rand(*sizes))
