@@ -43,7 +43,7 @@ _COMPILE_EXTRA = (
     *("torch", "llvmlite", "elftools", "ml_dtypes"),
     *("blake3", "platformdirs", "filelock", "safetensors"),
 )
-_COREML_EXTRA = ("torch", "ml_dtypes", "coremltools")
+_COREML_EXTRA = ("torch", "ml_dtypes", "blake3", "coremltools")
 # Each lazy name, with its module and the packages that it needs beyond the base install.
 _LAZY: dict[str, tuple[str, tuple[str, ...]]] = {
     "ptd": ("ptd", ()),

@@ -91,7 +91,7 @@ def test_a_missing_package_names_the_extra(monkeypatch):
     monkeypatch.setattr(
         importlib.util, "find_spec", lambda n: None if n == "coremltools" else find(n)
     )
-    with pytest.raises(ModuleNotFoundError, match=r"coremltools.*rushlight\[coreml\]"):
+    with pytest.raises(ModuleNotFoundError, match=r"coremltools.*`coreml` extra"):
         _ = rushlight.export_coreml
 
 
@@ -99,7 +99,7 @@ def test_a_missing_package_names_the_extra(monkeypatch):
 def test_export_is_quiet_and_needs_neither_the_c_runtime_nor_llvm(tmp_path):
     script = """
 import sys
-for name in ("rushlight.runtime._native", "llvmlite", "elftools", "blake3"):
+for name in ("rushlight.runtime._native", "llvmlite", "elftools", "platformdirs"):
     sys.modules[name] = None
 import rushlight, torch
 rushlight.export_coreml(torch.nn.Linear(2, 2), "model.mlpackage", (torch.ones(1, 2),))

@@ -18,7 +18,8 @@ def test_the_evaluator_rounds_between_operators(tmp_path):
 
 
 def test_masks_give_no_nan_and_leave_the_softmax_in_float16(tmp_path):
-    def function(s, keep):
+    def function(x, keep):
+        s = x * 2  # an input that goes straight into the sum might itself be the mask
         return (
             (s + (1 - keep) * LOWEST).softmax(-1),
             (s + (1 - keep) * -10000.0).softmax(-1),

@@ -11,7 +11,7 @@ import pytest
 from tests.coreml.exporting import bounded, distances, export_entry
 from tests.zoo import pretrained, small
 
-QUICK = {("bert", "float16"), ("convnext", "float32")}
+QUICK = {("bert", "float16")}
 LIMITS = {"batch": 4, "height": 256, "width": 256, "samples": 48000, "frames": 200}
 LIMITS |= {"rows": 32, "columns": 32, "source_length": 64, "target_length": 64}
 LIMITS |= {"node_count": 512, "edge_count": 4096}

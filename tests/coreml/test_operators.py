@@ -75,8 +75,8 @@ def test_sorts_are_stable_and_put_nan_last(tmp_path):
         )
 
     x = torch.tensor([math.nan, 1, math.inf, 1, math.nan, -math.inf, math.inf, 1] * 5)
-    package, _ = export(tmp_path, function, x, x > 2, **PAIRS)
-    assert_matches(package, function, x, x > 2)
+    package, _ = export(tmp_path, function, x, x.isinf().long(), **PAIRS)
+    assert_matches(package, function, x, x.isinf().long())
 
 
 def views(x):

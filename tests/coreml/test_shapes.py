@@ -66,6 +66,17 @@ def test_reshapes_are_spelled_with_constants(tmp_path):
         assert_matches(package, function, torch.randn(shape))
 
 
+def test_a_package_reloads_when_a_convolution_reads_a_dynamic_reshape(tmp_path):
+    def function(x):
+        n, _, h, w = x.shape
+        return F.conv2d(x.view(n, 2, 2, h, w).softmax(1).view(n, 4, h, w), weight)
+
+    weight = torch.randn(2, 4, 2, 2)
+    options = {"shapes": {"x": "n, 4, h, w"}, "where": ["n <= 4", "h <= 9", "w <= 9"]}
+    package, _ = export(tmp_path, function, torch.randn(2, 4, 5, 6), precision="float32", **options)
+    assert_matches(package, function, torch.randn(3, 4, 7, 2))
+
+
 def test_what_needs_a_runtime_shape_is_reported_with_its_line(tmp_path):
     def function(x):
         return x / x.shape[1]

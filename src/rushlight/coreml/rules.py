@@ -21,12 +21,14 @@ Rule = Callable[[Context, Node, Any], Value]
 RULES: dict[type[Operator], Rule] = {}
 
 _REDUCTIONS = {"add": "sum", "multiply": "prod", "maximum": "max", "minimum": "min"}
-_SCATTER_MODES = {
+_SCATTER_MODES: dict[str | None, str] = {
     None: "update",
     "add": "add",
     "multiply": "mul",
-    **dict.fromkeys(("maximum", "or"), "max"),
-    **dict.fromkeys(("minimum", "and"), "min"),
+    "maximum": "max",
+    "minimum": "min",
+    "or": "max",
+    "and": "min",
 }
 
 

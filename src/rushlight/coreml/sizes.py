@@ -50,7 +50,7 @@ class Sizes:
         return self._known[size]
 
     def vector(self, sizes: Sequence[Size]) -> Value:
-        parts = []
+        parts: list[Value] = []
         simple = map(self._facts.simplify, sizes)
         for is_symbolic, run in groupby(simple, lambda size: isinstance(size, Expr)):
             if is_symbolic:
