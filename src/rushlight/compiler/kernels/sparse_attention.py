@@ -79,35 +79,53 @@ def _column(body: Body, row: Index, first: Value, j: Size) -> Value:
 
 def _score_row(body: Body, row: Index, scores: Buffer, masked: bool) -> tuple[Value, Value]:
     """Checks a row's offsets and columns, fills `scores`, and gives its first entry and count."""
-    query, key, _, offset, columns, by_key, by_pair = body.root.operands
+    query, _, _, offset, columns, by_key, by_pair = body.root.operands
     (_, _, seq, dim), nnz, (b, h, i) = query.shape, columns.shape[2], row
     first, last = (body.element(offset, (b, h, at)).to(DType.INT64) for at in (i, i + 1))
     limit = body.value(nnz)
     body.fail_if((first < 0) | (first > limit), KernelStatus.BAD_OFFSET, first, limit)
     body.fail_if((last < first) | (last > limit), KernelStatus.BAD_OFFSET, last, limit)
     scale = 1 / body.apply("sqrt", body.value(dim).to(scores.dtype))
-    with body.loop(nnz, 0, last - first) as j:
-        found = _column(body, row, first, j)
-        body.fail_if(
-            (found < 0) | (found >= body.value(seq)),
-            KernelStatus.INDEX_OUT_OF_RANGE,
-            found,
-            body.value(seq),
-        )
+    lanes = body.unit.lanes(scores.dtype)
+    with body.loop(nnz, 0, last - first, lanes) as j:
+        count = (last - first - body.value(j)).at_most(lanes)
+        body.scopes[-1].mask = body.first_lanes(count, lanes)
+        entries = body.bind(first + body.value(j), nnz, lanes)
+        found, size = body.element(columns, (b, h, entries)).to(DType.INT64), body.value(seq)
+        body.fail_if((found < 0) | (found >= size), KernelStatus.INDEX_OUT_OF_RANGE, found, size)
         column = body.bind(found, seq)
-        wide = summing_lanes(body, scores.dtype, dim)
-        total = body.local(0, scores.dtype, wide)
-        for d in body.vectors(dim, wide):
-            after = body.element(query, (*row, d)).multiply_add(
-                body.element(key, (b, h, column, d)), total.get()
-            )
-            total.set(after if body.mask is None else body.mask.select(after, total.get()))
-        score = body.across(Value.__add__, total.get()) * scale
+        score = _dot_products(body, row, first + body.value(j), count) * scale
         if masked:
             allowed = body.element(by_key, (b, column)) & body.element(by_pair, (i, column))
             score = allowed.select(score, -inf)
-        body.put(scores, (j,), score)
+        body.put_run(scores, (j,), score)
     return first, last - first
+
+
+def _dot_products(body: Body, row: Index, first: Value, count: Value) -> Value:
+    """Of a query and `count` keys, one in each lane. Their sums are finished all together."""
+    query, key = body.root.operands[:2]
+    (_, _, seq, dim), dtype = query.shape, query.dtype.computed
+    lanes, wide = body.unit.lanes(dtype), summing_lanes(body, dtype, dim)
+    partial = body.scratch(dtype, lanes, lanes)
+    with body.loop(lanes, 0, count) as j:
+        column = body.bind(_column(body, row, first, j), seq)
+        total = body.local(0, dtype, wide)
+        for d in body.vectors(dim, wide):
+            a, b = body.element(query, (*row, d)), body.element(key, (*row[:2], column, d))
+            after = a.multiply_add(b, total.get())
+            total.set(after if body.mask is None else body.mask.select(after, total.get()))
+        whole = total.get()
+        first_part, *parts = (
+            body.shuffle(whole, whole, range(n, n + lanes)) for n in range(0, wide, lanes)
+        )
+        body.put_run(partial, (j, 0), sum(parts, first_part))
+    sums = [body.get_run(partial, (n, 0), lanes) for n in range(lanes)]
+    even, odd = range(0, 2 * lanes, 2), range(1, 2 * lanes, 2)
+    while len(sums) > 1:
+        pairs = zip(sums[::2], sums[1::2], strict=True)
+        sums = [body.shuffle(a, b, even) + body.shuffle(a, b, odd) for a, b in pairs]
+    return sums[0]
 
 
 def _softmax(body: Body, scores: Buffer, count: Value) -> Value:
