@@ -9,12 +9,18 @@ from tests.random_graphs.judge import as_array, difference, judge
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
+# Each has a clamped slice that is one element long in the example. PyTorch's trace takes the size
+# of a `remainder` of it for 1, so the sizes at which the slice is empty get a ShapeError.
+REFUSED_AT_SOME_SIZES = (34, 45)
+
 
 @pytest.mark.parametrize("seed", range(60))
 def test_random_program_matches_eager(seed):
     program = generate(seed)
     outcome, reason = judge(program)
-    assert outcome == "right", f"{reason}\n{program}"
+    assert outcome == ("refused" if seed in REFUSED_AT_SOME_SIZES else "right"), (
+        f"{reason}\n{program}"
+    )
 
 
 def test_a_seed_always_gives_the_same_program():

@@ -130,8 +130,8 @@ def test_interpolation(mode, image, options, target):
     assert_agrees(
         lambda x: F.interpolate(x, mode=mode, **target, **options),
         f"1, 2, {image}",
-        # With antialiasing, PyTorch itself misreads an image that is one pixel wide.
-        sizes=(2 if options.get("antialias") else 1, 7, 70)[: 2 if mode == "trilinear" else 3],
+        # With antialiasing, PyTorch itself misreads an image that is, or becomes, one pixel wide.
+        sizes=(4 if options.get("antialias") else 1, 7, 70)[: 2 if mode == "trilinear" else 3],
         **SUMS,
     )
 
