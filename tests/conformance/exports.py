@@ -1,5 +1,7 @@
 """Exports an entry's samples, as one program where possible, since tracing dominates the run."""
 
+import contextlib
+import io
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -42,7 +44,9 @@ def export(samples: Sequence[Sample], dynamic: bool) -> Export:
     ]
     declared = (shapes,) if dynamic and any(groups) else None
     try:
-        program = torch.export.export(Together(samples).eval(), (groups,), dynamic_shapes=declared)
+        with contextlib.redirect_stderr(io.StringIO()):  # It prints the graph when it fails.
+            module = Together(samples).eval()
+            program = torch.export.export(module, (groups,), dynamic_shapes=declared)
     except Exception as error:
         return Export(samples, None, first_line(error))
     return Export(samples, program)

@@ -110,7 +110,9 @@ class _Trial:
     def is_right_at_other_sizes(self, number: int, dynamic: Sequence[Sequence[bool]]) -> bool:
         """A size may be refused, but a wrong answer at one is an error."""
         tensors, passed = self.samples[number].tensors, False
-        for change in _OTHER_SIZES if any(map(any, dynamic)) else ():
+        # With `unsafe`, eager reads out of bounds where it would otherwise reject the sizes.
+        unchecked = self.samples[number].arguments(tensors)[1].get("unsafe")
+        for change in _OTHER_SIZES if any(map(any, dynamic)) and not unchecked else ():
             resized = [
                 _resized(
                     x, [change(n) if free else n for n, free in zip(x.shape, frees, strict=True)]

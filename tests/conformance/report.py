@@ -30,7 +30,7 @@ compares the results with eager PyTorch. These figures are for torch {torch} on 
 | Outcome | Meaning |
 | --- | --- |
 | right | At least half of the entry's samples export, and all of those match. The seeded samples of an entry number up to {count}. |
-| also at other sizes | The entry is right, and at least one sample also matched at sizes other than the example's. Each dimension that exports as dynamic is made 3 larger, twice as large, and 1, wherever eager accepts that. Floats are then rounded to sixteenths, so that longer sums do not depend on their order. Such a call may raise `ShapeError`, but a mismatch makes the entry wrong. |
+| also at other sizes | The entry is right, and at least one sample also matched at sizes other than the example's. Each dimension that exports as dynamic is made 3 larger, twice as large, and 1, wherever eager checks its inputs and accepts that. Floats are then rounded to sixteenths, so that longer sums do not depend on their order. Such a call may raise `ShapeError`, but a mismatch makes the entry wrong. |
 | refused | `rushlight.compile` raises `CompileError` for at least one sample, or the entry is a custom operator, which the host must supply. |
 | not exportable | `torch.export` fails on more than half of the samples. |
 | wrong | A result differs in shape, type or value, or a valid example raises an error. |
@@ -51,6 +51,7 @@ from a fault in a kernel.
 
 | Case | Rushlight |
 | --- | --- |
+| Long sums, as in convolution | They are added in another order. Where large terms cancel, the difference can exceed the tolerance, which makes the entry wrong. |
 | `empty` and its kin | The tensor is filled with zeros. |
 | Equal elements in `sort` and `topk` | The earlier comes first. |
 | Repeated indices in `index_put`, `scatter` and `index_copy` | The last write wins. |
@@ -58,6 +59,8 @@ from a fault in a kernel.
 | `squeeze` of a dynamic dimension | The rank is fixed, so the dimension must be 1 in every call or in none. |
 | `split`, `chunk` and `unbind` along a dynamic dimension | The number of results is that of the example, and other sizes raise `ShapeError`. |
 | Transposed convolution of an infinity or a NaN | Outputs next to those that it reaches may be NaN too. |
+| Antialiased interpolation of an image one pixel wide | The result is that of the transposed image, which PyTorch's is not. |
+| Nearest interpolation by a factor such as 1.1 that leaves a size unchanged, or such as 2.1 that doubles it | The result is PyTorch's for a contiguous image. Its result for a channels-last one differs. |
 | `embedding_bag` | Its three results that serve the backward pass may differ. |
 """  # noqa: E501
 

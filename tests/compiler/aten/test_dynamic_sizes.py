@@ -44,6 +44,10 @@ CREATION = {
     "arange": (lambda x: torch.arange(1, x.shape[0], 3), "T"),
     "falling arange": (lambda x: torch.arange(x.shape[0], 0, -2, dtype=torch.float32), "T"),
     "float arange": (lambda x: torch.arange(0, x.shape[0], 0.7), "T"),
+    "arange of integers from floats": (
+        lambda x: [torch.arange(0.5, 6.7, 1.5, dtype=t) + x for t in (torch.int64, torch.int32)],
+        "B, 1",
+    ),
     "eye": (lambda x: torch.eye(x.shape[0], x.shape[1]), "B, T"),
     "like": (lambda x: (torch.zeros_like(x, dtype=torch.int8), torch.full_like(x, 2.5)), "B, T"),
     "windows": (

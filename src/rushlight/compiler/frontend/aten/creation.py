@@ -90,6 +90,8 @@ rule("ones_like")(partial(_filled_like, 1.0))
 def arange(graph: Graph, start: Any, end: Any, step: Any, dtype: DType | None) -> Node:
     dtype = dtype or result_type(start, end, step)
     facts = graph.facts
+    if dtype is DType.INT64:  # For this type alone, PyTorch truncates before it counts.
+        start, end, step = map(expr.to_integer, (start, end, step))
     rising = facts.decide(expr.less(0, step))
     facts.require(expr.at_most(start, end) if rising else expr.at_most(end, start))
     count: Size
@@ -100,6 +102,8 @@ def arange(graph: Graph, start: Any, end: Any, step: Any, dtype: DType | None) -
         span = expr.add(end, expr.multiply(start, -1))
         count = expr.to_integer(expr.call("ceil", expr.divide(span, step)))
         counted = DType.FLOAT64 if dtype.is_float else DType.INT64
+    if counted is DType.INT64:
+        start, step = expr.to_integer(start), expr.to_integer(step)
     values = cast(build.iota(graph, count), counted)
     values = values if step == 1 else values * step
     return cast(values if start == 0 else values + start, dtype)

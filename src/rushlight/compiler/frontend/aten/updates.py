@@ -13,7 +13,7 @@ from rushlight.compiler.frontend.aten.dimensions import (
 from rushlight.compiler.frontend.aten.indexing import element_indices, is_mask, subscript
 from rushlight.compiler.frontend.aten.pointwise import divide, multiply, where
 from rushlight.compiler.frontend.aten.promotion import Operand, as_tensor
-from rushlight.compiler.frontend.aten.reductions import scan
+from rushlight.compiler.frontend.aten.reductions import scan, vector_norm
 from rushlight.compiler.frontend.aten.registry import rule
 from rushlight.compiler.frontend.aten.views import (
     diagonal_indices,
@@ -198,3 +198,12 @@ def masked_scatter(x: Node, mask: Node, source: Node) -> Node:
     padded = build.pad(flatten(source), [(1, 0)])
     taken = build.gather(padded, 0, build.where(flags, scan("add", flags, 0), 0))
     return where(mask, build.reshape(taken, x.shape), x)
+
+
+@rule("embedding_renorm")
+def limit_rows(table: Node, index: Node, limit: float, order: float) -> Node:
+    """Scales down those of the indexed rows whose norm is above the limit."""
+    rows = build.gather(table, 0, index, wrap=True)
+    norm = vector_norm(rows, order, -1, keep=True)
+    limited = build.where(norm > limit, rows * (limit / (norm + 1e-7)), rows)
+    return build.scatter(table, 0, [index], limited, wrap=True)
