@@ -51,9 +51,10 @@ def test_schedules_link_for_other_processors(name):
     assert_links(CASES[name].dynamic(), FOREIGN)
 
 
-@pytest.mark.parametrize("name", slow_except([d.value for d in DType], ("float16", "int64")))
-def test_elementwise_functions_call_nothing_outside_the_image(name):
-    assert_links(every_function_and_cast(DType(name)), FOREIGN)
+@pytest.mark.slow
+@pytest.mark.parametrize("dtype", DType, ids=lambda dtype: dtype.value)
+def test_elementwise_functions_call_nothing_outside_the_image(dtype):
+    assert_links(every_function_and_cast(dtype), FOREIGN)
 
 
 def test_one_file_holds_all_targets_and_the_host_takes_its_best():

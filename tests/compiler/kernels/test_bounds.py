@@ -4,6 +4,7 @@ The runtime's arenas have slack, so a store past the end of a result would go un
 """
 
 import ctypes
+import itertools
 import mmap
 
 import numpy as np
@@ -79,11 +80,12 @@ def run(schedule, kernels, tensors, arguments, size):
 
 
 def cases():
-    for unit, target in UNITS.items():
-        marks = () if target is BEST else pytest.mark.slow
-        yield from (
-            pytest.param(c, target, id=f"{n}-{unit}", marks=marks) for n, c in CASES.items()
-        )
+    """The quick ones take turns among the units that the schedules' own quick tests leave out."""
+    turns = itertools.cycle(target for target in UNITS.values() if target is not BEST)
+    for (name, case), quick in zip(CASES.items(), turns, strict=False):
+        for unit, target in UNITS.items():
+            marks = () if target is quick else pytest.mark.slow
+            yield pytest.param(case, target, id=f"{name}-{unit}", marks=marks)
 
 
 @pytest.mark.parametrize(("case", "target"), list(cases()))

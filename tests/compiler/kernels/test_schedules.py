@@ -8,7 +8,9 @@ from tests.compiler.sketch import BEST, UNITS
 THREADS = (1, 2, 5)
 
 
-@pytest.mark.parametrize("unit", UNITS)
+@pytest.mark.parametrize(
+    "unit", [pytest.param(n, marks=() if t is BEST else pytest.mark.slow) for n, t in UNITS.items()]
+)
 @pytest.mark.parametrize("name", CASES)
 def test_one_kernel_is_right_at_every_size(name, unit):
     CASES[name].dynamic().check(*CASES[name].sizes, target=UNITS[unit], threads=THREADS)
