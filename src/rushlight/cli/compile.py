@@ -24,6 +24,13 @@ class Format(StrEnum):
     COREML = "coreml"
 
 
+class Weights(StrEnum):
+    FLOAT32 = "float32"
+    FLOAT16 = "float16"
+    INT8 = "int8"
+    INT4 = "int4"
+
+
 class Precision(StrEnum):
     FLOAT16 = "float16"
     FLOAT32 = "float32"
@@ -47,6 +54,10 @@ def command(
     target: Annotated[
         list[str] | None,
         typer.Option("--target", metavar="TARGET", help="A CPU to build for, or all. Repeatable."),
+    ] = None,
+    weights: Annotated[
+        Weights | None,
+        typer.Option("--weights", help="How weights are stored; as in the model by default."),
     ] = None,
     check: Annotated[bool, typer.Option(help="Compare the result with PyTorch.")] = True,
     cache: Annotated[bool, typer.Option(help="Reuse and keep programs and kernels.")] = True,
@@ -79,6 +90,7 @@ def command(
     shapes = _parse_shapes(shape or [])
     if kind is Format.COREML:
         given = {"--target": target, "--dump": dump, "--weights-file": weights_file}
+        given |= {"--weights": weights}
         if unused := [option for option, value in given.items() if value]:
             raise InputError(f"{unused[0]} does not apply to --format coreml.")
         options: dict[str, Any] = {"shapes": shapes or None, "where": where or ()}
@@ -105,6 +117,7 @@ def command(
         program = compile_request(
             Method(*arguments, shapes=shapes or None, where=where or ()),
             targets="all" if target and "all" in target else target or None,
+            weights=weights and weights.value,
             check=check,
             cache=cache,
             watcher=watcher,
@@ -126,6 +139,11 @@ def command(
         f"for {', '.join(description['targets'])}"
         f"{', from the cache' if program.report['program_cached'] else ''}."
     )
+    if cost := program.report["check"].get("weights"):
+        print_text(
+            f"With {cost['form']} weights, results differ from PyTorch's by "
+            f"{cost['relative_error']:.2%} (root mean square)."
+        )
 
 
 def _parse_shapes(options: list[str]) -> dict[str, str]:

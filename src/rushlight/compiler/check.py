@@ -10,7 +10,9 @@ from rushlight.compiler.frontend.declaration import Sizes
 from rushlight.compiler.frontend.oracle import Oracle, Outcome, RejectedError, torch_operator
 from rushlight.compiler.graph.module import Function
 from rushlight.compiler.graph.types import Array
+from rushlight.compiler.narrowing_cost import NarrowingCost
 from rushlight.compiler.program import Program
+from rushlight.compiler.weight_form import WeightForm
 from rushlight.errors import CompileError, FormatError, RunError, ShapeError
 from rushlight.runtime import Model
 
@@ -26,6 +28,7 @@ def compare(
     functions: Sequence[Function],
     oracles: Sequence[Oracle],
     host_operators: Sequence[str],
+    form: WeightForm | None = None,
 ) -> dict[str, Any]:
     """Raises CompileError if they differ. Gives what was compared, and what could not be."""
     report: dict[str, Any] = {"compared": [], "skipped": []}
@@ -34,15 +37,20 @@ def compare(
     except FormatError as error:  # its targets are all for other machines
         report["skipped"].append({"reason": str(error)})
         return report
+    cost = NarrowingCost.of(form, functions)
     with model:
         for function, oracle in zip(functions, oracles, strict=True):
             for at, sizes in enumerate(oracle.trials()):
                 entry = {"method": function.name, "sizes": {s.name: n for s, n in sizes.items()}}
                 try:
-                    error_size = _Trial(model, function, oracle, sizes, is_example=at == 0).run()
+                    error_size = _Trial(model, function, oracle, sizes, is_example=at == 0).run(
+                        cost
+                    )
                     report["compared"].append(entry | {"error": error_size})
                 except RejectedError as reason:
                     report["skipped"].append(entry | {"reason": str(reason)})
+    if cost:
+        report["weights"] = cost.verdict()
     return report
 
 
@@ -55,8 +63,11 @@ class _Trial:
         # A second call shows whether the first left the same behind as it does in PyTorch.
         self._count = 2 if is_example else 1
 
-    def run(self) -> float:
-        """The largest difference, as a share of its tensor's largest magnitude."""
+    def run(self, cost: NarrowingCost | None) -> float:
+        """The largest difference, as a share of its tensor's largest magnitude.
+
+        With narrowed weights, differences are added to their `cost` and judged together.
+        """
         wanted = self._oracle.calls(self._sizes, self._count)
         self._model.reset()
         worst = 0.0
@@ -65,7 +76,9 @@ class _Trial:
             for name, expected in self._named(outcome):
                 error, scale = _difference(ours[name], expected), _magnitude(expected)
                 allowed = _TOLERANCE * scale if expected.dtype.kind == "f" else 0
-                if error > allowed and not self._rounding_explains(turn, name, expected, error):
+                if cost:
+                    cost.add(f"{name} of {self._function.name}", ours[name], expected)
+                elif error > allowed and not self._rounding_explains(turn, name, expected, error):
                     raise CompileError(self._failure(turn, _spell(name, ours[name], expected)))
                 worst = max(worst, min(error / (scale or 1), 1))
         return worst

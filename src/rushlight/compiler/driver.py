@@ -13,6 +13,7 @@ from rushlight.compiler.frontend.tracing import trace_request
 from rushlight.compiler.method import Method
 from rushlight.compiler.program import Program
 from rushlight.compiler.progress import Progress, Watcher
+from rushlight.compiler.weight_form import parse_form
 from rushlight.format.program import OperatorKind
 
 OBJECTS_PER_COLLECTION = 1_000_000
@@ -27,6 +28,7 @@ def compile(
     where: Sequence[str] | str = (),
     dynamic_shapes: Any = None,
     targets: Sequence[str] | str | None = None,
+    weights: str | None = None,
     check: bool = True,
     cache: bool | str | os.PathLike[str] = True,
 ) -> Program:
@@ -43,6 +45,8 @@ def compile(
         where: Further constraints, as in `["1 <= seq <= 512"]`.
         dynamic_shapes: `torch.export`'s own spelling, in place of `shapes`.
         targets: The CPUs to make code for, or "all". The default suits this machine.
+        weights: How weights are stored: "float32", "float16", "int8" or "int4". By default, as the
+            model has them.
         check: Whether to compare the result with PyTorch's, at the example and at other sizes.
         cache: True for the user's cache folder, False for none, or a folder.
 
@@ -54,7 +58,7 @@ def compile(
     request = Method(
         source, args, kwargs, shapes=shapes, where=where, dynamic_shapes=dynamic_shapes
     )
-    return compile_request(request, targets=targets, check=check, cache=cache)
+    return compile_request(request, targets=targets, weights=weights, check=check, cache=cache)
 
 
 @contextmanager
@@ -78,12 +82,14 @@ def compile_request(
     request: Method,
     *,
     targets: Sequence[str] | str | None,
+    weights: str | None,
     check: bool,
     cache: bool | str | os.PathLike[str],
     watcher: Watcher | None = None,
     dump_folder: Path | None = None,
 ) -> Program:
     """As `compile`, for the command line, which shows the progress and may dump the stages."""
+    form = parse_form(weights)
     report: dict[str, Any] = {}
     progress = Progress(report, watcher)
     with progress.stage("trace"):
@@ -93,6 +99,7 @@ def compile_request(
         targets=targets,
         cache=cache,
         report=report,
+        form=form,
         watcher=watcher,
         dump_folder=dump_folder,
     )
@@ -103,5 +110,5 @@ def compile_request(
     if check:
         hosted = [op.name for op in executable.operators if op.kind is OperatorKind.HOST]
         with progress.stage("check"):
-            report["check"] = compare(program, module.functions, oracles, hosted)
+            report["check"] = compare(program, module.functions, oracles, hosted, form)
     return program

@@ -1,8 +1,8 @@
 """The stages from a traced module to an executable, in order."""
 
 import os
-from collections.abc import Sequence
-from functools import reduce
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
 from pathlib import Path
 from typing import Any
 
@@ -28,28 +28,43 @@ from rushlight.compiler.passes.extract_weights import extract_weights
 from rushlight.compiler.passes.fold_scales import fold_scales
 from rushlight.compiler.passes.lower_products import lower_products
 from rushlight.compiler.passes.merge_projections import merge_projections
+from rushlight.compiler.passes.narrow_weights import narrow_weights
 from rushlight.compiler.passes.recognise_attention import recognise_attention
 from rushlight.compiler.passes.simplify import simplify
 from rushlight.compiler.progress import Progress, Watcher
 from rushlight.compiler.symbolic import expr
+from rushlight.compiler.weight_form import WeightForm
 from rushlight.format.program import Debug, Executable, OperatorKind, State
 
 # A pass must not read `facts.examples`: the example's sizes are no part of a program's cache key.
 # Each comes with the operators that it acts on, and is skipped for a graph that has none.
-PASSES = (
+PASSES: tuple[tuple[Callable[..., Graph], Any], ...] = (
     (simplify, object),
     (recognise_attention, ops.Softmax),
     (fold_scales, ops.Conv | ops.Matmul),
     (merge_projections, ops.Matmul),
     (lower_products, ops.Conv | ops.Matmul | ops.Pool | ops.Permute),
+    (narrow_weights, ops.Contract | ops.Gather),
     (expand_norms, ops.Softmax | ops.Normalize),
 )
 
 
-def optimise(graph: Graph, dump: Dump | None = None) -> Graph:
+def optimise(
+    graph: Graph,
+    dump: Dump | None = None,
+    form: WeightForm | None = None,
+    exact: frozenset[str] = frozenset(),
+) -> Graph:
+    """With weights in the given form, but for the tensors whose paths are in `exact`."""
+    options: dict[object, tuple[Any, ...]] = {
+        lower_products: (form,),
+        narrow_weights: (form, exact),
+    }
     for run, operators in PASSES:
+        if run is narrow_weights and form is None:
+            continue
         if any(isinstance(node.op, operators | ops.Cond | ops.While) for node in graph.nodes):
-            graph = run(graph)
+            graph = run(graph, *options.get(run, ()))
         if dump:
             dump.graph(run.__name__, graph)
     return graph
@@ -61,22 +76,24 @@ def build(
     targets: Sequence[str] | str | None,
     cache: bool | str | os.PathLike[str],
     report: dict[str, Any],
+    form: WeightForm | None = None,
     watcher: Watcher | None = None,
     dump_folder: Path | None = None,
 ) -> tuple[Executable, Debug]:
     """The program, from the cache if it is there and no stage is to be dumped."""
-    chosen, store = choose_targets(targets, machine.host_features()), open_store(cache)
+    chosen = choose_targets(targets, machine.host_features(), bool(form and form.bits))
+    store = open_store(cache)
     progress, dump = Progress(report, watcher), Dump(dump_folder) if dump_folder else None
     compiled, built = None, 0
     if store:
         with progress.stage("cache"):
-            key = program_key(module, chosen)
+            key = program_key(module, chosen, form)
             if not dump and (entry := store.get(Level.PROGRAMS, key)):
                 compiled = decode_compiled(entry)
     report["program_cached"] = compiled is not None
     if compiled is None:
         with origins.numbered(module):
-            compiled, built = _compile(module, chosen, store, progress, dump)
+            compiled, built = _compile(module, chosen, form, store, progress, dump)
         if store:
             with progress.stage("cache"):
                 store.put(Level.PROGRAMS, key, encode_compiled(compiled))
@@ -92,6 +109,7 @@ def build(
 def _compile(
     module: Module,
     targets: Sequence[Target],
+    form: WeightForm | None,
     store: Store | None,
     progress: Progress,
     dump: Dump | None,
@@ -99,7 +117,8 @@ def _compile(
     """The program, and the number of its kernels that were not in the cache."""
     recipe = weight_recipe.Recipe(module.unsaved)
     with progress.stage("passes"):
-        graphs = [_optimise_cases(function, recipe, dump) for function in module.functions]
+        run = partial(optimise, dump=dump, form=form, exact=module.unsaved)
+        graphs = [_optimise_cases(function, run, recipe, dump) for function in module.functions]
     with progress.stage("fusion"):
         schedules = [[Schedule(graph) for graph in cases] for cases in graphs]
         launches = (launch for cases in schedules for case in cases for launch in case.launches())
@@ -113,14 +132,17 @@ def _compile(
 
 
 def _optimise_cases(
-    function: Function, recipe: weight_recipe.Recipe, dump: Dump | None
+    function: Function,
+    run: Callable[[Graph], Graph],
+    recipe: weight_recipe.Recipe,
+    dump: Dump | None,
 ) -> list[Graph]:
     graphs = []
     for number, case in enumerate(function.cases):
         if dump:
             dump.start_case(function.name, number)
             dump.graph("traced", case.graph)
-        graphs.append(extract_weights(optimise(case.graph, dump), recipe))
+        graphs.append(extract_weights(run(case.graph), recipe))
         if dump:
             dump.fusion(graphs[-1])
     return graphs

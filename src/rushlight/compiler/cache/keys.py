@@ -15,6 +15,7 @@ from rushlight.compiler.graph.module import Case, Module
 from rushlight.compiler.graph.operator import structure
 from rushlight.compiler.kernels.kernel import Kernel
 from rushlight.compiler.version import SOURCE_DIGEST
+from rushlight.compiler.weight_form import WeightForm
 
 
 def _tools() -> tuple[Any, ...]:
@@ -36,7 +37,7 @@ def kernel_key(kernel: Kernel, target: Target) -> bytes:
     return digest(_tools(), _target(target), kernel.digest)
 
 
-def program_key(module: Module, targets: Sequence[Target]) -> bytes:
+def program_key(module: Module, targets: Sequence[Target], form: WeightForm | None) -> bytes:
     """It covers neither the values of the module's tensors nor its sites."""
     functions = [
         (
@@ -48,4 +49,5 @@ def program_key(module: Module, targets: Sequence[Target]) -> bytes:
         )
         for function in module.functions
     ]
-    return digest(_tools(), [*map(_target, targets)], functions, sorted(module.unsaved))
+    weights = form and form.value, sorted(module.unsaved)
+    return digest(_tools(), [*map(_target, targets)], functions, weights)

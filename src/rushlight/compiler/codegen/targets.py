@@ -76,8 +76,12 @@ def parse_target(text: str) -> Target:
     return target
 
 
-def choose_targets(asked: Sequence[str] | str | None, host: Collection[str]) -> list[Target]:
-    """Best first. By default: the best that the host runs, and v3 too where that is above it."""
+def choose_targets(
+    asked: Sequence[str] | str | None, host: Collection[str], integers: bool = False
+) -> list[Target]:
+    """Best first. By default: the best that the host runs, and plain v3 or aarch64 too where that
+    is above it. The extensions are dot products, which only weights of `integers` have a use for.
+    """
     if asked is None:
         usable = [
             name for name, target in TARGETS.items() if all(f in host for f in target.features)
@@ -86,7 +90,9 @@ def choose_targets(asked: Sequence[str] | str | None, host: Collection[str]) -> 
             raise CompileError(
                 f"This processor runs none of {', '.join(TARGETS)}. Name one in `targets`."
             )
-        asked = usable[:2] if usable[0] == "x86-64-v4" else usable[:1]
+        best, extensions = usable[0], TARGETS[usable[0]].extensions if integers else ()
+        extended = "+".join([best, *(name for name, feature in extensions if feature in host)])
+        asked = [extended, usable[1] if best == "x86-64-v4" else best]
     names = [asked] if isinstance(asked, str) else list(asked)
     if not names or not all(isinstance(name, str) for name in names):
         raise InputError(

@@ -23,7 +23,7 @@ MAX_FUSED_CONCAT = 8  # inputs; the runtime concatenates more
 # These have a schedule of their own, so they are always what a kernel stores.
 SCHEDULED = (ops.Attention, ops.SparseAttention, ops.Scan, ops.ArgSort, ops.Scatter)
 SOURCES = (ops.Input, ops.Parameter, ops.State, ops.Result)
-CONTROL = (ops.Item, ops.Cond, ops.While, ops.HostCall)
+CONTROL = (ops.Item, ops.Cond, ops.While, ops.HostCall, ops.Append)
 # These have a schedule too, but can hand each finished element to the steps that follow.
 PRODUCERS = (ops.Contract, ops.WinogradConv)
 

@@ -22,26 +22,29 @@ from rushlight.compiler.passes.rewrite import Plan, rewrite
 from rushlight.compiler.passes.simplify import simplify_node
 from rushlight.compiler.passes.sink_permutes import sink_permute
 from rushlight.compiler.symbolic import expr
+from rushlight.compiler.weight_form import WeightForm
 
 MIN_WINOGRAD_SIZE = 11
 MIN_WINOGRAD_CHANNELS = 32
 MAX_WINOGRAD_FILTERS = 384 * 384
 
 
-def lower_products(graph: Graph) -> Graph:
-    return rewrite(graph, simplify_node, _lower, sink_permute, plan=_share_tied_tables)
+def lower_products(graph: Graph, form: WeightForm | None = None) -> Graph:
+    """Winograd's filters are four times as large and need all their bits: they are never narrow."""
+    lower = partial(_lower, wide=form in (None, WeightForm.FLOAT32))
+    return rewrite(graph, simplify_node, lower, sink_permute, plan=_share_tied_tables)
 
 
 def contract(a: Node, b: Node, depth_rank: int = 1) -> Node:
     return a.graph.add(ops.Contract(depth_rank, b.shape[-1]), a, a.graph.add(ops.Pack(), b))
 
 
-def _lower(node: Node) -> Node | None:
+def _lower(node: Node, wide: bool) -> Node | None:
     match node.op:
         case ops.Matmul():
             result = _matmul(node.shape[:-2], *node.operands)
         case ops.Conv():
-            result = build.move_axis(_conv(node.op, *node.operands), -1, 1)
+            result = build.move_axis(_conv(wide, node.op, *node.operands), -1, 1)
         case ops.Pool():
             result = _pool(node.op, *node.operands)
         case _:
@@ -66,20 +69,20 @@ def _windows(op: Sliding, x: Node, window: Shape, fill: float) -> Node:
     return x.graph.add(ops.Windows(1, window, op.stride, op.dilation), padded)
 
 
-def _conv(op: ops.Conv, x: Node, weight: Node) -> Node:
+def _conv(wide: bool, op: ops.Conv, x: Node, weight: Node) -> Node:
     """The result is channels-last."""
     channels, group_inputs, *window = weight.shape
     rank, group_outputs = len(window), channels // op.groups
-    if _suits_winograd(op, x, weight):
+    if wide and _suits_winograd(op, x, weight):
         return _winograd(op, x, weight)
     windows = _windows(op, x, tuple(window), 0)
     outer = windows.shape[: rank + 1]
     filters = build.permute(weight, (*range(2, rank + 2), 1, 0))
     if group_inputs == 1 and op.groups > 1 and group_outputs == 1:
-        wide = x.dtype.computed
-        filters = build.cast(build.reshape(filters, (*window, channels)), wide)
+        dtype = x.dtype.computed
+        filters = build.cast(build.reshape(filters, (*window, channels)), dtype)
         return build.reduce(
-            "add", build.cast(windows, wide) * filters, range(rank + 1, 2 * rank + 1), keep=False
+            "add", build.cast(windows, dtype) * filters, range(rank + 1, 2 * rank + 1), keep=False
         )
     depth = expr.product(window) * group_inputs
     if op.groups == 1:

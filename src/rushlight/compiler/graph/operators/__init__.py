@@ -11,6 +11,7 @@ from rushlight.compiler.graph.operators.control import (
     Result,
     While,
 )
+from rushlight.compiler.graph.operators.growth import Append
 from rushlight.compiler.graph.operators.indexing import Concat, Gather, Pad, Scatter
 from rushlight.compiler.graph.operators.products import (
     PANEL_WIDTH,
@@ -28,6 +29,7 @@ from rushlight.compiler.graph.operators.winograd import WinogradConv
 __all__ = [
     "FUNCTIONS",
     "PANEL_WIDTH",
+    "Append",
     "ArgSort",
     "Attention",
     "Binding",
