@@ -138,7 +138,7 @@ typedef struct {
     size_t weights_size;
     bool verify;         /* also check the checksums of the weights, which reads all of them */
     uint32_t threads;    /* the most that one call uses; 0 for as many as the process may run */
-    size_t memory_limit; /* bytes of working memory and outputs for one call; 0 for no limit */
+    size_t memory_limit; /* bytes of working memory, outputs and grown state; 0 for no limit */
     rl_allocator allocator;
     const rl_custom_operator *operators; /* read only while loading */
     size_t operator_count;
@@ -178,6 +178,7 @@ typedef struct {
 typedef struct {
     const char *name;
     rl_tensor initial; /* read-only */
+    bool grows;        /* along axis 0, from a length of 0, as a key-value cache does */
 } rl_state_info;
 
 RL_API size_t rl_method_count(const rl_model *model);
@@ -205,20 +206,26 @@ typedef struct {
 
 /* On success each output belongs to the caller, to be released with rl_free_output. On failure
  * there is nothing to release and the model stays usable, but its state and any mutated input
- * may be partly updated. Calls on a model with state take turns; others overlap. */
+ * may be partly updated. State that grows is left as it was. Calls on a model with state take
+ * turns; others overlap. */
 RL_API rl_status rl_call(rl_model *model, size_t method, const rl_tensor *inputs,
                          size_t input_count, rl_tensor *outputs, size_t output_count,
                          const rl_call_options *options, rl_error *error);
 /* Releases the data and the shape of an output, given its `data`, which may be NULL. */
 RL_API void rl_free_output(void *data);
 
-/* ---- State ---- `bytes` must be the size of the whole tensor. */
+/* ---- State ---- */
 
-RL_API rl_status rl_get_state(rl_model *model, size_t state, void *data, size_t bytes,
+/* A copy at its present shape, which belongs to the caller as an output does. */
+RL_API rl_status rl_get_state(rl_model *model, size_t state, rl_tensor *copy, rl_error *error);
+/* `value` has the state's type and shape, with any length along axis 0 if the state grows. */
+RL_API rl_status rl_set_state(rl_model *model, size_t state, const rl_tensor *value,
                               rl_error *error);
-RL_API rl_status rl_set_state(rl_model *model, size_t state, const void *data, size_t bytes,
-                              rl_error *error);
-/* Restores all state to what it was at load. */
+/* The present size along axis 0 of a state that grows. */
+RL_API rl_status rl_state_length(rl_model *model, size_t state, int64_t *length, rl_error *error);
+/* Cuts every state that grows back to at most `length`, with no copy. */
+RL_API rl_status rl_cut_state(rl_model *model, int64_t length, rl_error *error);
+/* Restores all state to what it was at load, and releases the memory of state that grew. */
 RL_API rl_status rl_reset(rl_model *model, rl_error *error);
 
 #ifdef __cplusplus

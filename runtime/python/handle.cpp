@@ -114,35 +114,43 @@ nb::list states(Handle &self) {
         for (uint32_t axis = 0; axis < state->initial.rank; axis++)
             shape.append(state->initial.shape[axis]);
         result.append(nb::make_tuple(decode(state->name), rl_dtype_name(state->initial.dtype),
-                                     nb::tuple(shape)));
+                                     nb::tuple(shape), state->grows));
     }
     return result;
 }
 
-rl_tensor view_state_array(const Handle &self, size_t index, nb::handle array, bool write) {
-    const rl_state_info *state = rl_describe_state(self.model, index);
-    rl_tensor tensor;
-    if (!state || !view_array(array.ptr(), state->initial.dtype, {write, true}, &tensor))
-        throw nb::type_error("the array is not stored as that state tensor is");
-    return tensor;
-}
-
-void read_state(Handle &self, size_t index, nb::handle array) {
+nb::object read_state(Handle &self, size_t index) {
     Use use(self);
-    rl_tensor tensor = view_state_array(self, index, array, true);
-    size_t bytes = rl_tensor_bytes(&tensor);
+    rl_tensor copy;
     rl_error error;
-    check(without_gil([&] { return rl_get_state(self.model, index, tensor.data, bytes, &error); }),
-          error);
+    check(without_gil([&] { return rl_get_state(self.model, index, &copy, &error); }), error);
+    return adopt_output(copy);
 }
 
 void write_state(Handle &self, size_t index, nb::handle array) {
     Use use(self);
-    rl_tensor tensor = view_state_array(self, index, array, false);
-    size_t bytes = rl_tensor_bytes(&tensor);
+    const rl_state_info *state = rl_describe_state(self.model, index);
+    rl_tensor value;
+    if (!state || !view_array(array.ptr(), state->initial.dtype, {false, true}, &value))
+        throw nb::type_error("the array is not stored as that state tensor is");
+    std::vector<int64_t> shape(value.shape, value.shape + value.rank);
+    value.shape = shape.data();
     rl_error error;
-    check(without_gil([&] { return rl_set_state(self.model, index, tensor.data, bytes, &error); }),
-          error);
+    check(without_gil([&] { return rl_set_state(self.model, index, &value, &error); }), error);
+}
+
+int64_t state_length(Handle &self, size_t index) {
+    Use use(self);
+    int64_t length;
+    rl_error error;
+    check(without_gil([&] { return rl_state_length(self.model, index, &length, &error); }), error);
+    return length;
+}
+
+void cut_state(Handle &self, int64_t length) {
+    Use use(self);
+    rl_error error;
+    check(without_gil([&] { return rl_cut_state(self.model, length, &error); }), error);
 }
 
 void reset(Handle &self) {
@@ -227,6 +235,8 @@ void bind_handle(nb::module_ &module) {
         .def("states", states)
         .def("read_state", read_state)
         .def("write_state", write_state)
+        .def("state_length", state_length)
+        .def("cut_state", cut_state)
         .def("reset", reset)
         .def("file_bytes", file_bytes)
         .def_ro("closed", &Handle::closed)

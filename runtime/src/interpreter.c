@@ -16,7 +16,7 @@ enum {
     CONCATENATE_GRAIN_BYTES = 128 * 1024,
 };
 
-/* What an empty input points at, if its owner gave NULL. */
+/* What an empty input or state points at, if it has no memory. */
 static _Alignas(RL_ALIGNMENT) const uint8_t nothing[RL_ALIGNMENT];
 
 static double as_float(int64_t bits) {
@@ -206,7 +206,6 @@ static rl_status run_timed(rl_frame *frame, const rl_instruction *instruction) {
 
 /* ---- Outputs ---- */
 
-/* An output is one block: its data, and then its shape. */
 static rl_status make_output(rl_frame *frame, uint32_t index) {
     rl_context *context = frame->context;
     const rl_port *port = &context->method->info.outputs[index];
@@ -229,16 +228,8 @@ static rl_status make_output(rl_frame *frame, uint32_t index) {
         output->data = NULL;
     }
     RL_TRY(rl_context_charge(context, bytes, frame->error));
-    size_t shape_offset = rl_round_up(bytes, sizeof *shape);
-    size_t shape_bytes = port->rank * sizeof *shape;
-    uint8_t *block = rl_allocate(&context->module->region.allocator, shape_offset + shape_bytes);
-    if (!block)
-        return rl_fail_memory(frame->error, bytes);
-    if (!context->module->region.allocator.allocate)
-        rl_prefer_large_pages(block, bytes);
-    *output = (rl_tensor){block, port->dtype, port->rank,
-                          memcpy(block + shape_offset, shape, shape_bytes)};
-    return RL_OK;
+    *output = (rl_tensor){NULL, port->dtype, port->rank, shape};
+    return rl_allocate_output(&context->module->region.allocator, output, frame->error);
 }
 
 static rl_status finish(const rl_frame *frame) {
@@ -254,6 +245,23 @@ static rl_status finish(const rl_frame *frame) {
 }
 
 /* ---- Instructions ---- */
+
+static rl_status grow_state(const rl_frame *frame, uint32_t index, int64_t rows) {
+    const rl_module *module = frame->context->module;
+    rl_storage *storage = &frame->states[index];
+    size_t bytes = rl_storage_bytes(storage, rows);
+    if (bytes == SIZE_MAX || rows < storage->pending)
+        return rl_fail(frame->error, RL_ERROR_RUN,
+                       "%s cannot grow from %" PRId64 " to %" PRId64 " rows.",
+                       module->states[index].name, storage->pending, rows);
+    /* What it held at the start of the call is charged as soon as it grows. */
+    size_t kept = rl_storage_bytes(storage, storage->pending);
+    size_t charged = storage->pending > storage->length ? kept : 0;
+    RL_TRY(rl_context_charge(frame->context, bytes - charged, frame->error));
+    RL_TRY(rl_storage_reserve(storage, &module->region.allocator, bytes, kept, frame->error));
+    storage->pending = rows;
+    return RL_OK;
+}
 
 static rl_status divide(const rl_frame *frame, bool want_remainder, int64_t left, int64_t right,
                         int64_t *result) {
@@ -361,7 +369,14 @@ static rl_status execute(rl_frame *frame, const rl_instruction **current) {
             buffers[a] = frame->inputs[b].data ? frame->inputs[b].data : (void *)nothing;
             break;
         case RL_OP_STATE:
-            buffers[a] = frame->states[b];
+            buffers[a] = frame->states[b].data ? frame->states[b].data : (void *)nothing;
+            break;
+        case RL_OP_LENGTH:
+            scalars[a] = frame->states[b].length;
+            break;
+        case RL_OP_GROW:
+            RL_TRY(grow_state(frame, b, scalars[c]));
+            buffers[a] = frame->states[b].data;
             break;
         case RL_OP_OUTPUT:
             RL_TRY(make_output(frame, b));
@@ -390,10 +405,14 @@ rl_status rl_interpret(rl_frame *frame) {
     const rl_module *module = frame->context->module;
     const rl_method *method = frame->context->method;
     RL_TRY(rl_context_reserve_scratch(frame->context, RL_MIN_SCRATCH, frame->error));
+    for (uint32_t i = 0; i < module->program.state_count; i++)
+        frame->states[i].pending = frame->states[i].length;
     const rl_instruction *last;
     enter(frame);
     rl_status status = execute(frame, &last);
     leave(frame);
+    for (uint32_t i = 0; status == RL_OK && i < module->program.state_count; i++)
+        frame->states[i].length = frame->states[i].pending;
     if (status != RL_OK) {
         const char *site =
             rl_debug_site(module->debug, (uint32_t)(method - module->program.methods),

@@ -4,12 +4,13 @@
 
 #include "context.h"
 #include "profile.h"
+#include "storage.h"
 
 typedef struct {
     rl_context *context;
     const rl_tensor *inputs;
     rl_tensor *outputs; /* each one's data is NULL until it is made */
-    void *const *states;
+    rl_storage *states;
     const rl_call_options *options;
     const rl_profiler *profiler;
     rl_error *error;

@@ -3,6 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "error.h"
+#include "platform.h"
 #include "tables.h"
 
 _Static_assert(sizeof(size_t) == 8, "every target is 64-bit");
@@ -38,6 +40,21 @@ void rl_release(void *memory) {
         header.release(header.user, header.start);
     else
         free(header.start);
+}
+
+rl_status rl_allocate_output(const rl_allocator *allocator, rl_tensor *tensor, rl_error *error) {
+    size_t bytes = rl_tensor_bytes(tensor), shape_bytes = tensor->rank * sizeof *tensor->shape;
+    size_t shape_offset = rl_round_up(bytes, sizeof *tensor->shape);
+    uint8_t *block = rl_allocate(allocator, shape_offset + shape_bytes);
+    if (!block) {
+        *tensor = (rl_tensor){0};
+        return rl_fail_memory(error, bytes);
+    }
+    if (!allocator->allocate)
+        rl_prefer_large_pages(block, bytes);
+    tensor->data = block;
+    tensor->shape = memcpy(block + shape_offset, tensor->shape, shape_bytes);
+    return RL_OK;
 }
 
 void *rl_region_block(rl_region *region, size_t bytes) {

@@ -8,6 +8,8 @@
  * allocator, so it may outlive the model. */
 void *rl_allocate(const rl_allocator *allocator, size_t bytes);
 void rl_release(void *memory);
+/* Gives `tensor`, whose shape is valid, one block for its data and a copy of its shape. */
+rl_status rl_allocate_output(const rl_allocator *allocator, rl_tensor *tensor, rl_error *error);
 
 /* Allocations that are released together. */
 typedef struct {

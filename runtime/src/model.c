@@ -6,7 +6,7 @@
 /* Takes over one reference to `module`, even on failure. */
 static rl_status create(rl_module *module, rl_model **created, rl_error *error) {
     uint32_t states = module->program.state_count;
-    size_t bytes = sizeof(rl_model) + states * sizeof(void *);
+    size_t bytes = sizeof(rl_model) + states * sizeof(rl_storage);
     rl_model *model = rl_allocate(&module->region.allocator, bytes);
     if (!model) {
         rl_module_release(module);
@@ -15,10 +15,16 @@ static rl_status create(rl_module *module, rl_model **created, rl_error *error) 
     memset(model, 0, bytes);
     model->module = module;
     for (uint32_t i = 0; i < states; i++) {
-        bytes = rl_tensor_bytes(&module->states[i].initial);
-        if (!(model->states[i] = rl_allocate(&module->region.allocator, bytes))) {
+        rl_storage *storage = &model->states[i];
+        *storage = rl_storage_for(&module->states[i]);
+        if (module->states[i].grows)
+            continue;
+        storage->length = 1;
+        rl_status status =
+            rl_storage_reserve(storage, &module->region.allocator, storage->row_bytes, 0, error);
+        if (status != RL_OK) {
             rl_free(model);
-            return rl_fail_memory(error, bytes);
+            return status;
         }
     }
     *created = model;
@@ -50,14 +56,17 @@ rl_status rl_clone(rl_model *model, rl_model **clone, rl_error *error) {
     atomic_fetch_add(&module->references, 1);
     RL_TRY(create(module, &copy, error));
     rl_status status = rl_begin_turn(model, NULL, error);
+    if (status == RL_OK) {
+        for (uint32_t i = 0; status == RL_OK && i < module->program.state_count; i++)
+            status = rl_storage_assign(&copy->states[i], &module->region.allocator,
+                                       model->states[i].data, model->states[i].length, error);
+        rl_end_turn(model);
+    }
     if (status != RL_OK) {
         rl_free(copy);
         return status;
     }
-    for (uint32_t i = 0; i < module->program.state_count; i++)
-        memcpy(copy->states[i], model->states[i], rl_tensor_bytes(&module->states[i].initial));
     copy->initialised = true;
-    rl_end_turn(model);
     *clone = copy;
     return RL_OK;
 }
@@ -66,7 +75,7 @@ void rl_free(rl_model *model) {
     if (!model)
         return;
     for (uint32_t i = 0; i < model->module->program.state_count; i++)
-        rl_release(model->states[i]);
+        rl_release(model->states[i].data);
     rl_module_release(model->module);
     rl_release(model);
 }

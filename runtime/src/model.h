@@ -2,14 +2,14 @@
 #ifndef RL_MODEL_H
 #define RL_MODEL_H
 
-#include "module.h"
+#include "storage.h"
 
 struct rl_model {
     rl_module *module;
     atomic_uint turn;        /* the lock on the state: see state.c */
     atomic_uintptr_t holder; /* the thread whose turn it is */
     bool initialised;        /* the initial values are copied when first needed, not at load */
-    void *states[];
+    rl_storage states[];
 };
 
 /* Waits until the state is this thread's alone and holds its values. `options` may be NULL. */

@@ -75,6 +75,7 @@ typedef struct {
 typedef struct {
     const char *name;
     uint32_t weight;
+    bool grows;
 } rl_state;
 
 typedef struct {

@@ -1,4 +1,6 @@
 /* Taking turns at a model's state, and copying it out and in. */
+#include <inttypes.h>
+
 #include "error.h"
 #include "model.h"
 
@@ -30,8 +32,9 @@ static rl_status lock(rl_model *model, const rl_call_options *options, rl_error 
 rl_status rl_begin_turn(rl_model *model, const rl_call_options *options, rl_error *error) {
     RL_TRY(lock(model, options, error));
     for (uint32_t i = 0; !model->initialised && i < model->module->program.state_count; i++) {
-        const rl_tensor *initial = &model->module->states[i].initial;
-        memcpy(model->states[i], initial->data, rl_tensor_bytes(initial));
+        const rl_state_info *info = &model->module->states[i];
+        if (!info->grows)
+            memcpy(model->states[i].data, info->initial.data, model->states[i].row_bytes);
     }
     model->initialised = true;
     return RL_OK;
@@ -44,30 +47,77 @@ void rl_end_turn(rl_model *model) {
         rl_wake(&model->turn);
 }
 
-static rl_status begin_copy(rl_model *model, size_t state, size_t bytes, rl_error *error) {
-    const rl_state_info *info = rl_describe_state(model, state);
-    if (!info)
+static rl_status check_index(const rl_model *model, size_t state, rl_error *error) {
+    if (state >= rl_state_count(model))
         return rl_fail(error, RL_ERROR_INPUT, "there is no state %zu: the model has %zu.", state,
                        rl_state_count(model));
-    if (bytes != rl_tensor_bytes(&info->initial))
-        return rl_fail(error, RL_ERROR_SHAPE, "%zu bytes were given for %s, but it has %zu.", bytes,
-                       info->name, rl_tensor_bytes(&info->initial));
-    return rl_begin_turn(model, NULL, error);
+    return RL_OK;
 }
 
-rl_status rl_get_state(rl_model *model, size_t state, void *data, size_t bytes, rl_error *error) {
-    RL_TRY(begin_copy(model, state, bytes, error));
-    if (bytes)
-        memcpy(data, model->states[state], bytes);
+rl_status rl_get_state(rl_model *model, size_t state, rl_tensor *copy, rl_error *error) {
+    *copy = (rl_tensor){0};
+    RL_TRY(check_index(model, state, error));
+    RL_TRY(rl_begin_turn(model, NULL, error));
+    const rl_state_info *info = &model->module->states[state];
+    const rl_storage *storage = &model->states[state];
+    int64_t shape[RL_MAX_RANK];
+    for (uint32_t axis = 0; axis < info->initial.rank; axis++)
+        shape[axis] = info->grows && axis == 0 ? storage->length : info->initial.shape[axis];
+    *copy = (rl_tensor){NULL, info->initial.dtype, info->initial.rank, shape};
+    rl_status status = rl_allocate_output(&model->module->region.allocator, copy, error);
+    if (status == RL_OK && storage->data)
+        memcpy(copy->data, storage->data, rl_tensor_bytes(copy));
+    rl_end_turn(model);
+    return status;
+}
+
+static rl_status check_value(const rl_state_info *info, const rl_tensor *value, rl_error *error) {
+    const rl_tensor *initial = &info->initial;
+    if (value->dtype != initial->dtype)
+        return rl_fail(error, RL_ERROR_INPUT, "the value for %s is %s, but must be %s.", info->name,
+                       rl_dtype_name(value->dtype), rl_dtype_name(initial->dtype));
+    bool fits = value->rank == initial->rank && rl_tensor_bytes(value) != SIZE_MAX;
+    for (uint32_t axis = info->grows; fits && axis < initial->rank; axis++)
+        fits = value->shape[axis] == initial->shape[axis];
+    if (!fits)
+        return rl_fail(error, RL_ERROR_SHAPE, "the value for %s does not have that state's shape.",
+                       info->name);
+    if (!value->data && rl_tensor_bytes(value))
+        return rl_fail(error, RL_ERROR_INPUT, "the data for %s is NULL.", info->name);
+    return RL_OK;
+}
+
+rl_status rl_set_state(rl_model *model, size_t state, const rl_tensor *value, rl_error *error) {
+    RL_TRY(check_index(model, state, error));
+    const rl_state_info *info = &model->module->states[state];
+    RL_TRY(check_value(info, value, error));
+    RL_TRY(rl_begin_turn(model, NULL, error));
+    rl_status status = rl_storage_assign(&model->states[state], &model->module->region.allocator,
+                                         value->data, info->grows ? value->shape[0] : 1, error);
+    rl_end_turn(model);
+    return status;
+}
+
+rl_status rl_state_length(rl_model *model, size_t state, int64_t *length, rl_error *error) {
+    RL_TRY(check_index(model, state, error));
+    const rl_state_info *info = &model->module->states[state];
+    if (!info->grows)
+        return rl_fail(error, RL_ERROR_INPUT, "the state %s does not grow.", info->name);
+    RL_TRY(lock(model, NULL, error));
+    *length = model->states[state].length;
     rl_end_turn(model);
     return RL_OK;
 }
 
-rl_status rl_set_state(rl_model *model, size_t state, const void *data, size_t bytes,
-                       rl_error *error) {
-    RL_TRY(begin_copy(model, state, bytes, error));
-    if (bytes)
-        memcpy(model->states[state], data, bytes);
+rl_status rl_cut_state(rl_model *model, int64_t length, rl_error *error) {
+    if (length < 0)
+        return rl_fail(error, RL_ERROR_INPUT,
+                       "state cannot be cut to the negative length %" PRId64 ".", length);
+    RL_TRY(lock(model, NULL, error));
+    for (uint32_t i = 0; i < model->module->program.state_count; i++) {
+        if (model->module->states[i].grows && model->states[i].length > length)
+            model->states[i].length = length;
+    }
     rl_end_turn(model);
     return RL_OK;
 }
@@ -75,6 +125,13 @@ rl_status rl_set_state(rl_model *model, size_t state, const void *data, size_t b
 rl_status rl_reset(rl_model *model, rl_error *error) {
     RL_TRY(lock(model, NULL, error));
     model->initialised = false;
+    for (uint32_t i = 0; i < model->module->program.state_count; i++) {
+        if (model->module->states[i].grows) {
+            void *data = model->states[i].data;
+            model->states[i] = rl_storage_for(&model->module->states[i]);
+            rl_release(data);
+        }
+    }
     rl_end_turn(model);
     return RL_OK;
 }

@@ -37,6 +37,8 @@ static bool in_range(const rl_program *program, const rl_method *method, rl_oper
         return value < method->info.output_count;
     case RL_OPERAND_STATE:
         return value < program->state_count;
+    case RL_OPERAND_GROWING:
+        return value < program->state_count && program->states[value].grows;
     case RL_OPERAND_ARENA:
         return value < method->arenas;
     case RL_OPERAND_MESSAGE:
@@ -212,6 +214,9 @@ static const char *check_program_tables(const rl_program *program) {
     for (uint32_t i = 0; i < program->state_count; i++) {
         if (program->states[i].weight >= program->weight_count)
             return "a state tensor names no weight";
+        const rl_tensor *initial = &program->weights[program->states[i].weight].tensor;
+        if (program->states[i].grows && (initial->rank == 0 || initial->shape[0] != 0))
+            return "a state tensor that grows does not start empty";
     }
     for (uint32_t i = 0; i < program->image_count; i++) {
         if (program->images[i].entries.count != program->operator_count)

@@ -69,8 +69,12 @@ class Assembler:
     """A program in the making. Weight i is in buffer register i."""
 
     def __init__(self, weights: dict[str, np.ndarray] | None = None, states: Sequence[str] = ()):
+        """A state that starts empty grows."""
         self.weights = weights or {}
-        self.states = tuple(State(name, list(self.weights).index(name)) for name in states)
+        self.states = tuple(
+            State(name, list(self.weights).index(name), self.weights[name].shape[:1] == (0,))
+            for name in states
+        )
         self.operators: list[Operator] = []
         self.methods: list[Code] = []
 

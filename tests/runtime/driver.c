@@ -19,7 +19,8 @@
         }                                                                                          \
     } while (0)
 
-enum { LOOKUP, COUNT, CUSTOM, ENDLESS };
+enum { LOOKUP, COUNT, CUSTOM, ENDLESS, APPEND };
+enum { TOTAL, LOG };
 enum { TABLE_SIZE = 50, MAX_LENGTH = 300, CALLERS = 4 };
 
 static const char *path;
@@ -69,9 +70,30 @@ static rl_status count(rl_model *model, rl_error *error) {
 }
 
 static bool total_is(rl_model *model, float first, float second) {
-    float total[2];
-    EXPECT(rl_get_state(model, 0, total, sizeof total, NULL) == RL_OK);
-    return total[0] == first && total[1] == second;
+    rl_tensor copy;
+    EXPECT(rl_get_state(model, TOTAL, &copy, NULL) == RL_OK);
+    bool same = ((float *)copy.data)[0] == first && ((float *)copy.data)[1] == second;
+    rl_free_output(copy.data);
+    return same;
+}
+
+/* Appends `rows` rows to the log, in which the element at position i is i. */
+static rl_status append(rl_model *model, int64_t rows, rl_error *error) {
+    int64_t length;
+    EXPECT(rl_state_length(model, LOG, &length, NULL) == RL_OK);
+    float x[2 * MAX_LENGTH];
+    for (int i = 0; i < 2 * rows; i++)
+        x[i] = (float)(2 * length + i);
+    rl_tensor input = {x, RL_FLOAT32, 2, (int64_t[]){rows, 2}}, output;
+    rl_status status = rl_call(model, APPEND, &input, 1, &output, 1, NULL, error);
+    EXPECT(status != RL_OK || output.shape[0] == length + rows);
+    for (int i = 0; status == RL_OK && i < 2 * (length + rows); i++)
+        EXPECT(((float *)output.data)[i] == (float)i);
+    rl_free_output(output.data);
+    int64_t after;
+    EXPECT(rl_state_length(model, LOG, &after, NULL) == RL_OK);
+    EXPECT(after == length + (status == RL_OK ? rows : 0));
+    return status;
 }
 
 static uint8_t *read_file(size_t *size) {
@@ -92,10 +114,10 @@ static void api(void) {
     rl_model *model = load(), *clone;
     rl_error error;
     size_t method;
-    EXPECT(rl_method_count(model) == 4 && !rl_describe_method(model, 4));
+    EXPECT(rl_method_count(model) == 5 && !rl_describe_method(model, 5));
     EXPECT(rl_find_method(model, "custom", &method, &error) == RL_OK && method == CUSTOM);
     EXPECT(rl_find_method(model, "other", &method, &error) == RL_ERROR_INPUT);
-    EXPECT(strstr(error.message, "lookup, count, custom, endless."));
+    EXPECT(strstr(error.message, "lookup, count, custom, endless, append."));
     EXPECT(strcmp(rl_describe_method(model, LOOKUP)->inputs[1].name, "x") == 0);
     EXPECT(call(model, LOOKUP, 0, &error) == RL_OK && call(model, CUSTOM, 0, &error) == RL_OK);
 
@@ -119,9 +141,23 @@ static void api(void) {
            RL_ERROR_INTERRUPTED);
 
     EXPECT(count(model, &error) == RL_OK && rl_clone(model, &clone, &error) == RL_OK);
-    EXPECT(rl_set_state(model, 0, (float[]){5, 6}, 8, &error) == RL_OK && total_is(model, 5, 6));
-    EXPECT(rl_set_state(model, 0, values, 12, &error) == RL_ERROR_SHAPE);
-    EXPECT(rl_get_state(model, 1, values, 8, &error) == RL_ERROR_INPUT);
+    rl_tensor total = {(float[]){5, 6}, RL_FLOAT32, 1, &two};
+    EXPECT(rl_set_state(model, TOTAL, &total, &error) == RL_OK && total_is(model, 5, 6));
+    for (size_t i = 0; i < 4; i++)
+        EXPECT(rl_set_state(model, TOTAL, &refusals[i].input, NULL) == refusals[i].status);
+    EXPECT(rl_get_state(model, 2, &output, &error) == RL_ERROR_INPUT && !output.data);
+
+    int64_t length;
+    EXPECT(rl_describe_state(model, LOG)->grows && !rl_describe_state(model, TOTAL)->grows);
+    EXPECT(rl_state_length(model, TOTAL, &length, &error) == RL_ERROR_INPUT);
+    for (int rows = 0; rows < 20; rows++)
+        EXPECT(append(model, rows, &error) == RL_OK);
+    EXPECT(rl_cut_state(model, -1, NULL) == RL_ERROR_INPUT &&
+           rl_cut_state(model, 7, NULL) == RL_OK);
+    EXPECT(rl_get_state(model, LOG, &output, &error) == RL_OK && output.shape[0] == 7);
+    EXPECT(rl_set_state(clone, LOG, &output, &error) == RL_OK && append(clone, 3, NULL) == RL_OK);
+    EXPECT(rl_state_length(clone, LOG, &length, &error) == RL_OK && length == 10);
+    rl_free_output(output.data);
     EXPECT(rl_reset(model, &error) == RL_OK && total_is(model, 10, 20));
     rl_free(model);
     EXPECT(count(clone, &error) == RL_OK && total_is(clone, 12, 24));
@@ -174,11 +210,18 @@ static void allocations(void) {
         rl_error error;
         RETRIED(rl_load(path, &options, &model, &error));
         RETRIED(rl_load_memory(bytes, size, &options, &copied, &error));
+        RETRIED(append(model, 5, &error));
         RETRIED(rl_clone(model, &clone, &error));
         for (int length = 10; length <= MAX_LENGTH; length = length * 9 / 8 + 60) {
             RETRIED(call(model, LOOKUP, length, &error));
             RETRIED(call(copied, CUSTOM, length, &error));
+            RETRIED(append(clone, length, &error));
         }
+        rl_tensor log;
+        RETRIED(rl_get_state(clone, LOG, &log, &error));
+        RETRIED(rl_set_state(model, LOG, &log, &error));
+        rl_free_output(log.data);
+        RETRIED(append(model, 1, &error));
         RETRIED(count(clone, &error));
         rl_free(model);
         rl_free(copied);
@@ -202,6 +245,7 @@ static void expect_refused_or_right(const uint8_t *bytes, size_t size, bool may_
     if (status == RL_OK) {
         EXPECT(call(model, LOOKUP, 60, NULL) == RL_OK && call(model, CUSTOM, 5, NULL) == RL_OK);
         EXPECT(count(model, NULL) == RL_OK && total_is(model, 11, 22));
+        EXPECT(append(model, 3, NULL) == RL_OK);
     }
     rl_free(model);
     free(exact);

@@ -4,9 +4,10 @@ import numpy as np
 
 from rushlight.format.opcodes import Opcode
 from rushlight.format.program import ArgumentKind, HostArgument
-from tests.runtime.assembly import Assembler, tensor_argument
+from tests.runtime.assembly import Assembler, Code, tensor_argument
 
 TABLE = np.arange(50, dtype=np.float32) * 3
+EMPTY_LOG = np.empty((0, 2), np.float32)
 
 
 def add_lookup(program: Assembler, name: str = "forward") -> None:
@@ -70,12 +71,32 @@ def add_endless_loop(program: Assembler, name: str = "forward") -> None:
     program.method(name).emit(Opcode.JUMP, 0)
 
 
+def add_append(program: Assembler, name: str = "forward") -> Code:
+    """`log = cat([log, x]); return log`, for the last state, whose rows are two floats."""
+    code, state = program.method(name), len(program.states) - 1
+    x, [rows, two] = code.input("x", "float32", ["n", "2"])
+    before = code.scalar(Opcode.LENGTH, state)
+    after = code.scalar(Opcode.ADD, before, rows)
+    log = code.buffer(Opcode.GROW, state, after)
+    tail = code.buffer(Opcode.OFFSET, log, code.size("float32", [before, two]))
+    code.emit(Opcode.COPY, tail, x, code.size("float32", [rows, two]))
+    code.output_copy(log, "float32", [after, two])
+    return code
+
+
+def log() -> Assembler:
+    program = Assembler({"log": EMPTY_LOG}, states=["log"])
+    add_append(program)
+    return program
+
+
 def everything() -> Assembler:
-    """The methods lookup, count, custom and endless, over a table and one state tensor."""
-    weights = {"table": TABLE, "total": np.array([10, 20], np.float32)}
-    program = Assembler(weights, states=["total"])
+    """The methods lookup, count, custom, endless and append, over a table and two states."""
+    weights = {"table": TABLE, "total": np.array([10, 20], np.float32), "log": EMPTY_LOG}
+    program = Assembler(weights, states=["total", "log"])
     add_lookup(program, "lookup")
     add_counter(program, "count")
     add_custom(program, "custom")
     add_endless_loop(program, "endless")
+    add_append(program, "append")
     return program

@@ -48,7 +48,7 @@ def test_a_clone_starts_from_the_present_state_and_outlives_its_source(duplicate
 
 def test_methods_are_called_by_name():
     model = samples.everything().load(operators={"test::scale": np.multiply})
-    assert list(model.methods) == ["lookup", "count", "custom", "endless"]
+    assert list(model.methods) == ["lookup", "count", "custom", "endless", "append"]
     assert model.methods["lookup"]([2], x=[1]).tolist() == [7]
     with pytest.raises(InputError, match=r"no method forward\. It has lookup, count"):
         model([2], [1])

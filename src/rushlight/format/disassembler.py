@@ -82,7 +82,7 @@ class _Listing:
                 return method.inputs[value].name
             case Operand.OUTPUT:
                 return method.outputs[value].name + self._shape(method.outputs[value].dimensions)
-            case Operand.STATE:
+            case Operand.STATE | Operand.GROWING:
                 return executable.states[value].name
             case Operand.OPERATOR:
                 return executable.operators[value].name

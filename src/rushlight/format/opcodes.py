@@ -20,6 +20,7 @@ class Operand(Enum):
     AXIS = "axis of the input that the operand before names"
     OUTPUT = "output of the method"
     STATE = "state tensor"
+    GROWING = "state tensor that grows"
     ARENA = "arena of the context"
     MESSAGE = "message of the method"
     TARGET = "instruction of the method"
@@ -75,6 +76,8 @@ class Opcode(IntEnum):
     COPY = 29, B, B, R  # copy c bytes from b to a; the two are the same or do not overlap
     OP = 30, Operand.OPERATOR, Operand.ARGUMENTS  # run operator a
     OPN = 31, Operand.OPERATOR, Operand.COUNT, Operand.ARGUMENTS  # run operator a on b inputs
+    LENGTH = 32, W, Operand.GROWING  # a = the rows that state b had when the call began
+    GROW = 33, N, Operand.GROWING, R  # a = state b, moved if need be, with c rows as of RETURN
 
 
 class Instruction(NamedTuple):

@@ -150,10 +150,15 @@ class Weight:
 
 @dataclass(frozen=True)
 class State:
-    """A tensor that lives from call to call. It starts as a copy of a weight, and has its type."""
+    """A tensor that lives from call to call. It starts as a copy of a weight, and has its type.
+
+    One that grows does so along axis 0, where its weight has size 0. GROW keeps the rows that it
+    has, and the new length holds only once the call returns.
+    """
 
     name: str
     weight: int
+    grows: bool = False
 
 
 @dataclass(frozen=True)

@@ -151,7 +151,7 @@ _PROGRAM = Table(
     methods=Vector(_METHOD),
     operators=Vector(_OPERATOR),
     weights=Vector(Table(program.Weight, key=STRING, dtype=_DTYPE, shape=Vector(I32))),
-    states=Vector(Table(program.State, name=STRING, weight=U32)),
+    states=Vector(Table(program.State, name=STRING, weight=U32, grows=_BOOLEAN)),
     images=Vector(_IMAGE),
     recipe_digest=STRING,
 )

@@ -1,9 +1,7 @@
 """The tensors that a model keeps from call to call."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any
-
-import numpy as np
+from typing import Any, NamedTuple
 
 from rushlight.errors import ShapeError
 from rushlight.runtime import _native, arrays
@@ -11,21 +9,29 @@ from rushlight.runtime.arrays import Array
 from rushlight.runtime.signature import format_shape
 
 
+class _Tensor(NamedTuple):
+    position: int
+    dtype: str
+    shape: tuple[int, ...]  # at load
+    grows: bool
+
+
 class State(Mapping[str, Array]):
-    """A model's state by name. Reading copies a tensor out, and assigning copies one in."""
+    """A model's state by name. Reading copies a tensor out, and assigning copies one in.
+
+    A state that grows, as a key-value cache does, has any length along its first dimension. So
+    `state[name] = state[name][:n]` for each name cuts a cache back to its first n tokens.
+    """
 
     def __init__(self, handle: _native.Handle) -> None:
         self._handle = handle
         self._tensors = {
-            name: (index, dtype, shape)
-            for index, (name, dtype, shape) in enumerate(handle.states())
+            state[0]: _Tensor(position, *state[1:])
+            for position, state in enumerate(handle.states())
         }
 
     def __getitem__(self, name: str) -> Array:
-        index, dtype, shape = self._tensors[name]
-        stored = np.empty(shape, arrays.stored_type(dtype))
-        self._handle.read_state(index, stored)
-        return arrays.show(stored, dtype)
+        return self._handle.read_state(self._tensors[name].position)
 
     def __setitem__(self, name: str, value: Any) -> None:
         self.update({name: value})
@@ -33,18 +39,28 @@ class State(Mapping[str, Array]):
     def update(self, values: Mapping[str, Any]) -> None:
         """Copy several tensors in. If any is refused, none is changed."""
         checked = [self._check(name, value) for name, value in values.items()]
-        for index, stored in checked:
-            self._handle.write_state(index, stored)
+        for position, stored in checked:
+            self._handle.write_state(position, stored)
 
     def _check(self, name: str, value: Any) -> tuple[int, Array]:
-        index, dtype, shape = self._tensors[name]
+        position, dtype, shape, grows = self._tensors[name]
         array = arrays.as_array(value, name, dtype)
-        if array.shape != shape:
+        if array.ndim != len(shape) or array.shape[grows:] != shape[grows:]:
             raise ShapeError(
-                f"The value for {name} has shape {format_shape(array.shape)}, "
-                f"but that state has shape {format_shape(shape)}."
+                f"The value for {name} has shape {format_shape(array.shape)}, but that state has "
+                f"shape {format_shape(('any length', *shape[1:]) if grows else shape)}."
             )
-        return index, arrays.convert(array, name, dtype)
+        return position, arrays.convert(array, name, dtype)
+
+    def _cut(self, length: int) -> None:
+        """Cut every state that grows back to at most `length`, with no copy."""
+        self._handle.cut_state(length)
+
+    def _shape(self, name: str) -> tuple[int, ...]:
+        position, _, shape, grows = self._tensors[name]
+        if grows and not self._handle.closed:
+            return self._handle.state_length(position), *shape[1:]
+        return shape
 
     def __contains__(self, name: object) -> bool:
         return name in self._tensors
@@ -57,7 +73,7 @@ class State(Mapping[str, Array]):
 
     def __repr__(self) -> str:
         tensors = (
-            f"{name}: {dtype}{format_shape(shape)}"
-            for name, (_, dtype, shape) in self._tensors.items()
+            f"{name}: {tensor.dtype}{format_shape(self._shape(name))}"
+            for name, tensor in self._tensors.items()
         )
         return f"<State {{{', '.join(tensors)}}}>"

@@ -1,0 +1,26 @@
+/* The memory of one state tensor. One that grows does so along axis 0, a row at a time. */
+#ifndef RL_STORAGE_H
+#define RL_STORAGE_H
+
+#include "module.h"
+
+typedef struct {
+    uint8_t *data;
+    size_t capacity;  /* bytes */
+    size_t row_bytes; /* a state that does not grow is one row */
+    int64_t length;   /* rows */
+    int64_t pending;  /* the length if the running call returns */
+} rl_storage;
+
+/* Storage that holds no row. */
+rl_storage rl_storage_for(const rl_state_info *state);
+/* The bytes in `rows` rows, or SIZE_MAX if that is negative or overflows. */
+size_t rl_storage_bytes(const rl_storage *storage, int64_t rows);
+/* Makes room for `bytes`, and keeps the first `kept` bytes. A failure changes nothing. */
+rl_status rl_storage_reserve(rl_storage *storage, const rl_allocator *allocator, size_t bytes,
+                             size_t kept, rl_error *error);
+/* Replaces what it holds by `rows` rows from `data`. A failure changes nothing. */
+rl_status rl_storage_assign(rl_storage *storage, const rl_allocator *allocator, const void *data,
+                            int64_t rows, rl_error *error);
+
+#endif
