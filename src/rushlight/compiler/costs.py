@@ -16,7 +16,7 @@ from rushlight.compiler.symbolic import expr
 from rushlight.compiler.symbolic.expr import Expr, Size
 from rushlight.compiler.symbolic.facts import Facts
 
-PRODUCTS = (ops.Contract, ops.WinogradConv, ops.Attention, ops.SparseAttention)
+PRODUCTS = (ops.Contract, ops.IntegerContract, ops.WinogradConv, ops.Attention, ops.SparseAttention)
 
 
 def kernel_costs(kernel: Kernel) -> dict[str, Any]:
@@ -36,6 +36,8 @@ def _flops(node: Node) -> Size:
     match node.op:
         case ops.Contract():
             return 2 * node.type.elements * operands[1].shape[-2]
+        case ops.IntegerContract(bits):
+            return 2 * node.type.elements * operands[1].shape[-2] * (32 // bits)
         case ops.WinogradConv():
             return node.type.elements * (2 * SPAN**2 * operands[0].shape[-1] // TILE**2)
         case ops.Attention(causal=causal):

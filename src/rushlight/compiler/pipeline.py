@@ -28,9 +28,9 @@ from rushlight.compiler.passes.extract_weights import extract_weights
 from rushlight.compiler.passes.fold_scales import fold_scales
 from rushlight.compiler.passes.lower_products import lower_products
 from rushlight.compiler.passes.merge_projections import merge_projections
-from rushlight.compiler.passes.narrow_weights import narrow_weights
 from rushlight.compiler.passes.recognise_attention import recognise_attention
 from rushlight.compiler.passes.simplify import simplify
+from rushlight.compiler.passes.store_weights import store_weights
 from rushlight.compiler.progress import Progress, Watcher
 from rushlight.compiler.symbolic import expr
 from rushlight.compiler.weight_form import WeightForm
@@ -44,7 +44,7 @@ PASSES: tuple[tuple[Callable[..., Graph], Any], ...] = (
     (fold_scales, ops.Conv | ops.Matmul),
     (merge_projections, ops.Matmul),
     (lower_products, ops.Conv | ops.Matmul | ops.Pool | ops.Permute),
-    (narrow_weights, ops.Contract | ops.Gather),
+    (store_weights, ops.Contract | ops.Gather),
     (expand_norms, ops.Softmax | ops.Normalize),
 )
 
@@ -58,11 +58,9 @@ def optimise(
     """With weights in the given form, but for the tensors whose paths are in `exact`."""
     options: dict[object, tuple[Any, ...]] = {
         lower_products: (form,),
-        narrow_weights: (form, exact),
+        store_weights: (form, exact),
     }
     for run, operators in PASSES:
-        if run is narrow_weights and form is None:
-            continue
         if any(isinstance(node.op, operators | ops.Cond | ops.While) for node in graph.nodes):
             graph = run(graph, *options.get(run, ()))
         if dump:

@@ -17,8 +17,9 @@ from rushlight.compiler.graph import operators as ops
 from rushlight.compiler.graph.encoding import Decoder, Encoder
 from rushlight.compiler.graph.evaluate import evaluate_operator
 from rushlight.compiler.graph.graph import Graph, Node, ancestors
+from rushlight.compiler.graph.operators.quantised import UnfitWeightError
 from rushlight.compiler.graph.types import Array, TensorType
-from rushlight.errors import FormatError
+from rushlight.errors import CompileError, FormatError
 from rushlight.format.program import Weight
 
 _THREAD_BYTES = 4 << 20  # of weights, from which a second thread pays
@@ -56,7 +57,7 @@ class Recipe:
             origin = self._origins[step]
             key = origin.op.path if origin and isinstance(origin.op, ops.Parameter) else "literal"
             if origin is not step:
-                key += ":panels" if isinstance(step.op, ops.Pack) else ":folded"
+                key += f":{_suffix(step)}"
             self._taken[key] += 1
             self._keys[step] = key if self._taken[key] == 1 else f"{key}:{self._taken[key]}"
         return self._keys[step]
@@ -79,6 +80,21 @@ class Recipe:
         return json.dumps(
             {"steps": steps, "weights": weights, "unsaved": unsaved}, separators=(",", ":")
         ).encode()
+
+
+def _suffix(step: Node) -> str:
+    """What the key of a derived weight says of it."""
+    inner = step
+    while isinstance(inner.op, ops.Pack | ops.View):
+        (inner,) = inner.operands
+    match inner.op:
+        case ops.WeightCodes(bits):
+            return f"int{bits}"
+        case ops.WeightScales():
+            return "scales"
+        case ops.StoreAs(dtype):
+            return dtype.value
+    return "panels" if isinstance(step.op, ops.Pack) else "folded"
 
 
 def digest(recipe: bytes) -> str:
@@ -166,7 +182,15 @@ def _run(weights: list[Node], steps: list[Node], tensors: Mapping[str, Array]) -
             if isinstance(step.op, ops.Parameter):
                 values[step] = tensors[step.op.path].astype(step.dtype.numpy, copy=False)
             else:
-                values[step] = evaluate_operator(
-                    step.op, step.type, [take(x) for x in step.operands]
-                )
+                values[step] = _evaluate(step, [take(x) for x in step.operands])
         yield np.asarray(take(weight), order="C")
+
+
+def _evaluate(step: Node, operands: list[Array]) -> Array:
+    try:
+        return evaluate_operator(step.op, step.type, operands)
+    except UnfitWeightError as error:
+        paths = ", ".join(parameter.path for parameter in _parameters(ancestors([step])))
+        raise CompileError(
+            f"The weight made of {paths} {error}. Compile with the model's own weights."
+        ) from None

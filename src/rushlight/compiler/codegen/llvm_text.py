@@ -28,6 +28,21 @@ _INSTRUCTIONS = {
 }
 _INTRINSICS = {"multiply_add": "fmuladd", "abs": "fabs", "round": "roundeven"}
 _INTRINSICS |= {name: name for name in ("copysign", "sqrt", "floor", "ceil", "trunc")}
+# Instructions of particular processors, by the bytes of a vector.
+_DOT_PRODUCTS: dict[str, dict[int, str]] = {
+    ir.ByteDot.PAIRS: {
+        16: "x86.ssse3.pmadd.ub.sw.128",
+        32: "x86.avx2.pmadd.ub.sw",
+        64: "x86.avx512.pmaddubs.w.512",
+    },
+    "dot_short_pairs": {
+        16: "x86.sse2.pmadd.wd",
+        32: "x86.avx2.pmadd.wd",
+        64: "x86.avx512.pmaddw.d.512",
+    },
+    ir.ByteDot.MIXED: {32: "x86.avx512.vpdpbusd.256", 64: "x86.avx512.vpdpbusd.512"},
+    ir.ByteDot.SIGNED: {16: "aarch64.neon.sdot.v4i32.v16i8"},
+}
 
 # Calls of memcpy and the like, and tables of addresses, could not be linked into a flat image.
 _ATTRIBUTES = 'nounwind "no-builtins" "no-jump-tables"="true" "probe-stack"="inline-asm"'
@@ -214,6 +229,9 @@ class _Writer:
             return f"{instruction} {self.typed(args[0])}, {self.name(args[1])}"
         if op in _INTRINSICS:
             return self.call(type, f"{_INTRINSICS[op]}.{_suffix(value)}", *map(self.argument, args))
+        if op in _DOT_PRODUCTS:
+            intrinsic = _DOT_PRODUCTS[op][value.lanes * value.dtype.itemsize]
+            return self.call(type, intrinsic, *map(self.argument, args))
         operands, zeros = ", ".join(map(self.typed, args)), (type, "zeroinitializer")
         match op:
             case "buffer":

@@ -3,9 +3,16 @@
 import difflib
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
-from rushlight.compiler.kernels.ir import VectorUnit
+from rushlight.compiler.kernels.ir import ByteDot, VectorUnit
 from rushlight.errors import CompileError, InputError
+
+
+class Extension(NamedTuple):
+    name: str  # as it follows a "+"
+    feature: str
+    byte_dot: ByteDot
 
 
 @dataclass(frozen=True)
@@ -15,7 +22,7 @@ class Target:
     cpu: str
     features: tuple[str, ...]  # that a processor must have, from `abi.CPU_FEATURES`
     unit: VectorUnit
-    extensions: tuple[tuple[str, str], ...] = ()  # what may follow a "+", and the feature it needs
+    extensions: tuple[Extension, ...] = ()
 
     @property
     def architecture(self) -> str:
@@ -38,19 +45,29 @@ TARGETS = {
     target.name: target
     for target in (
         Target(
-            "x86-64-v4", _X86, "x86-64-v4", _V4, VectorUnit(64, 32, True), (("vnni", "avx512vnni"),)
+            "x86-64-v4",
+            _X86,
+            "x86-64-v4",
+            _V4,
+            VectorUnit(64, 32, True, ByteDot.PAIRS),
+            (Extension("vnni", "avx512vnni", ByteDot.MIXED),),
         ),
         Target(
-            "x86-64-v3", _X86, "x86-64-v3", _V3, VectorUnit(32, 16, True), (("vnni", "avxvnni"),)
+            "x86-64-v3",
+            _X86,
+            "x86-64-v3",
+            _V3,
+            VectorUnit(32, 16, True, ByteDot.PAIRS),
+            (Extension("vnni", "avxvnni", ByteDot.MIXED),),
         ),
-        Target("x86-64-v2", _X86, "x86-64-v2", _V2, VectorUnit(16, 16, False)),
+        Target("x86-64-v2", _X86, "x86-64-v2", _V2, VectorUnit(16, 16, False, ByteDot.PAIRS)),
         Target(
             "aarch64",
             _ARM,
             "generic",
             ("aarch64",),
             VectorUnit(16, 32, True),
-            (("dotprod", "dotprod"),),
+            (Extension("dotprod", "dotprod", ByteDot.SIGNED),),
         ),
     )
 }
@@ -65,13 +82,16 @@ def parse_target(text: str) -> Target:
             f"There is no target {name!r}. The targets are {', '.join(TARGETS)}.{hint}"
         )
     target = TARGETS[name]
-    known = dict(target.extensions)
+    known = {extension.name: extension for extension in target.extensions}
     for extension in dict.fromkeys(extensions):
         if extension not in known:
             choices = ", ".join(f"+{choice}" for choice in known) or "none"
             raise InputError(f"{name} has no feature +{extension}. Its features: {choices}.")
         target = replace(
-            target, name=f"{target.name}+{extension}", features=(*target.features, known[extension])
+            target,
+            name=f"{target.name}+{extension}",
+            features=(*target.features, known[extension].feature),
+            unit=target.unit._replace(byte_dot=known[extension].byte_dot),
         )
     return target
 
@@ -91,7 +111,7 @@ def choose_targets(
                 f"This processor runs none of {', '.join(TARGETS)}. Name one in `targets`."
             )
         best, extensions = usable[0], TARGETS[usable[0]].extensions if integers else ()
-        extended = "+".join([best, *(name for name, feature in extensions if feature in host)])
+        extended = "+".join([best, *(x.name for x in extensions if x.feature in host)])
         asked = [extended, usable[1] if best == "x86-64-v4" else best]
     names = [asked] if isinstance(asked, str) else list(asked)
     if not names or not all(isinstance(name, str) for name in names):

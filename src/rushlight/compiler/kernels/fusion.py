@@ -21,11 +21,18 @@ LOAD_COST = 3
 MAX_FUSED_CONCAT = 8  # inputs; the runtime concatenates more
 
 # These have a schedule of their own, so they are always what a kernel stores.
-SCHEDULED = (ops.Attention, ops.SparseAttention, ops.Scan, ops.ArgSort, ops.Scatter)
+SCHEDULED = (
+    ops.Attention,
+    ops.SparseAttention,
+    ops.Scan,
+    ops.ArgSort,
+    ops.Scatter,
+    ops.QuantiseRows,
+)
 SOURCES = (ops.Input, ops.Parameter, ops.State, ops.Result)
 CONTROL = (ops.Item, ops.Cond, ops.While, ops.HostCall, ops.Append)
 # These have a schedule too, but can hand each finished element to the steps that follow.
-PRODUCERS = (ops.Contract, ops.WinogradConv)
+PRODUCERS = (ops.Contract, ops.IntegerContract, ops.WinogradConv)
 
 
 class Access(Enum):
@@ -219,6 +226,10 @@ class _Planner:
                 return Access.DENSE
             case ops.Contract() | ops.WinogradConv():
                 return Access.ADDRESSED
+            case ops.IntegerContract():
+                return Access.DENSE if position else Access.ADDRESSED
+            case ops.QuantiseRows():
+                return Access.ALONG_ROW
             case ops.Attention():
                 return Access.ONCE if position < 3 else Access.MANY
             case ops.SparseAttention():

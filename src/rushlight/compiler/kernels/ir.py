@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from enum import StrEnum
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from rushlight.compiler.graph.types import DType
@@ -13,12 +14,22 @@ if TYPE_CHECKING:
     from rushlight.compiler.kernels.builder import Builder
 
 
+class ByteDot(StrEnum):
+    """The best instruction that multiplies bytes and adds neighbours, by its name in the IR."""
+
+    NONE = "none"
+    PAIRS = "dot_byte_pairs"  # unsigned by signed, two to an int16, which saturates
+    MIXED = "dot_mixed_bytes"  # unsigned by signed, four added to an int32
+    SIGNED = "dot_signed_bytes"  # signed by signed, four added to an int32
+
+
 class VectorUnit(NamedTuple):
     """What a schedule needs to know of a target."""
 
     bytes: int
     registers: int
     converts_float16: bool
+    byte_dot: ByteDot = ByteDot.NONE
 
     def lanes(self, dtype: DType) -> int:
         return self.bytes // max(dtype.itemsize, 4)
@@ -37,7 +48,8 @@ class Value:
         that are not negative), multiply_add, negate, abs, copysign, sqrt, floor, ceil, trunc,
         round, and, or, xor, shift_left, shift_right, equal, not_equal, less, less_equal, select,
         convert, bitcast, from_float16, to_float16.
-    Across lanes: broadcast, shuffle, extract, insert, any.
+    Across lanes: broadcast, shuffle, extract, insert, any, those of `ByteDot`, and dot_short_pairs
+        (int16 by int16, two to an int32), which comes with dot_byte_pairs.
     Others: offset (an address plus elements), load, gather, read (a local), libm.
     """
 

@@ -46,11 +46,11 @@ class Kernel:
     def name(self) -> str:
         quiet = (ops.Input, ops.View, ops.Full, ops.Iota)
         words = [step.op.name for step in self.steps if not isinstance(step.op, quiet)]
-        words = ["matmul" if word == "contract" else word for word in dict.fromkeys(words)]
-        if "matmul" in words:
+        words = list(dict.fromkeys(words))
+        if product := next((word for word in words if word.endswith("contract")), None):
             sliding = any(isinstance(step.op, ops.Windows) for step in self.steps)
-            words.remove("matmul")
-            words.insert(0, "conv" if sliding else "matmul")
+            words.remove(product)
+            words.insert(0, product.replace("contract", "conv" if sliding else "matmul"))
         return "_".join([*(words[:4] or ["copy"]), self.digest.hex()[:6]])
 
     def graph(self) -> Graph:

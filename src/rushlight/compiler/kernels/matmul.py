@@ -20,7 +20,7 @@ from rushlight.compiler.kernels import ir
 from rushlight.compiler.kernels.index_functions import Body
 from rushlight.compiler.kernels.ir import Value
 from rushlight.compiler.kernels.kernel import Tiling
-from rushlight.compiler.kernels.nest import Index, unravel
+from rushlight.compiler.kernels.nest import Buffer, Index, unravel
 from rushlight.compiler.kernels.pointwise import grain
 from rushlight.compiler.kernels.register_tile import CACHE_LINE, RegisterTile, Rows, Stream
 from rushlight.compiler.symbolic import expr
@@ -143,7 +143,7 @@ class _Matmul:
             streams = tile.streams(ahead, self._next_rows(batch, row))
             self._multiply(batch, row, count, panel, chunk, slot, streams)
             with body.when(body.value(chunk).equals(self.chunks - 1)):
-                self._finish(batch, row, count, panel, slot)
+                finish_rows(body, self.product, batch, self.sums, slot, row, count, panel)
 
     def _ahead(self, batch: Index, panel: Value, chunk: Size, turn: Value, turns: Value) -> Stream:
         """What to fetch of the panels, or of the chunk of them, that the band meets next."""
@@ -244,15 +244,28 @@ class _Matmul:
                         )
                     body.put_run(self.sums, place, total)
 
-    def _finish(self, batch: Index, first: Value, count: Value, panel: Value, slot: Size) -> None:
-        body, width = self.body, self.sums.shape[1]
-        start, lanes = panel * PANEL_WIDTH, body.unit.lanes(self.product.dtype)
-        stop = start + body.value(width)
-        if not body.facts.proves_equal(self.columns % width, 0):
-            stop = stop.at_most(body.value(self.columns))
-        with body.loop(self.tile.height, 0, count) as r:
-            row = unravel(body.bind(first + body.value(r), self.rows), self.row_shape)
-            for column in body.vectors(self.columns, lanes, start, stop):
-                within = body.bind(body.first_lane(column) - start, width)
-                total = body.get_run(self.sums, (slot + r, within), lanes)
-                body.finish(self.product, total, (*batch, *row, column))
+
+def finish_rows(
+    body: Body,
+    product: Node,
+    batch: Index,
+    sums: Buffer,
+    slot: Size,
+    first: Value,
+    count: Value,
+    panel: Value,
+) -> None:
+    """Takes `count` rows of `sums`, from `slot` on, through the epilogue. They are the product's
+    rows from `first` on, and its columns from those of `panel` on.
+    """
+    (height, width), (*row_shape, columns) = sums.shape, product.shape[len(batch) :]
+    start, lanes = panel * PANEL_WIDTH, body.unit.lanes(product.dtype)
+    stop = start + body.value(width)
+    if not body.facts.proves_equal(columns % width, 0):
+        stop = stop.at_most(body.value(columns))
+    with body.loop(height, 0, count) as r:
+        row = unravel(body.bind(first + body.value(r), expr.product(row_shape)), row_shape)
+        for column in body.vectors(columns, lanes, start, stop):
+            within = body.bind(body.first_lane(column) - start, width)
+            total = body.get_run(sums, (slot + r, within), lanes)
+            body.finish(product, total, (*batch, *row, column))

@@ -148,7 +148,8 @@ class RegisterTile:
             starts = [body.offset(left.start(row, outer), along, left.dtype) for row in rows]
             for u in range(unroll):
                 columns = [
-                    body.get_at(place, u * PANEL_WIDTH, stored, PANEL_WIDTH) for place in places
+                    body.get_at(place, u * PANEL_WIDTH, stored, PANEL_WIDTH).to(self.dtype)
+                    for place in places
                 ]
                 for place in places if len(rows) > 2 else ():
                     body.emit(

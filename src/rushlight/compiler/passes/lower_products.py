@@ -6,7 +6,6 @@ image, which are a view, so there is no im2col buffer.
     conv(x, w)      ->      permute(contract(windows(pad(permute(x))), pack(w')))
 """
 
-from collections.abc import Mapping
 from functools import partial
 
 import numpy as np
@@ -18,7 +17,7 @@ from rushlight.compiler.graph.operators import winograd
 from rushlight.compiler.graph.operators.products import Sliding
 from rushlight.compiler.graph.operators.reductions import identity
 from rushlight.compiler.graph.types import DType, Shape, TensorType
-from rushlight.compiler.passes.rewrite import Plan, rewrite
+from rushlight.compiler.passes.rewrite import rewrite
 from rushlight.compiler.passes.simplify import simplify_node
 from rushlight.compiler.passes.sink_permutes import sink_permute
 from rushlight.compiler.symbolic import expr
@@ -32,7 +31,7 @@ MAX_WINOGRAD_FILTERS = 384 * 384
 def lower_products(graph: Graph, form: WeightForm | None = None) -> Graph:
     """Winograd's filters are four times as large and need all their bits: they are never narrow."""
     lower = partial(_lower, wide=form in (None, WeightForm.FLOAT32))
-    return rewrite(graph, simplify_node, lower, sink_permute, plan=_share_tied_tables)
+    return rewrite(graph, simplify_node, lower, sink_permute)
 
 
 def contract(a: Node, b: Node, depth_rank: int = 1) -> Node:
@@ -136,26 +135,3 @@ def _pool(op: ops.Pool, x: Node) -> Node:
     padded = build.pad(x, [(0, 0), (0, 0), *op.padding], fill)
     windows = x.graph.add(ops.Windows(2, op.window, op.stride, op.dilation), padded)
     return build.reduce(op.function, windows, range(x.rank, windows.rank), keep=False)
-
-
-def _share_tied_tables(graph: Graph) -> Plan:
-    """An embedding that is also an output layer is read out of that layer's panels."""
-    nodes = graph.live_nodes()
-    matrices = [node.operands[1] for node in nodes if isinstance(node.op, ops.Matmul)]
-    tied = {
-        m.operands[0]
-        for m in matrices
-        if m.is_fixed and m.rank == 2 and isinstance(m.op, ops.Permute)
-    }
-
-    lookups = (n for n in nodes if isinstance(n.op, ops.Gather) and n.operands[0] in tied)
-    return {node: partial(_gather_from_panels, node) for node in lookups}
-
-
-def _gather_from_panels(node: Node, graph: Graph, copies: Mapping[Node, Node]) -> Node:
-    table, *indices = (copies[x] for x in node.operands)
-    panels = graph.add(ops.Pack(), build.transpose(table))
-    rows = build.reshape(
-        build.transpose(panels), (panels.shape[0] * ops.PANEL_WIDTH, table.shape[1])
-    )
-    return graph.add(node.op, build.take_range(rows, 0, 0, table.shape[0]), *indices)

@@ -21,6 +21,13 @@ from rushlight.compiler.graph.operators.products import (
     Pack,
     Pool,
 )
+from rushlight.compiler.graph.operators.quantised import (
+    IntegerContract,
+    QuantiseRows,
+    StoreAs,
+    WeightCodes,
+    WeightScales,
+)
 from rushlight.compiler.graph.operators.reductions import ArgSort, Normalize, Reduce, Scan, Softmax
 from rushlight.compiler.graph.operators.sources import Full, Input, Iota, Literal, Parameter, State
 from rushlight.compiler.graph.operators.views import Expand, Permute, Reshape, Slice, View, Windows
@@ -46,6 +53,7 @@ __all__ = [
     "HostCall",
     "HostTensor",
     "Input",
+    "IntegerContract",
     "Iota",
     "Item",
     "Literal",
@@ -56,6 +64,7 @@ __all__ = [
     "Parameter",
     "Permute",
     "Pool",
+    "QuantiseRows",
     "Reduce",
     "Reshape",
     "Result",
@@ -66,7 +75,10 @@ __all__ = [
     "SparseAttention",
     "SparseSoftmax",
     "State",
+    "StoreAs",
     "View",
+    "WeightCodes",
+    "WeightScales",
     "While",
     "Windows",
     "WinogradConv",
