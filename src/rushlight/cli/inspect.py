@@ -1,10 +1,17 @@
 """`rushlight inspect`."""
 
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from rushlight.cli.options import AsJson, ProgramPath
+from rushlight.cli.options import (
+    AsJson,
+    Dimensions,
+    PagePath,
+    ProgramPath,
+    check_output,
+    parse_dims,
+)
 from rushlight.cli.terminal import (
     format_size,
     format_type,
@@ -13,32 +20,67 @@ from rushlight.cli.terminal import (
     print_table,
     print_text,
 )
+from rushlight.errors import InputError, ShapeError
+
+if TYPE_CHECKING:
+    from rushlight.format.bundle import Bundle
 
 
 def command(
     model: ProgramPath,
     as_json: AsJson = False,
     bytecode: Annotated[bool, typer.Option("--bytecode", help="List the instructions.")] = False,
+    page_path: PagePath = None,
+    dims: Dimensions = None,
 ) -> None:
     """Show a model's signatures, operators and weights.
 
-    None of the model's code runs.
+    None of the model's code runs. --html adds each step with its source and the memory plan, at
+    the sizes of --dims.
 
     \b
     Example:
-      rushlight inspect model.rush --bytecode
+      rushlight inspect model.rush --html report.html
     """
     from rushlight.format import bundle
     from rushlight.format.disassembler import disassemble
+    from rushlight.format.files import write_text
 
+    if dims and not page_path:
+        raise InputError("--dims sets the sizes of the report, so it needs --html REPORT.html.")
     program = bundle.read(model)
+    if page_path:
+        check_output(page_path, [model])
+        write_text(page_path, _page(model.name, program, dims or []))
     description = program.describe() | {"weights_file": program.weights_file}
     if bytecode:
         description["bytecode"] = disassemble(program.executable, program.debug).split("\n")
     if as_json:
         print_json(description)
+    elif page_path and not bytecode:
+        print_text(f"Wrote {page_path}.")
     else:
         _print_description(str(model), description)
+
+
+def _page(name: str, program: "Bundle", dims: list[str]) -> str:
+    from rushlight.report.dry_run import dry_run
+    from rushlight.report.page import Setting, page
+    from rushlight.report.sizes import names_in, typical_sizes
+
+    descriptions = program.describe()["methods"]
+    ports = [port for description in descriptions.values() for port in description["inputs"]]
+    given, settings, refusals = parse_dims(dims, names_in(ports), name), {}, []
+    for method in program.executable.methods:
+        sizes = typical_sizes(descriptions[method.name], given)
+        try:
+            settings[method.name] = Setting(sizes, dry_run(method, sizes))
+        except ShapeError as error:
+            settings[method.name] = Setting(sizes, None)
+            refusals.append(error)
+    if given and len(refusals) == len(settings):
+        raise refusals[0]
+    return page(name, program, settings)
 
 
 def _print_description(name: str, description: dict[str, Any]) -> None:

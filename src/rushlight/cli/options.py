@@ -2,7 +2,7 @@
 
 import errno
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Annotated
 
@@ -27,7 +27,7 @@ Inputs = Annotated[
 ]
 Dimensions = Annotated[
     list[str] | None,
-    typer.Option("--dims", metavar="NAME=SIZE,...", help="The sizes to make inputs of."),
+    typer.Option("--dims", metavar="NAME=SIZE,...", help="The sizes of the named dimensions."),
 ]
 MethodName = Annotated[str, typer.Option("--method", metavar="NAME", help="The method to call.")]
 Threads = Annotated[
@@ -36,6 +36,24 @@ Threads = Annotated[
 Seconds = Annotated[
     float, typer.Option("--seconds", metavar="S", min=0, help="How long to keep calling.")
 ]
+PagePath = Annotated[
+    Path | None, typer.Option("--html", metavar="REPORT.html", help="Write a report as one page.")
+]
+
+
+def parse_dims(options: Sequence[str], known: Sequence[str], owner: str) -> dict[str, int]:
+    """The sizes that `--dims` gives, to some of the names that `owner` has."""
+    sizes: dict[str, int] = {}
+    for item in (item for option in options for item in option.split(",") if item.strip()):
+        name, _, size = (part.strip() for part in item.partition("="))
+        if not (name and size.isdecimal()):
+            raise InputError(f"--dims has {item!r}, but needs NAME=SIZE, as in batch=1,seq=128.")
+        if name not in known:
+            has = f"It has {', '.join(known)}." if known else "All its sizes are fixed."
+            raise InputError(f"{owner} has no dimension {name}. {has}")
+        if sizes.setdefault(name, int(size)) != int(size):
+            raise InputError(f"--dims gives {name} twice: {sizes[name]} and {size}.")
+    return sizes
 
 
 def check_output(output: Path, inputs: Iterable[str | Path]) -> None:

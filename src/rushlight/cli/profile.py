@@ -1,6 +1,7 @@
 """`rushlight profile`."""
 
 import dataclasses
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -10,10 +11,12 @@ from rushlight.cli.options import (
     Dimensions,
     Inputs,
     MethodName,
+    PagePath,
     ProgramPath,
     Seconds,
     Threads,
     WeightsFile,
+    check_output,
 )
 from rushlight.cli.terminal import (
     format_count,
@@ -24,6 +27,7 @@ from rushlight.cli.terminal import (
     print_table,
     print_text,
 )
+from rushlight.errors import InputError
 
 if TYPE_CHECKING:
     from rushlight.cli.timings import Timing
@@ -41,6 +45,11 @@ def command(
     by_step: Annotated[
         bool, typer.Option("--steps", help="List each step in order, not each operator's sum.")
     ] = False,
+    page_path: PagePath = None,
+    trace_path: Annotated[
+        Path | None,
+        typer.Option("--trace", metavar="TRACE.json", help="Write one call, for Perfetto."),
+    ] = None,
     weights_file: WeightsFile = None,
     as_json: AsJson = False,
 ) -> None:
@@ -50,14 +59,23 @@ def command(
 
     \b
     Example:
-      rushlight profile model.rush --dims batch=1,seq=128
+      rushlight profile model.rush --dims batch=1,seq=128 --html profile.html
     """
     from rushlight.cli import limits, timings
     from rushlight.cli.calls import find_method
     from rushlight.cli.made_inputs import InputMaker
     from rushlight.format import bundle
+    from rushlight.format.files import write_text
+    from rushlight.report.dry_run import recorded_run
+    from rushlight.report.page import Setting, page
+    from rushlight.report.steps import steps_of
+    from rushlight.report.trace import trace
     from rushlight.runtime import load
 
+    if page_path and page_path == trace_path:
+        raise InputError(f"--html and --trace both name {page_path}. Give each its own file.")
+    for output in filter(None, (page_path, trace_path)):
+        check_output(output, filter(None, (model, weights_file)))
     program = bundle.read(model)
     method = find_method(program.executable, method_name, model)
     maker = InputMaker(method, dims or [], inputs or [])
@@ -65,7 +83,7 @@ def command(
         target, used, bound = loaded.target, loaded.threads, loaded.methods[method_name]
         most_flops, most_bytes = limits.flop_limit(used), limits.memory_limit(used)
         call = maker.first_valid(loaded, lambda call: bound(*call.args, **call.kwargs))
-        steps, calls = timings.time_steps(loaded, program, method, call, seconds)
+        steps, calls, events, registers = timings.time_steps(loaded, program, method, call, seconds)
     most_flops = max(most_flops, limits.flop_limit(used))
 
     def rated(timing: "Timing") -> dict[str, Any]:
@@ -77,32 +95,46 @@ def command(
     operator_rows = [rated(operator) for operator in timings.by_operator(steps.values())]
     if any(row["limit"] == "flops" and row["share_of_limit"] > 1 for row in operator_rows):
         print_error("The machine was busy while its limits were measured, so they are too low.")
+    result = {
+        "method": method_name,
+        "target": target,
+        "threads": used,
+        "inputs": call.inputs,
+        "calls": calls,
+        "limits": {"flops_per_second": most_flops, "bytes_per_second": most_bytes},
+        "seconds": total,
+        "flops": flops,
+        "operators": operator_rows,
+        "steps": step_rows,
+    }
+    if page_path:
+        setting = Setting(maker.sizes, recorded_run(method, registers), result)
+        write_text(page_path, page(model.name, program, {method_name: setting}))
+    if trace_path:
+        sources = steps_of(program, method, registers)
+        write_text(trace_path, trace(model.name, method_name, events, sources))
     if as_json:
-        print_json(
-            {
-                "method": method_name,
-                "target": target,
-                "threads": used,
-                "inputs": call.inputs,
-                "calls": calls,
-                "limits": {"flops_per_second": most_flops, "bytes_per_second": most_bytes},
-                "seconds": total,
-                "flops": flops,
-                "operators": operator_rows,
-                "steps": step_rows,
-            }
-        )
+        print_json(result)
         return
-    given = ", ".join(f"{each['name']}: {format_type(each)}" for each in call.inputs)
-    speed = flops / total if total else 0.0
+    _print_profile(result, by_step)
+    if written := [str(path) for path in (page_path, trace_path) if path]:
+        print_text(f"\nWrote {' and '.join(written)}.")
+
+
+def _print_profile(result: dict[str, Any], by_step: bool) -> None:
+    total, (most_flops, most_bytes) = result["seconds"], result["limits"].values()
+    given = ", ".join(f"{each['name']}: {format_type(each)}" for each in result["inputs"])
+    speed = result["flops"] / total if total else 0.0
     print_text(
-        f"{method_name}({given})\n"
-        f"Medians of {format_count(calls, 'call')} on {format_count(used, 'thread')}, {target}. "
+        f"{result['method']}({given})\n"
+        f"Medians of {format_count(result['calls'], 'call')} on "
+        f"{format_count(result['threads'], 'thread')}, {result['target']}. "
         f"Limits: {most_flops / 1e9:.0f} GFLOP/s, and {most_bytes / 1e9:.1f} GB/s from memory.\n"
-        f"{format_seconds(total)} in {format_count(len(steps), 'step')}: "
+        f"{format_seconds(total)} in {format_count(len(result['steps']), 'step')}: "
         f"{speed / 1e9:.1f} GFLOP/s, {speed / most_flops:.0%} of the limit.\n"
     )
-    print_table([_cells(row, total) for row in (step_rows if by_step else operator_rows)], _HEADING)
+    rows = result["steps" if by_step else "operators"]
+    print_table([_cells(row, total) for row in rows], _HEADING)
 
 
 def _rates(timing: "Timing", most_flops: float, most_bytes: float) -> dict[str, Any]:

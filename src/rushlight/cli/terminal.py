@@ -6,14 +6,13 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+from rushlight.report.wording import format_count as format_count
+from rushlight.report.wording import format_seconds as format_seconds
+from rushlight.report.wording import format_size as format_size
+from rushlight.report.wording import format_type as format_type
+from rushlight.report.wording import printable as printable
+
 _LARGE_FILE = 64 << 20  # bytes from which work is slow enough to deserve a progress bar
-
-
-def printable(text: str) -> str:
-    """`text` on one line, with control characters spelled out."""
-    if text.isprintable():
-        return text
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
 def print_text(text: str) -> None:
@@ -49,28 +48,6 @@ def print_table(
         padded = (c + " " * (width - cell_len(c)) for c, width in zip(row, widths, strict=True))
         line = indent + "  ".join(padded).rstrip()
         (print_heading if heading and place == 0 else print)(line)
-
-
-def format_size(size: int) -> str:
-    for unit, scale in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
-        if size >= scale:
-            return f"{size / scale:.1f} {unit}"
-    return f"{size} B"
-
-
-def format_seconds(seconds: float) -> str:
-    unit, scale = ("s", 1) if seconds >= 1 else ("ms", 1e3) if seconds >= 1e-3 else ("µs", 1e6)
-    value = seconds * scale
-    return f"{value:.{0 if value >= 100 else 1 if value >= 10 else 2}f} {unit}"
-
-
-def format_count(count: int, singular: str, plural: str = "") -> str:
-    return f"{count} {singular if count == 1 else plural or singular + 's'}"
-
-
-def format_type(tensor: dict[str, Any]) -> str:
-    """As in `float32[batch, 384]`, from a tensor's JSON description."""
-    return f"{tensor['dtype']}[{', '.join(map(str, tensor['shape']))}]"
 
 
 @contextlib.contextmanager

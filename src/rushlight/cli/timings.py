@@ -1,16 +1,19 @@
 """Times each instruction of a method, and joins the times to the program's debug information."""
 
-import math
-import statistics
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from time import perf_counter
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
 
 from rushlight.cli.made_inputs import Call
 from rushlight.format.bundle import Bundle
-from rushlight.format.opcodes import Opcode
-from rushlight.format.program import Method, OperatorKind
+from rushlight.format.program import Method
+from rushlight.report.steps import steps_of
+from rushlight.report.trace import Event
 from rushlight.runtime import Model
 
 _FEWEST_CALLS = 3
@@ -32,57 +35,33 @@ class Timing:
     result: str = ""
 
 
+class Measurement(NamedTuple):
+    timings: dict[int, Timing]  # the median for each instruction that ran, in order
+    calls: int
+    typical: list[Event]  # of the call whose whole time is the median
+    registers: list[int]
+
+
 def time_steps(
     model: Model, program: Bundle, method: Method, call: Call, seconds: float
-) -> tuple[dict[int, Timing], int]:
-    """The median for each instruction that ran, in order, and the number of calls behind it."""
-    samples: list[Counter[int]] = []
+) -> Measurement:
+    runs: list[NDArray[np.int64]] = []
     end = perf_counter() + seconds
-    while len(samples) < _FEWEST_CALLS or (perf_counter() < end and len(samples) < _MOST_CALLS):
+    while len(runs) < _FEWEST_CALLS or (perf_counter() < end and len(runs) < _MOST_CALLS):
         model.reset()
         events, registers = model._profile(method.name, call.args, call.kwargs)
-        samples.append(Counter())
-        for place, start, stop in events:
-            samples[-1][place] += stop - start
+        runs.append(np.array(events, np.int64).reshape(-1, 3))
 
-    details, index = program.debug.details, program.executable.methods.index(method)
-    steps = details["steps"][index] if "steps" in details else []
-    origins = {step["instruction"]: step for step in steps}
-    timings = {}
+    count = len(method.instructions)
+    spent = np.array([np.bincount(run[:, 0], run[:, 2] - run[:, 1], count) for run in runs])
+    medians, typical = np.median(spent, axis=0) / 1e9, np.argsort(spent.sum(1))[len(runs) // 2]
+    steps, timings = steps_of(program, method, registers), {}
     for place, calls in Counter(place for place, _, _ in events).items():
-        name, flops, size = _work(program, method, place, registers)
-        origin = {k: v for k, v in origins.get(place, {}).items() if k != "instruction"}
-        median = statistics.median(sample[place] for sample in samples) / 1e9
-        timings[place] = Timing(
-            name, calls, median, flops and flops * calls, size and size * calls, **origin
-        )
-    return timings, len(samples)
-
-
-def _work(
-    program: Bundle, method: Method, place: int, registers: Sequence[int]
-) -> tuple[str, int | None, int | None]:
-    """An instruction's name, FLOPs and bytes."""
-    opcode, a, b, c = method.instructions[place]
-    if opcode is Opcode.COPY:
-        return "copy", 0, 2 * registers[c]
-    operator = program.executable.operators[a]
-    if operator.kind is OperatorKind.CONCATENATE:
-        count, start = (b, c) if opcode is Opcode.OPN else (operator.inputs, b)
-        rows, *widths = (registers[r] for r in method.arguments[start + 1 :: 2][: count + 1])
-        return operator.name, 0, 2 * rows * sum(widths)
-    costs = program.debug.details.get("operators")
-    if operator.kind is OperatorKind.HOST or not costs:
-        return operator.name, None, None
-    first = b + 2 + operator.buffers
-    sizes = [registers[r] for r in method.arguments[first : first + operator.sizes]]
-    return operator.name, _evaluate(costs[a]["flops"], sizes), _evaluate(costs[a]["bytes"], sizes)
-
-
-def _evaluate(polynomial: list[list[int]] | None, sizes: Sequence[int]) -> int | None:
-    if polynomial is None:
-        return None
-    return sum(factor * math.prod(sizes[n] for n in rest) for factor, *rest in polynomial)
+        step = steps[place]
+        flops, size = (amount and amount * calls for amount in (step.flops, step.bytes))
+        origin = step.module, step.line, step.fused, step.result
+        timings[place] = Timing(step.operator, calls, float(medians[place]), flops, size, *origin)
+    return Measurement(timings, len(runs), runs[typical].tolist(), registers)
 
 
 def by_operator(steps: Iterable[Timing]) -> list[Timing]:

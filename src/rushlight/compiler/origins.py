@@ -4,6 +4,7 @@ The stages see each site with its position in the traced module, and what they l
 down by position. Modules with equal cache keys have equal positions.
 """
 
+import functools
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -14,15 +15,17 @@ from rushlight.compiler.bytecode.steps import Step
 from rushlight.compiler.costs import PRODUCTS, kernel_costs
 from rushlight.compiler.graph import operators as ops
 from rushlight.compiler.graph.graph import Graph, subgraphs
-from rushlight.compiler.graph.module import Module
+from rushlight.compiler.graph.module import Function, Module
 from rushlight.compiler.graph.types import TensorType
 from rushlight.compiler.kernels.kernel import Kernel
 from rushlight.compiler.site import NOWHERE, Site
+from rushlight.compiler.symbolic import expr
 from rushlight.compiler.symbolic.facts import Constraint
-from rushlight.compiler.symbolic.printer import Printer, SizePrinter
+from rushlight.compiler.symbolic.printer import Printer, SizePrinter, format_size
 from rushlight.format.program import Debug
 
 _LONGEST_SIZE = 60  # characters; a longer part of a size is left out
+_LONGEST_CONSTRAINT = 120
 
 
 @dataclass(frozen=True)
@@ -31,7 +34,10 @@ class _Numbered(Site):
 
 
 def _graphs(module: Module) -> Iterator[Graph]:
-    pending = [case.graph for function in module.functions for case in function.cases]
+    return _within([case.graph for function in module.functions for case in function.cases])
+
+
+def _within(pending: list[Graph]) -> Iterator[Graph]:
     while pending:
         graph = pending.pop()
         yield graph
@@ -82,8 +88,16 @@ def record(methods: Sequence[WrittenMethod], kernels: Sequence[Kernel | None]) -
             [[place, *_describe(step, print_size)] for place, step in method.steps.items()]
             for method in methods
         ],
-        "operators": [kernel and kernel_costs(kernel) for kernel in kernels],
+        "operators": [kernel and _costs(kernel) for kernel in kernels],
     }
+
+
+def _costs(kernel: Kernel) -> dict[str, Any]:
+    """With "written", the bytes of its result, in which `s0` is its first size argument."""
+    names = {size: expr.symbol(f"s{position}") for position, size in enumerate(kernel.sizes)}
+    result = kernel.steps[-1].type
+    assert isinstance(result, TensorType)
+    return kernel_costs(kernel) | {"written": format_size(expr.substitute(result.bytes, names))}
 
 
 def _describe(step: Step, print_size: SizePrinter) -> tuple[int, list[int], str]:
@@ -101,13 +115,10 @@ def _describe(step: Step, print_size: SizePrinter) -> tuple[int, list[int], str]
 def resolve(recorded: dict[str, Any], module: Module) -> Debug:
     """The module's own debug information. docs/command-line.md describes its details."""
     sites, texts = _sites(module), {"": 0}
-    numbers: dict[int, int] = {0: 0}
 
-    def number(position: int) -> int:
-        if position not in numbers:
-            text = "" if sites[position] == NOWHERE else str(sites[position])
-            numbers[position] = texts.setdefault(text, len(texts))
-        return numbers[position]
+    @functools.cache
+    def number(site: Site) -> int:
+        return texts.setdefault("" if site == NOWHERE else str(site), len(texts))
 
     def step(place: int, main: int, fused: list[int], result: str) -> dict[str, Any]:
         site = sites[main]
@@ -119,10 +130,33 @@ def resolve(recorded: dict[str, Any], module: Module) -> Debug:
             "result": result,
         }
 
-    instruction_sites = tuple(tuple(map(number, each)) for each in recorded["instructions"])
-    steps = [[step(*each) for each in method] for method in recorded["steps"]]
-    details = {"steps": steps, "operators": recorded["operators"], "aliases": _aliases(module)}
+    instruction_sites = tuple(
+        tuple(number(sites[position]) for position in each) for each in recorded["instructions"]
+    )
+    details = {
+        "steps": [[step(*each) for each in method] for method in recorded["steps"]],
+        "constraints": [
+            [[text, number(site), case] for text, site, case in _constraints(function)]
+            for function in module.functions
+        ],
+        "operators": recorded["operators"],
+        "aliases": _aliases(module),
+    }
     return Debug(tuple(texts), instruction_sites, details)
+
+
+def _constraints(function: Function) -> Iterator[tuple[str, Site, str]]:
+    """Each with its site, and with its case unless the general one has it too."""
+    print_size = Printer(lambda text: "…" if len(text) > _LONGEST_CONSTRAINT else None)
+    general: set[str] = set()
+    names = ["", *function.signature["description"].get("cases", ())]
+    for name, case in zip(names, reversed(function.cases), strict=False):
+        constraints = (each for graph in _within([case.graph]) for each in graph.facts.constraints)
+        found: dict[str, Site] = {}
+        for constraint in constraints:
+            found.setdefault(print_size(constraint.condition), constraint.site)
+        yield from ((text, site, name) for text, site in found.items() if text not in general)
+        general |= set() if name else found.keys()
 
 
 def _aliases(module: Module) -> dict[str, list[str]]:

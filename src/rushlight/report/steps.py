@@ -1,0 +1,81 @@
+"""Joins each instruction that does work to its source, its buffers and its cost."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+from rushlight.format.bundle import Bundle
+from rushlight.format.opcodes import Instruction, Opcode
+from rushlight.format.program import ArgumentKind, Method, OperatorKind
+from rushlight.report.dry_run import Registers
+from rushlight.report.sizes import evaluate
+
+
+@dataclass(frozen=True)
+class Step:
+    """An operator or a copy. A figure is None where it cannot be known."""
+
+    operator: str
+    reads: Sequence[int]  # buffer registers
+    writes: int | None = None
+    written: int | None = None  # the bytes of the result
+    flops: int | None = None
+    bytes: int | None = None
+    module: str = ""
+    line: str = ""
+    fused: list[str] = field(default_factory=list)
+    result: str = ""
+
+
+def steps_of(program: Bundle, method: Method, registers: Registers) -> dict[int, Step]:
+    """By instruction, in order, with the figures of a call that left these registers."""
+    details, index = program.debug.details, program.executable.methods.index(method)
+    recorded = details["steps"][index] if "steps" in details else []
+    origins = {each["instruction"]: each for each in recorded}
+    steps = {}
+    for place, instruction in enumerate(method.instructions):
+        if instruction.opcode is Opcode.COPY:
+            size = registers[instruction.c]
+            steps[place] = Step("copy", [instruction.b], instruction.a, size, 0, size and 2 * size)
+        elif instruction.opcode in (Opcode.OP, Opcode.OPN):
+            origin = {k: v for k, v in origins.get(place, {}).items() if k != "instruction"}
+            steps[place] = replace(_operator(program, method, instruction, registers), **origin)
+    return steps
+
+
+def _operator(
+    program: Bundle, method: Method, instruction: Instruction, registers: Registers
+) -> Step:
+    opcode, index, b, c = instruction
+    operator = program.executable.operators[index]
+    count, start = (b, c) if opcode is Opcode.OPN else (operator.inputs, b)
+    if operator.kind is OperatorKind.HOST:
+        arguments = method.host_calls[start].arguments
+        return Step(operator.name, [x.register for x in arguments if x.kind is ArgumentKind.TENSOR])
+    if operator.kind is OperatorKind.CONCATENATE:
+        pairs = method.arguments[start : start + 2 + 2 * count]
+        sizes = _known(registers, pairs[1::2])
+        size = None if sizes is None else sizes[0] * sum(sizes[1:])
+        return Step(operator.name, pairs[2::2], pairs[0], size, 0, size and 2 * size)
+
+    first_size = start + 2 + operator.buffers
+    *reads, result = method.arguments[start + 2 : first_size]
+    sizes = _known(registers, method.arguments[first_size : first_size + operator.sizes])
+    costs = program.debug.details.get("operators")
+    if sizes is None or not costs:
+        return Step(operator.name, reads, result)
+    named = {f"s{position}": size for position, size in enumerate(sizes)}
+    written = evaluate(costs[index].get("written", "?"), named)
+    flops, moved = (_polynomial(costs[index][key], sizes) for key in ("flops", "bytes"))
+    return Step(operator.name, reads, result, written, flops, moved)
+
+
+def _known(registers: Registers, wanted: Sequence[int]) -> list[int] | None:
+    values = [value for register in wanted if (value := registers[register]) is not None]
+    return values if len(values) == len(wanted) else None
+
+
+def _polynomial(terms: list[list[int]] | None, sizes: Sequence[int]) -> int | None:
+    if terms is None:
+        return None
+    return sum(factor * math.prod(sizes[n] for n in rest) for factor, *rest in terms)

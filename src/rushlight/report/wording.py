@@ -1,0 +1,36 @@
+"""Spells names, sizes, times and types, for the terminal and for the page."""
+
+from typing import Any
+
+
+def printable(text: str) -> str:
+    """`text` on one line, with control characters spelled out."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def format_size(size: float, unit: str = "B") -> str:
+    for prefix, scale in (("T", 1e12), ("G", 1e9), ("M", 1e6), ("k", 1e3)):
+        if size >= scale:
+            return f"{size / scale:.1f} {prefix}{unit}"
+    return f"{size:.0f} {unit}"
+
+
+def format_seconds(seconds: float) -> str:
+    unit, scale = ("s", 1) if seconds >= 1 else ("ms", 1e3) if seconds >= 1e-3 else ("µs", 1e6)
+    value = seconds * scale
+    return f"{value:.{0 if value >= 100 else 1 if value >= 10 else 2}f} {unit}"
+
+
+def format_count(count: int, singular: str, plural: str = "") -> str:
+    return f"{count} {singular if count == 1 else plural or singular + 's'}"
+
+
+def format_type(tensor: dict[str, Any]) -> str:
+    """As in `float32[batch, 384]`, from a tensor's JSON description."""
+    return f"{tensor['dtype']}[{', '.join(map(str, tensor['shape']))}]"
+
+
+def format_dims(sizes: dict[str, int]) -> str:
+    return ", ".join(f"{name} = {size}" for name, size in sizes.items())
