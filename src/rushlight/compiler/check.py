@@ -70,6 +70,7 @@ class _Trial:
         """
         wanted = self._oracle.calls(self._sizes, self._count)
         self._model.reset()
+        self._model.state.update(self._oracle.first_state(self._sizes))
         worst = 0.0
         for turn, outcome in enumerate(wanted):
             ours = dict(self._named(self._call()))

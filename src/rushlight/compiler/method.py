@@ -1,7 +1,7 @@
 """One entry point of a model, for compiling several into one file."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
 
@@ -20,3 +20,16 @@ class Method:
     shapes: Mapping[str, Any] | None = None
     where: Sequence[str] | str = ()
     dynamic_shapes: Any = None
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class GrowingMethod(Method):
+    """A method over a sequence whose past is kept as state that grows, as a key-value cache is.
+
+    The module's last argument is a dict of the past, by the name of each state. Each tensor there
+    has one dynamic dimension, the first, and all have the same. It returns a dict of its result,
+    `[batch, positions, ...]`, and then of the rows to add to each state, in the same order.
+    """
+
+    last_position: str  # the name of a second method, which gives only the last position's result
+    limits: Mapping[str, str] = field(default_factory=dict)  # as `where`, each with who needs it

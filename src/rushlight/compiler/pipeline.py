@@ -26,6 +26,7 @@ from rushlight.compiler.kernels.kernel import Kernel
 from rushlight.compiler.passes.expand_norms import expand_norms
 from rushlight.compiler.passes.extract_weights import extract_weights
 from rushlight.compiler.passes.fold_scales import fold_scales
+from rushlight.compiler.passes.group_heads import group_heads
 from rushlight.compiler.passes.lower_products import lower_products
 from rushlight.compiler.passes.merge_projections import merge_projections
 from rushlight.compiler.passes.recognise_attention import recognise_attention
@@ -41,6 +42,7 @@ from rushlight.format.program import Debug, Executable, OperatorKind, State
 PASSES: tuple[tuple[Callable[..., Graph], Any], ...] = (
     (simplify, object),
     (recognise_attention, ops.Softmax),
+    (group_heads, ops.Attention),
     (fold_scales, ops.Conv | ops.Matmul),
     (merge_projections, ops.Matmul),
     (lower_products, ops.Conv | ops.Matmul | ops.Pool | ops.Permute),
@@ -155,8 +157,11 @@ def _assemble(
     targets: Sequence[Target],
 ) -> Compiled:
     graphs = (case.graph for function in module.functions for case in function.cases)
+    growing = {path for function in module.functions for path in function.growing}
     initial = {
-        node.op.path: recipe.add_tensor(node.op.path, node.type)
+        node.op.path: recipe.add_tensor(
+            node.op.path, node.type.with_size(0, 0) if node.op.path in growing else node.type
+        )
         for graph in graphs
         for node in graph.nodes
         if isinstance(node.op, ops.State)
@@ -181,7 +186,7 @@ def _assemble(
         tuple(each.method for each in written),
         tuple(operators),
         recipe.weights,
-        tuple(State(path, weights[key]) for path, key in initial.items()),
+        tuple(State(path, weights[key], path in growing) for path, key in initial.items()),
         images,
         encoded,
         weight_recipe.digest(encoded),

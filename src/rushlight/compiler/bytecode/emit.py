@@ -132,6 +132,8 @@ class Emitter:
                     self._while(step)
                 case ops.HostCall() as op:
                     self._host_call(step, op)
+                case ops.Append():
+                    self._append(step)
                 case ops.Concat(axis) if not step.launch:
                     self._concatenate(step, axis)
                 case _:
@@ -197,6 +199,16 @@ class Emitter:
         self._emit_operator(
             step, Opcode.OPN, operator, len(step.reads), self.code.add_arguments(registers)
         )
+
+    def _append(self, step: Step) -> None:
+        code, (state, rows) = self.code, step.node.operands
+        assert isinstance(state.op, ops.State)
+        # The state may move, so its own register takes the new address.
+        buffer = self.buffers[step.results[0]] = self.buffer_of(state)
+        length = self.size(step.node.shape[0])
+        code.emit(Opcode.GROW, buffer, self.tables.states[state.op.path], length)
+        tail = code.buffer_from(Opcode.OFFSET, buffer, self.size(state.type.bytes))
+        code.emit(Opcode.COPY, tail, self.buffer_of(rows), self.size(rows.type.bytes))
 
     def _cond(self, step: Step, op: ops.Cond) -> None:
         code, otherwise, end = self.code, Slot(), Slot()

@@ -39,7 +39,7 @@ def write_method(
             given = (
                 code.result_of(Opcode.LOAD, inputs[position])
                 if axis is None
-                else code.result_of(Opcode.DIMENSION, position, axis)
+                else _dimension(writer, function, position, axis)
             )
             code.emit(
                 Opcode.JUMP_UNLESS,
@@ -83,12 +83,28 @@ def write_method(
     return WrittenMethod(method, [site for _, _, site in code.code], writer.placed)
 
 
+def _dimension(writer: MethodWriter, function: Function, position: int, axis: int) -> Slot:
+    """Of an input, or of one of the growing states that follow the inputs."""
+    if position < len(function.input_names):
+        return writer.code.result_of(Opcode.DIMENSION, position, axis)
+    path = function.growing[position - len(function.input_names)]
+    return writer.code.result_of(Opcode.LENGTH, writer.tables.states[path])
+
+
 def _write_case(
     writer: MethodWriter, function: Function, case: Case, schedule: Schedule, inputs: list[int]
 ) -> None:
     code, graph = writer.code, schedule.graph
     writer.prologue.origins.clear()
-    writer.prologue.bind_inputs(function.input_names, case.declared)
+    code.site = NOWHERE
+    names = (*function.input_names, *(f'state["{path}"]' for path in function.growing))
+    writer.prologue.bind_dimensions(
+        [
+            (f"{name}.shape[{axis}]", size, _dimension(writer, function, position, axis))
+            for position, (name, shape) in enumerate(zip(names, case.declared, strict=True))
+            for axis, size in enumerate(shape if position < len(inputs) else shape[:1])
+        ]
+    )
     # Numbers that are arguments are as good as dimensions: they are read before anything runs.
     for step in schedule.steps:
         match step.node.op, step.reads:
@@ -115,7 +131,7 @@ def _write_case(
                 emitter.buffer_of(node),
                 emitter.size(node.type.bytes),
             )
-    emitter.write_back(graph.updates)
+    emitter.write_back(schedule.overwrites)
     code.emit(Opcode.RETURN)
 
 

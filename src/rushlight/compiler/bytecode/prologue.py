@@ -3,9 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from rushlight.compiler.bytecode.assembler import Assembler
-from rushlight.compiler.graph.types import Shape
-from rushlight.compiler.site import NOWHERE
+from rushlight.compiler.bytecode.assembler import Assembler, Slot
 from rushlight.compiler.symbolic import expr
 from rushlight.compiler.symbolic.expr import Expr, Kind, Op
 from rushlight.compiler.symbolic.facts import Constraint, Facts, is_fresh
@@ -21,14 +19,8 @@ class Prologue:
         self.code = code
         self.origins: dict[Expr, str] = {}  # where each symbol's value came from
 
-    def bind_inputs(self, names: Sequence[str], shapes: Sequence[Shape]) -> None:
-        code = self.code
-        code.site = NOWHERE
-        dimensions = [
-            (f"{name}.shape[{axis}]", size, code.result_of(Opcode.DIMENSION, position, axis))
-            for position, (name, shape) in enumerate(zip(names, shapes, strict=True))
-            for axis, size in enumerate(shape)
-        ]
+    def bind_dimensions(self, dimensions: Sequence[tuple[str, expr.Size, Slot]]) -> None:
+        """Each has its place, as in `ids.shape[1]`, its declared size, and its actual one."""
         # A dimension that is a plain name sets that name, wherever it stands.
         pending = sorted(
             dimensions, key=lambda d: not (isinstance(d[1], Expr) and d[1].op is Op.SYMBOL)

@@ -40,6 +40,13 @@ class Schedule:
     def __init__(self, graph: Graph, writable: set[Node] | None = None) -> None:
         """The memory of the `writable` inputs may be overwritten. By default: those it updates."""
         self.graph = graph
+        # An `Append` has done its own writing, and the rows before it must stay as they are.
+        self.overwrites = {
+            target: value
+            for target, value in graph.updates.items()
+            if not isinstance(value.op, ops.Append)
+        }
+        writable = set(self.overwrites) if writable is None else writable
         self.steps: list[Step] = []
         self.storage: dict[Node, Storage] = {}
         stored = plan_buffers(graph)
@@ -60,9 +67,7 @@ class Schedule:
             if owners[node] is not node:
                 self.storage[node] = self.storage[owners[node]]
             elif isinstance(node.op, ops.Input | ops.Parameter | ops.State):
-                self.storage[node] = Storage(
-                    node.type, node, node in (graph.updates if writable is None else writable)
-                )
+                self.storage[node] = Storage(node.type, node, node in writable)
             elif isinstance(node.op, ops.Result):
                 self.storage[node] = by_node[node.operands[0]].results[node.op.position]
             else:
@@ -88,6 +93,9 @@ class Schedule:
         step.results = [
             Storage(type, planned=planned, first=now) for type in types[: len(types) - len(updated)]
         ]
+
+        if isinstance(op, ops.Append):
+            step.results = [Storage(node.type, node, writable=False, planned=False, first=now)]
 
         def is_free(operand: Node) -> bool:
             storage = self.storage[operand]
@@ -122,7 +130,8 @@ def _needs_kernel(node: Node, stored: dict[Node, str]) -> bool:
     if isinstance(node.op, ops.Reshape):
         return node.operands[0] not in stored
     is_source = isinstance(node.op, ops.Input | ops.Parameter | ops.State | ops.Result)
-    return not (is_source or node.op.has_effect or is_runtime_concat(node))
+    is_copy = isinstance(node.op, ops.Append) or is_runtime_concat(node)
+    return not (is_source or node.op.has_effect or is_copy)
 
 
 def _operands(node: Node, launch: Launch | None) -> tuple[Node, ...]:

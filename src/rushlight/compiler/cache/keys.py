@@ -45,6 +45,7 @@ def program_key(module: Module, targets: Sequence[Target], form: WeightForm | No
             json.dumps(function.signature),
             function.input_names,
             function.output_names,
+            function.growing,
             [_case(case) for case in function.cases],
         )
         for function in module.functions

@@ -46,6 +46,10 @@ class Oracle:
     def inputs(self, sizes: Sizes) -> list[Any]:
         return [_visible(x) if torch.is_tensor(x) else x for x in self._source.inputs(sizes)]
 
+    def first_state(self, sizes: Sizes) -> dict[str, Array]:
+        """The state that the calls start from, where that is not what the model is loaded with."""
+        return {}
+
     def calls(self, sizes: Sizes, count: int, noise: int | None = None) -> list[Outcome]:
         """Up to `count` calls in a row from the first state, after which that is put back.
 
@@ -55,7 +59,9 @@ class Oracle:
         changing = [x for path in self._state for x in self._weights.copies(path)]
         with source.preserved(), restored(changing), private.quiet():
             for _ in range(count):
-                inputs = source.inputs(sizes)
+                inputs = self._arguments(sizes, outcomes[-1] if outcomes else None)
+                if inputs is None:
+                    break
                 mode = None if noise is None else _Noise(noise)
                 given = inputs if mode is None else mode.disturbed(inputs)
                 try:
@@ -66,9 +72,16 @@ class Oracle:
                         break
                     summary = str(error).strip().partition("\n")[0]
                     raise RejectedError(f"{type(error).__name__}: {summary}") from error
-                outputs = [_visible(x) for x in leaves if x is not None and not isinstance(x, str)]
-                outcomes.append(Outcome(outputs, [*map(_visible, given)], dict(self._held())))
+                outcomes.append(self._outcome(given, leaves))
         return outcomes
+
+    def _arguments(self, sizes: Sizes, before: Outcome | None) -> list[Any] | None:
+        """Those of the call that follows `before`, or None if none can."""
+        return self._source.inputs(sizes)
+
+    def _outcome(self, arguments: list[Any], leaves: list[Any]) -> Outcome:
+        outputs = [_visible(x) for x in leaves if x is not None and not isinstance(x, str)]
+        return Outcome(outputs, [*map(_visible, arguments)], dict(self._held()))
 
     def _held(self) -> Iterator[tuple[str, Array]]:
         for path in self._state:

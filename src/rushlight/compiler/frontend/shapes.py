@@ -139,7 +139,7 @@ def read_size(declaration: Declaration, text: str, place: str) -> Size:
     return size  # type: ignore[no-any-return]
 
 
-def read_where(declaration: Declaration, where: Any) -> None:
+def read_where(declaration: Declaration, where: Any, site: Site = WHERE) -> None:
     texts = [where] if isinstance(where, str) else () if where is None else where
     if not isinstance(texts, list | tuple) or not all(isinstance(text, str) for text in texts):
         raise InputError(f'where is {where!r}, but must be strings such as "1 <= seq <= 512".')
@@ -167,7 +167,7 @@ def read_where(declaration: Declaration, where: Any) -> None:
                 raise InputError(f'{text!r} in where is not a condition, such as "seq <= 512".')
             if condition is False:
                 raise ShapeError(f"{text!r} in where can never hold.")
-            declaration.require(condition, WHERE)
+            declaration.require(condition, site)
 
 
 def input_sizes(

@@ -5,11 +5,12 @@ from typing import Any
 
 from rushlight.compiler.frontend import sparse  # noqa: F401 (importing it registers its rule)
 from rushlight.compiler.frontend.cases import TracedMethod
+from rushlight.compiler.frontend.growth import with_growing_state
 from rushlight.compiler.frontend.methods import sources_of
 from rushlight.compiler.frontend.oracle import Oracle
 from rushlight.compiler.frontend.weights import Weights, to_numpy
 from rushlight.compiler.graph.module import Module
-from rushlight.compiler.method import Method
+from rushlight.compiler.method import GrowingMethod, Method
 
 
 def trace(
@@ -44,4 +45,7 @@ def trace_request(request: Method) -> tuple[Module, list[Oracle]]:
     weights.check_state(used)
     tensors = {path: to_numpy(tensor) for path, tensor in weights.tensors.items() if path in used}
     module = Module(functions, tensors, frozenset(weights.unsaved & used))
+    for given in (request, request.module):
+        if isinstance(given, GrowingMethod):
+            return with_growing_state(given, module, methods[0], weights)
     return module, [Oracle(method, weights) for method in methods]

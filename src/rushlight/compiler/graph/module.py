@@ -32,6 +32,8 @@ class Function:
     input_names: tuple[str, ...]
     output_names: tuple[str, ...]
     cases: tuple[Case, ...]  # the first that applies is taken; the last applies always
+    # The states that it appends to. In each case's `declared` and `when`, they follow the inputs.
+    growing: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -27,6 +27,8 @@ def simplify(graph: Graph) -> Graph:
 def simplify_node(node: Node) -> Node | None:
     if not isinstance(node.types, TensorType) or node.op.has_effect:
         return None
+    if isinstance(node.op, ops.Append):
+        return None
     if isinstance(node.op, ops.Iota) and node.shape == (1,):
         return build.full(node.graph, node.shape, 0, node.dtype)
     if not node.operands or isinstance(node.op, ops.Result):

@@ -11,7 +11,10 @@ from rushlight.compiler.symbolic.facts import Facts
 
 @dataclass(frozen=True, eq=False)
 class Append(Operator):
-    """A state with more rows at the end of its first dimension, in the state's own memory."""
+    """A state with more rows at the end of its first dimension, in the state's own memory.
+
+    Its first operand is a `State`, and it is the graph's update of that state.
+    """
 
     def infer(self, facts: Facts, state: TensorType, rows: TensorType) -> TensorType:
         assert state.dtype is rows.dtype
