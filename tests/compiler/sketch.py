@@ -13,6 +13,7 @@ from rushlight.compiler.graph.evaluate import evaluate
 from rushlight.compiler.graph.graph import Graph, Node
 from rushlight.compiler.graph.module import Case, Function, Module
 from rushlight.compiler.graph.types import DType, TensorType
+from rushlight.compiler.kernels.ir import ByteDot
 from rushlight.compiler.program import Program
 from rushlight.compiler.symbolic import expr
 from tests.compiler.guard_pages import guarded
@@ -25,7 +26,10 @@ def _runnable(target):
     """The target itself if this host runs it, and otherwise its tile shapes on the host's CPU."""
     if _FEATURES.issuperset(target.features):
         return target
-    return dataclasses.replace(BEST, name=f"tiles-of-{target.name}", unit=target.unit)
+    unit = target.unit
+    if target.architecture != BEST.architecture or unit.bytes > BEST.unit.bytes:
+        unit = unit._replace(byte_dot=ByteDot.NONE)
+    return dataclasses.replace(BEST, name=f"tiles-of-{target.name}", unit=unit)
 
 
 UNITS = {name: _runnable(target) for name, target in TARGETS.items()}
@@ -62,6 +66,7 @@ class Sketch(Graph):
         super().__init__()
         self.symbols, self.declared, self.makers, self.tensors = [], [], [], {}
         self.rng = np.random.default_rng(0)
+        self.form = None  # of the weights
 
     def sizes(self, names):
         self.symbols += [self.facts.declare(expr.symbol(name)) for name in names.split()]
@@ -99,9 +104,15 @@ class Sketch(Graph):
         ]
 
     def expected(self, arguments, sizes=(), graph=None):
-        """The outputs, and then the new values of what the graph updates."""
+        """The outputs, and then the new values of what the graph updates. With narrow weights,
+        they are those of the narrow operators in NumPy.
+        """
+        graph = graph or (self.optimised() if self.form else self)
         known = dict(zip(self.symbols, sizes, strict=True))
-        return evaluate(graph or self, arguments, known, self.tensors)
+        return evaluate(graph, arguments, known, self.tensors)
+
+    def optimised(self):
+        return pipeline.optimise(self, form=self.form)
 
     def module(self):
         def described(stem, nodes):
@@ -127,7 +138,9 @@ class Sketch(Graph):
         """The executable and its debug information."""
         chosen = {target.name: target for target in targets or [BEST]}
         with mock.patch.dict(TARGETS, chosen):
-            return pipeline.build(self.module(), targets=list(chosen), cache=False, report={})
+            return pipeline.build(
+                self.module(), targets=list(chosen), cache=False, report={}, form=self.form
+            )
 
     def compile(self, *targets):
         executable, debug = self.build(*targets)

@@ -92,6 +92,8 @@ def _suffix(step: Node) -> str:
             return f"int{bits}"
         case ops.WeightScales():
             return "scales"
+        case ops.DepthScales():
+            return "depth_scales"
         case ops.StoreAs(dtype):
             return dtype.value
     return "panels" if isinstance(step.op, ops.Pack) else "folded"

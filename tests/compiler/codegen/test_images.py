@@ -5,7 +5,6 @@ import struct
 
 import pytest
 
-from rushlight.compiler import pipeline
 from rushlight.compiler.bytecode.steps import Schedule
 from rushlight.compiler.codegen import linker, machine
 from rushlight.compiler.codegen.targets import TARGETS
@@ -13,6 +12,8 @@ from rushlight.compiler.graph import build
 from rushlight.compiler.graph import operators as ops
 from rushlight.compiler.graph.types import DType
 from rushlight.compiler.kernels.lower import lower
+from rushlight.compiler.passes.extract_weights import extract_weights
+from rushlight.compiler.recipe import Recipe
 from tests.compiler.kernels.schedule_cases import CASES
 from tests.compiler.sketch import BEST, UNITS, sketch
 
@@ -67,7 +68,7 @@ def test_one_file_holds_all_targets_and_the_host_takes_its_best():
 @pytest.mark.parametrize("name", slow_except(CASES, QUICK[:2]))
 def test_aarch64_code_leaves_x18_alone_and_keeps_frames_under_a_page(name):
     target = TARGETS["aarch64"]
-    for launch in Schedule(pipeline.optimise(CASES[name].dynamic())).launches():
+    for launch in Schedule(extract_weights(CASES[name].dynamic().optimised(), Recipe())).launches():
         text = machine.assembly(lower(launch.kernel, target.unit).function, target)
         assert not re.search(r"\b[xw]18\b", text)
         assert not re.search(r"sub\s+sp, sp, #\d+, lsl #12", text)

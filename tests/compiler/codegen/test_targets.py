@@ -22,6 +22,20 @@ def test_the_default_is_the_hosts_best_and_a_common_one_below_it(host, expected)
     assert names(None, TARGETS[host].features) == expected
 
 
+@pytest.mark.parametrize(
+    ("host", "expected"),
+    [
+        ("x86-64-v4+vnni", ["x86-64-v4+vnni", "x86-64-v3"]),
+        ("x86-64-v3+vnni", ["x86-64-v3+vnni", "x86-64-v3"]),
+        ("aarch64+dotprod", ["aarch64+dotprod", "aarch64"]),
+    ],
+)
+def test_only_integer_weights_ask_for_the_hosts_dot_product(host, expected):
+    features = parse_target(host).features
+    assert [target.name for target in choose_targets(None, features, integers=True)] == expected
+    assert not any("+" in name for name in names(None, features))
+
+
 def test_targets_come_best_first_and_once_each():
     asked = ["x86-64-v2", "X86_64_V3", "x86-64-v3+vnni", "x86-64-v3"]
     assert names(asked) == ["x86-64-v3+vnni", "x86-64-v3", "x86-64-v2"]
@@ -30,7 +44,7 @@ def test_targets_come_best_first_and_once_each():
 
 def test_the_loader_knows_every_feature_that_a_target_can_need():
     for target in TARGETS.values():
-        whole = "+".join([target.name, *dict(target.extensions)])
+        whole = "+".join([target.name, *(extension.name for extension in target.extensions)])
         assert set(parse_target(whole).features) <= set(CPU_FEATURES)
 
 

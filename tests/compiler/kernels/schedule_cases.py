@@ -8,6 +8,7 @@ import numpy as np
 from rushlight.compiler.graph import build as b
 from rushlight.compiler.graph import operators as ops
 from rushlight.compiler.graph.types import DType
+from rushlight.compiler.weight_form import WeightForm
 from tests.compiler.sketch import sketch
 
 F16, BF16, F64 = DType.FLOAT16, DType.BFLOAT16, DType.FLOAT64
@@ -222,6 +223,37 @@ def poolings(g, batch, height, width):
     ]
 
 
+def narrow_layers(g, batch, height, width):
+    """Ragged depths and columns, an odd number of panels, windows, and both kinds of table."""
+    table, ids = g.weight(75, 40), g.indices(batch, width, below=75)
+    conv = ops.Conv((2, 1), ((1, 1), (1, 0)), (1, 2))
+    return (
+        b.matmul(g.input(batch * height, width, 70), g.weight(70, 45)) + g.weight(45),
+        g.add(conv, g.input(batch, 40, height, width + 2), g.weight(33, 40, 3, 2)),
+        b.matmul(g.input(height, 40), b.transpose(table)),
+        b.gather(table, 0, ids),
+        b.gather(g.weight(75, 20), 0, ids),
+    )
+
+
+@case(*IMAGES)
+def float16_weights(g, batch, height, width):
+    g.form = WeightForm.FLOAT16
+    return narrow_layers(g, batch, height, width)
+
+
+@case(*IMAGES)
+def int8_weights(g, batch, height, width):
+    g.form = WeightForm.INT8
+    return narrow_layers(g, batch, height, width)
+
+
+@case(*IMAGES)
+def int4_weights(g, batch, height, width):
+    g.form = WeightForm.INT4
+    return narrow_layers(g, batch, height, width)[:2]
+
+
 @case(*QUERIES)
 def masked_attention(g, batch, queries, keys):
     def some_rows_hidden(rng, shape, _):
@@ -236,6 +268,20 @@ def masked_attention(g, batch, queries, keys):
 def causal_attention_through_views(g, batch, queries, keys):
     query, key, value = (b.transpose(g.input(batch, 2, n, 32), 1, 2) for n in (queries, keys, keys))
     return g.add(ops.Attention(0.2, causal=True), query, key, value, g.input(1, 2, keys, 1))
+
+
+@case((2, 1, 53), (1, 4, 16), (1, 2, 1), (1, 1, 0), (0, 1, 3), (2, 5, 37), (1, 3, 700))
+def attention_of_few_queries(g, batch, queries, keys):
+    def some_rows_hidden(rng, shape, _):
+        return (rng.random(shape) < 0.7) & (rng.random((*shape[:2], 1, shape[3])) < 0.8)
+
+    query, key = g.input(batch, queries, 4, 32), g.input(batch, keys, 2, 32)
+    value = b.transpose(g.input(batch, 2, keys, 48), 1, 2) * 2
+    mask = g.input(batch, 4, keys, queries, dtype=BOOL, make=some_rows_hidden)
+    return (
+        g.add(ops.Attention(0.3), query, key, value, mask, g.input(1, 1, keys, 1)),
+        g.add(ops.Attention(0.3, causal=True), *(b.cast(x, F16) for x in (query, key, key))),
+    )
 
 
 @case((9, 5, 3), (1, 1, 1), (3, 0, 2), (3, 2, 0), (70, 33, 17))

@@ -10,7 +10,6 @@ import mmap
 import numpy as np
 import pytest
 
-from rushlight.compiler import pipeline
 from rushlight.compiler import recipe as weight_recipe
 from rushlight.compiler.bytecode.steps import Schedule
 from rushlight.compiler.codegen import linker
@@ -92,7 +91,7 @@ def cases():
 def test_kernels_touch_nothing_outside_their_buffers(case, target):
     graph = case.dynamic()
     recipe = weight_recipe.Recipe()
-    schedule = Schedule(extract_weights(pipeline.optimise(graph), recipe))
+    schedule = Schedule(extract_weights(graph.optimised(), recipe))
     weights = weight_recipe.evaluate(recipe.encode(), graph.tensors)
     tensors = dict(zip((weight.key for weight in recipe.weights), weights, strict=True))
     kernels = {x.kernel.digest: LoadedKernel(x.kernel, target) for x in schedule.launches()}

@@ -20,28 +20,21 @@ from math import inf
 from rushlight.compiler.graph import operators as ops
 from rushlight.compiler.graph.graph import Node
 from rushlight.compiler.graph.types import DType, Shape
-from rushlight.compiler.kernels import arithmetic, ir, transcendental
+from rushlight.compiler.kernels import ir
+from rushlight.compiler.kernels.few_queries import FewQueries, most_queries
 from rushlight.compiler.kernels.index_functions import Body
 from rushlight.compiler.kernels.ir import Local, Value
 from rushlight.compiler.kernels.kernel import Tiling
 from rushlight.compiler.kernels.nest import Buffer, Index, unravel
 from rushlight.compiler.kernels.pointwise import grain
 from rushlight.compiler.kernels.register_tile import CACHE_LINE, tile_height
+from rushlight.compiler.kernels.softmax import masked_score, softmax_weight
 from rushlight.compiler.symbolic import expr
 from rushlight.compiler.symbolic.expr import Size
 
 PREFETCH_ROWS = 16
 QUERY_BLOCK = 64
 KEY_BLOCK = 48  # a multiple of every register tile's height
-
-
-def softmax_weight(x: Value) -> Value:
-    """exp, for arguments that are at most 0."""
-    return (
-        transcendental.exp_of_negative(x)
-        if x.dtype is DType.FLOAT32
-        else arithmetic.compute("exp", x)
-    )
 
 
 def attention(body: Body) -> Tiling:
@@ -72,30 +65,42 @@ class _Attention:
     def build(self) -> Tiling:
         body = self.body
         grid = (self.batch_size, self.heads, expr.ceil_divide(self.query_count, QUERY_BLOCK))
+        few, count = most_queries(body), body.value(self.query_count)
+        possible = body.facts.bounds(self.query_count)
         copied = body.local(-1)
         with body.tiles(expr.product(grid)) as tile:
             self.batch, self.head, self.group, block = self._place(tile, grid)
-            self.following = self._place(expr.minimum(tile + 1, expr.product(grid) - 1), grid)
-            self.source = body.value(self.batch * self.groups + self.group)
-            with body.when(copied.get().differs(self.source)):
-                copied.set(self.source)
-                self._copy_keys_and_values()
-            start = body.value(block * QUERY_BLOCK)
-            stop = (start + QUERY_BLOCK).at_most(body.value(self.query_count))
-            # Single vectors take over where a wide one would leave a whole vector empty.
-            middle = start + ((stop - start + (self.lanes - 1)) & -self.wide)
-            if body.facts.bounds(self.query_count).high > self.wide - self.lanes:
-                with body.count(start, middle, self.wide) as first:
-                    self._queries(first, (stop - first).at_most(self.wide), self.wide)
-            if not body.facts.proves(expr.at_most(-self.query_count % self.wide, self.lanes - 1)):
-                with body.count(middle, stop, self.lanes) as first:
-                    self._queries(first, (stop - first).at_most(self.lanes), self.lanes)
+            if few and possible.low <= few:
+                with body.when(count <= few):
+                    FewQueries(body).attend(self.batch, self.head, self.group)
+            if possible.high > few:
+                with body.when(count > few):
+                    following = expr.minimum(tile + 1, expr.product(grid) - 1)
+                    self.following = self._place(following, grid)
+                    self._block(block, copied)
         work = (
             expr.minimum(self.query_count + 15, QUERY_BLOCK)
             * self.key_count
             * (self.depth + self.width + 16)
         )
         return Tiling(expr.product(grid), grain(work // 2))
+
+    def _block(self, block: Size, copied: Local) -> None:
+        body = self.body
+        self.source = body.value(self.batch * self.groups + self.group)
+        with body.when(copied.get().differs(self.source)):
+            copied.set(self.source)
+            self._copy_keys_and_values()
+        start = body.value(block * QUERY_BLOCK)
+        stop = (start + QUERY_BLOCK).at_most(body.value(self.query_count))
+        # Single vectors take over where a wide one would leave a whole vector empty.
+        middle = start + ((stop - start + (self.lanes - 1)) & -self.wide)
+        if body.facts.bounds(self.query_count).high > self.wide - self.lanes:
+            with body.count(start, middle, self.wide) as first:
+                self._queries(first, (stop - first).at_most(self.wide), self.wide)
+        if not body.facts.proves(expr.at_most(-self.query_count % self.wide, self.lanes - 1)):
+            with body.count(middle, stop, self.lanes) as first:
+                self._queries(first, (stop - first).at_most(self.lanes), self.lanes)
 
     def _place(self, tile: Size, grid: Shape) -> Index:
         """A tile's batch, head, group and block of queries."""
@@ -280,9 +285,7 @@ class _Attention:
 
     def _masked(self, score: Value, first: Value, count: Value, key: Value) -> Value:
         body, index = self.body, self._mask_index(first, count, key, score.lanes)
-        for mask in self.masks:
-            given = body.broadcast_element(mask, index)
-            score = given.select(score, self.op.fill) if mask.dtype is DType.BOOL else score + given
+        score = masked_score(body, score, index)
         if self.op.causal:
             score = body.first_lanes((key - first).at_least(0), score.lanes).select(-inf, score)
         return score

@@ -10,13 +10,13 @@ from math import inf
 
 from rushlight.compiler.graph import operators as ops
 from rushlight.compiler.graph.types import DType
-from rushlight.compiler.kernels.attention import softmax_weight
 from rushlight.compiler.kernels.index_functions import Body
 from rushlight.compiler.kernels.ir import Value
 from rushlight.compiler.kernels.kernel import Tiling
 from rushlight.compiler.kernels.nest import Buffer, Index, unravel
 from rushlight.compiler.kernels.pointwise import grain
 from rushlight.compiler.kernels.reductions import summing_lanes
+from rushlight.compiler.kernels.softmax import softmax_weight
 from rushlight.compiler.symbolic import expr
 from rushlight.compiler.symbolic.expr import Size
 from rushlight.format.abi import KernelStatus

@@ -138,22 +138,26 @@ def _product(node: Node, form: WeightForm, graph: Graph, copies: Mapping[Node, N
         return graph.add(node.op, left, stored)
     columns, depth_rank = build.transpose(panels.operands[0]), node.op.depth_rank
     count = columns.type.static_shape[0]
-    words, scales = _quantised(
-        build.reshape(columns, (count, *left.shape[-depth_rank:])), form.bits
-    )
+    columns = build.reshape(columns, (count, *left.shape[-depth_rank:]))
     op = ops.IntegerContract(form.bits, depth_rank - 1, count)
     if form.bits == 4:
-        result = graph.add(op, _records(left), _panels(words), _panels(scales))
+        # Trained weights differ in size from one input to the next, and a group has one scale for
+        # 32 inputs. Moving those differences over to the rows leaves less error in both.
+        factors = graph.add(ops.DepthScales(), columns)
+        words, scales = _quantised(build.cast(columns, DType.FLOAT32) / factors, form.bits)
+        result = graph.add(op, _records(left, factors), _panels(words), _panels(scales))
     else:
+        words, scales = _quantised(columns, form.bits)
         result = graph.add(op, _records(left), _panels(words)) * build.reshape(scales, (count,))
     return build.cast(result, node.dtype)
 
 
-def _records(rows: Node) -> Node:
+def _records(rows: Node, factors: Node | None = None) -> Node:
     """An image is quantised once for each pixel, rather than for each window that holds it."""
     if isinstance(op := rows.op, ops.Windows) and op.axis + 2 * len(op.window) < rows.rank:
-        return rows.graph.add(op, _records(rows.operands[0]))
-    return rows.graph.add(ops.QuantiseRows(), _in_whole_groups(build.cast(rows, DType.FLOAT32)))
+        return rows.graph.add(op, _records(rows.operands[0], factors))
+    rows = build.cast(rows, DType.FLOAT32)
+    return rows.graph.add(ops.QuantiseRows(), _in_whole_groups(rows * factors if factors else rows))
 
 
 def _lookup(

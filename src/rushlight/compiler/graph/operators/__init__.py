@@ -22,6 +22,7 @@ from rushlight.compiler.graph.operators.products import (
     Pool,
 )
 from rushlight.compiler.graph.operators.quantised import (
+    DepthScales,
     IntegerContract,
     QuantiseRows,
     StoreAs,
@@ -46,6 +47,7 @@ __all__ = [
     "Cond",
     "Contract",
     "Conv",
+    "DepthScales",
     "Elementwise",
     "Expand",
     "Full",

@@ -26,11 +26,13 @@ RECORD_WORDS = GROUP_WORDS + 3
 # Without a dot product instruction, 8 products share a 16-bit sum: those of the elements whose
 # positions agree in bits 1 and 2. A row's scale keeps their positive codes, and their negative
 # ones, within 128 in all, so weights of up to 255 cannot overflow it. Rounding may add 8 halves.
-ROW_CODE_LIMIT = 124.0
+# The limit is a multiple of 8, 6 and 5, so that a row of ones, or of ones and zeros, fares well.
+ROW_CODE_LIMIT = 120.0
 LEAST_PEAK = 1e-30  # so that the reciprocal of a scale is finite
 
 # The codes that a 4-bit group's largest element is tried at. Past 8, it is clipped.
 _PEAK_CODES = (7.0, 7.4, 7.8, 8.2, 8.6, 9.0)
+_LEAST_DEPTH_SCALE = 2.0**-12
 _CHUNK_ELEMENTS = 1 << 16  # worked on at a time, to stay in cache
 
 
@@ -63,6 +65,20 @@ class StoreAs(Operator):
             largest = np.abs(x[lost & np.isfinite(x)]).max()
             raise UnfitWeightError(f"reaches {float(largest):.3g}, too much for {self.dtype.value}")
         return stored
+
+
+@dataclass(frozen=True, eq=False)
+class DepthScales(Operator):
+    """How large the weights `[..., depth]` are at each step of depth, relative to the largest."""
+
+    def infer(self, facts: Facts, x: TensorType) -> TensorType:
+        return TensorType(DType.FLOAT32, x.shape[-1:])
+
+    def evaluate(self, result: TensorType, x: Array) -> Array:
+        squares = np.zeros(x.shape[-1])
+        for _, rows in _chunks(x.reshape(-1, x.shape[-1])):
+            squares += np.square(rows, dtype=np.float64).sum(0)
+        return np.asarray(np.sqrt(squares / (squares.max() or 1)).clip(_LEAST_DEPTH_SCALE))
 
 
 @dataclass(frozen=True, eq=False)

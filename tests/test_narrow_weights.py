@@ -1,0 +1,69 @@
+"""`weights=`, from the outside and against eager PyTorch."""
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+import rushlight
+
+
+class Tagger(nn.Module):
+    def __init__(self):
+        super().__init__()
+        torch.manual_seed(0)
+        self.table, self.mix = nn.Embedding(500, 96), nn.Conv1d(96, 96, 3, padding=1)
+        self.mlp = nn.Sequential(
+            nn.LayerNorm(96), nn.Linear(96, 200), nn.GELU(), nn.Linear(200, 40)
+        )
+
+    def forward(self, ids):
+        scores = self.mlp(self.mix(self.table(ids).mT).mT)
+        return scores, scores.argmax(-1)
+
+
+@pytest.mark.parametrize(
+    ("weights", "share", "bound"),
+    [("float16", 0.53, 1e-3), ("int8", 0.30, 0.03), ("int4", 0.24, 0.2)],
+)
+def test_weights_shrink_and_the_check_reports_what_that_cost(weights, share, bound):
+    module, ids = Tagger().eval(), torch.randint(500, (2, 9))
+    program = rushlight.compile(module, (ids,), shapes={"ids": "batch, seq"}, weights=weights)
+    whole = sum(parameter.nbytes for parameter in module.parameters())
+    assert program.describe()["weights"]["bytes"] < share * whole
+
+    ids = torch.randint(500, (3, 70))
+    expected = module(ids)[0].detach().numpy()
+    error = np.linalg.norm(program.load()(ids)[0] - expected) / np.linalg.norm(expected)
+    assert error < bound
+    assert program.report["check"]["weights"]["relative_error"] == pytest.approx(error, rel=0.3)
+
+
+def test_a_gross_error_fails_the_check():
+    class Cancelling(nn.Module):
+        def __init__(self):
+            super().__init__()
+            torch.manual_seed(0)
+            self.a = nn.Parameter(torch.randn(64, 64))
+            self.b = nn.Parameter(self.a + 1e-3 * torch.randn(64, 64))
+
+        def forward(self, x):
+            return x @ self.a - x @ self.b
+
+    with pytest.raises(rushlight.CompileError, match=r"with int4 weights.*Choose wider weights"):
+        rushlight.compile(Cancelling(), (torch.randn(4, 64),), weights="int4")
+
+
+def test_each_form_is_a_program_of_its_own_in_the_cache(tmp_path):
+    module, x = nn.Linear(64, 64), torch.randn(2, 64)
+    reports = [
+        rushlight.compile(module, (x,), weights=weights, cache=tmp_path).report
+        for weights in ("int8", None, "int8")
+    ]
+    assert [report["program_cached"] for report in reports] == [False, False, True]
+
+
+@pytest.mark.parametrize("weights", ["int2", torch.int8, 8, ["int8"]])
+def test_an_unknown_form_is_refused_with_the_choices(weights):
+    with pytest.raises(rushlight.InputError, match="'float16', 'int8', 'int4'"):
+        rushlight.compile(nn.Linear(2, 2), (torch.randn(2),), weights=weights)
