@@ -189,7 +189,7 @@ def test_the_check_compares_cached_calls_with_pytorch(monkeypatch):
         return result if torch.compiler.is_exporting() else result * (arguments[0] < 5)[..., None]
 
     module.transformer.wpe.register_forward_hook(differ_after_a_first_call)
-    with pytest.raises(CompileError, match="The check failed.* The first call was right"):
+    with pytest.raises(CompileError, match=r"The check failed.* The first call was right"):
         rushlight.compile(request, targets=[BEST.name])
 
 

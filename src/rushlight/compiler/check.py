@@ -43,9 +43,7 @@ def compare(
             for at, sizes in enumerate(oracle.trials()):
                 entry = {"method": function.name, "sizes": {s.name: n for s, n in sizes.items()}}
                 try:
-                    error_size = _Trial(model, function, oracle, sizes, is_example=at == 0).run(
-                        cost
-                    )
+                    error_size = Trial(model, function, oracle, sizes, is_example=at == 0).run(cost)
                     report["compared"].append(entry | {"error": error_size})
                 except RejectedError as reason:
                     report["skipped"].append(entry | {"reason": str(reason)})
@@ -54,7 +52,7 @@ def compare(
     return report
 
 
-class _Trial:
+class Trial:
     def __init__(
         self, model: Model, function: Function, oracle: Oracle, sizes: Sizes, is_example: bool
     ) -> None:
@@ -80,7 +78,7 @@ class _Trial:
                 if cost:
                     cost.add(f"{name} of {self._function.name}", ours[name], expected)
                 elif error > allowed and not self._rounding_explains(turn, name, expected, error):
-                    raise CompileError(self._failure(turn, _spell(name, ours[name], expected)))
+                    raise CompileError(self.failure(turn, _spell(name, ours[name], expected)))
                 worst = max(worst, min(error / (scale or 1), 1))
         return worst
 
@@ -92,7 +90,7 @@ class _Trial:
         except (RunError, ShapeError) as error:
             if isinstance(error, ShapeError) and not self._is_example:
                 raise RejectedError(f"ShapeError: {error}") from error
-            raise CompileError(self._failure(0, f"it raises {error}")) from error
+            raise CompileError(self.failure(0, f"it raises {error}")) from error
         outputs = [np.asarray(leaf) for leaf in _leaves(signature["result"], result)]
         return Outcome(outputs, [*map(np.asarray, inputs)], dict(self._model.state))
 
@@ -100,7 +98,7 @@ class _Trial:
         function = self._function
         if len(outcome.outputs) != len(function.output_names):
             counts = f"{len(function.output_names)} results, and PyTorch {len(outcome.outputs)}"
-            raise CompileError(self._failure(0, f"it gives {counts}."))
+            raise CompileError(self.failure(0, f"it gives {counts}."))
         yield from zip(function.output_names, outcome.outputs, strict=True)
         for name, value in zip(function.input_names, outcome.inputs, strict=True):
             yield f"the input {name}, after the call,", value
@@ -118,7 +116,7 @@ class _Trial:
                 return True
         return False
 
-    def _failure(self, turn: int, problem: str) -> str:
+    def failure(self, turn: int, problem: str) -> str:
         names, inputs = self._function.input_names, self._oracle.inputs(self._sizes)
         given = ", ".join(
             f"{name} of shape {list(x.shape)}" if isinstance(x, np.ndarray) else f"{name} = {x}"

@@ -117,6 +117,9 @@ class Method:
          "result": TREE,
          "description": {"inputs": [...], "outputs": [...], "constraints": [...]}}
 
+    A parameter with `"zeros_like": NAME` may be left out, and is then int64 zeros of the shape of
+    the parameter NAME.
+
     A TREE is one of:
 
         {"tensor": i}         input or output i

@@ -13,6 +13,7 @@ from rushlight.compiler.graph import operators as ops
 from rushlight.compiler.graph.graph import Node
 from rushlight.compiler.graph.module import Case, Function
 from rushlight.compiler.site import NOWHERE, Site
+from rushlight.compiler.symbolic.dimensions import Dimension
 from rushlight.compiler.symbolic.expr import symbols_in
 from rushlight.format.opcodes import Instruction, Opcode
 from rushlight.format.program import Input, Message, Method, Output
@@ -100,7 +101,7 @@ def _write_case(
     names = (*function.input_names, *(f'state["{path}"]' for path in function.growing))
     writer.prologue.bind_dimensions(
         [
-            (f"{name}.shape[{axis}]", size, _dimension(writer, function, position, axis))
+            Dimension(f"{name}.shape[{axis}]", size, _dimension(writer, function, position, axis))
             for position, (name, shape) in enumerate(zip(names, case.declared, strict=True))
             for axis, size in enumerate(shape if position < len(inputs) else shape[:1])
         ]

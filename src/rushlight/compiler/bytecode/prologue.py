@@ -5,9 +5,9 @@ from typing import Any
 
 from rushlight.compiler.bytecode.assembler import Assembler, Slot
 from rushlight.compiler.symbolic import expr
+from rushlight.compiler.symbolic.dimensions import Dimension, Linear, in_solving_order
 from rushlight.compiler.symbolic.expr import Expr, Kind, Op
-from rushlight.compiler.symbolic.facts import Constraint, Facts, is_fresh
-from rushlight.errors import ShapeError
+from rushlight.compiler.symbolic.facts import Constraint, is_fresh
 from rushlight.format.opcodes import Opcode
 from rushlight.format.program import Failure
 
@@ -19,53 +19,36 @@ class Prologue:
         self.code = code
         self.origins: dict[Expr, str] = {}  # where each symbol's value came from
 
-    def bind_dimensions(self, dimensions: Sequence[tuple[str, expr.Size, Slot]]) -> None:
-        """Each has its place, as in `ids.shape[1]`, its declared size, and its actual one."""
+    def bind_dimensions(self, dimensions: Sequence[Dimension[Slot]]) -> None:
         # A dimension that is a plain name sets that name, wherever it stands.
-        pending = sorted(
-            dimensions, key=lambda d: not (isinstance(d[1], Expr) and d[1].op is Op.SYMBOL)
+        ordered = sorted(
+            dimensions,
+            key=lambda d: not (isinstance(d.declared, Expr) and d.declared.op is Op.SYMBOL),
         )
-        while pending:
-            later = [dimension for dimension in pending if not self._bind(*dimension)]
-            if len(later) == len(pending):
-                place, size, _ = later[0]
-                raise ShapeError(
-                    f"{place} is declared as {size}, but its names cannot be worked out from the "
-                    "inputs' shapes. Let each name stand alone in some dimension, or as in "
-                    "`4*k + 1`."
-                )
-            pending = later
+        for dimension, form in in_solving_order(ordered, self.code.known):
+            if form is None:
+                self._compare(*dimension)
+            else:
+                self._bind(*dimension, form)
 
-    def _bind(self, place: str, size: expr.Size, actual: Any) -> bool:
+    def _compare(self, place: str, size: expr.Size, actual: Slot) -> None:
         code = self.code
-        unknown = [symbol for symbol in expr.symbols_in(size) if symbol not in code.known]
-        if not unknown:
-            wanted = [size] if isinstance(size, int) else [f"{size} = ", size, self._set_by(size)]
-            same = code.result_of(Opcode.EQUAL, actual, code.scalar(size))
-            verb = "be" if isinstance(size, int) else "equal"
-            code.check(
-                same, Failure.SHAPE, f"{place} is ", actual, f", but must {verb} ", *wanted, "."
-            )
-            return True
-        symbol = unknown[0]
-        slope, rest = Facts().normal(size).split(symbol)
-        if (
-            len(unknown) > 1
-            or not slope.terms
-            or not slope.is_constant
-            or symbol in expr.symbols_in(rest.to_expr())
-        ):
-            return False
-        self.origins[symbol] = place
+        wanted = [size] if isinstance(size, int) else [f"{size} = ", size, self._set_by(size)]
+        same = code.result_of(Opcode.EQUAL, actual, code.scalar(size))
+        verb = "be" if isinstance(size, int) else "equal"
+        code.check(same, Failure.SHAPE, f"{place} is ", actual, f", but must {verb} ", *wanted, ".")
+
+    def _bind(self, place: str, size: expr.Size, actual: Slot, form: Linear) -> None:
+        code, (symbol, factor, rest) = self.code, form
         if size is symbol:
-            code.known[symbol] = actual
-            return True
+            self.origins[symbol], code.known[symbol] = place, actual
+            return
         self.origins[symbol] = f"from {place} = {size}"
         given = expr.symbol(f"{place}#")
         code.known[given] = actual
-        excess, factor = given - rest.to_expr(), int(slope.offset)
+        excess = given - rest
         fits = expr.both(expr.equal(excess % factor, 0), expr.at_most(0, excess // factor))
-        others = self._values(expr.symbols_in(rest.to_expr()), ", where ")
+        others = self._values(expr.symbols_in(rest), ", where ")
         code.check(
             fits,
             Failure.SHAPE,
@@ -76,7 +59,6 @@ class Prologue:
             ".",
         )
         code.known[symbol] = code.scalar(excess // factor)
-        return True
 
     def _set_by(self, size: expr.Size) -> str:
         origins = [

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from rushlight.compiler.frontend import custom, mutation, private
+from rushlight.compiler.frontend import custom, internals, mutation
 from rushlight.compiler.graph.types import Shape
 from rushlight.compiler.symbolic import expr
 from rushlight.compiler.symbolic.expr import Condition, Size
@@ -28,15 +28,15 @@ class _Family(NamedTuple):
 
 def _name(node: torch.fx.Node) -> str:
     target: Any = node.target
-    return str(target.overloadpacket.__name__) if private.is_operator(target) else ""
+    return str(target.overloadpacket.__name__) if internals.is_operator(target) else ""
 
 
 def _written(node: torch.fx.Node) -> list[torch.fx.Node]:
-    if not _name(node) or not private.schema(node.target).is_mutable:
+    if not _name(node) or not internals.schema(node.target).is_mutable:
         return []
     arguments = custom.named_arguments(node.target, node.args, node.kwargs)
     written = [arguments[name] for name in custom.written_arguments(node.target)]
-    return [x for x in private.leaves_of(written) if x is not None]
+    return [x for x in internals.leaves_of(written) if x is not None]
 
 
 def visible_choices(graph: torch.fx.Graph) -> set[torch.fx.Node]:

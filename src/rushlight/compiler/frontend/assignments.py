@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from rushlight.compiler.frontend import private
+from rushlight.compiler.frontend import internals
 from rushlight.errors import CompileError
 
 
@@ -62,4 +62,4 @@ class Assignments:
 
 
 def _type(tensor: torch.Tensor) -> tuple[Any, ...]:
-    return tensor.dtype, *map(private.settled_formula, tensor.shape)
+    return tensor.dtype, *map(internals.settled_formula, tensor.shape)

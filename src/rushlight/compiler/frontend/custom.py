@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from rushlight.compiler.frontend import private
+from rushlight.compiler.frontend import internals
 from rushlight.compiler.frontend.aten import UnsupportedError, dtype_of
 from rushlight.compiler.frontend.sizes import Translator
 from rushlight.compiler.graph import build
@@ -20,15 +20,15 @@ _NUMBER_TYPES = {"int": DType.INT64, "float": DType.FLOAT64, "bool": DType.BOOL}
 
 
 def is_custom(target: Any) -> bool:
-    return private.is_operator(target) and target.namespace not in ("aten", "prims", "rushlight")
+    return internals.is_operator(target) and target.namespace not in ("aten", "prims", "rushlight")
 
 
 def is_only_composite(target: Any) -> bool:
     """Whether a custom operator is defined by other operators alone, and so can be compiled."""
     return (
         is_custom(target)
-        and private.has_kernel(target, "CompositeImplicitAutograd")
-        and not any(private.has_kernel(target, key) for key in _OPAQUE_KERNELS)
+        and internals.has_kernel(target, "CompositeImplicitAutograd")
+        and not any(internals.has_kernel(target, key) for key in _OPAQUE_KERNELS)
     )
 
 
@@ -36,12 +36,12 @@ def named_arguments(target: Any, args: Sequence[Any], kwargs: Mapping[str, Any])
     """Every argument of an operator's schema, in order."""
     return {
         entry.name: args[at] if at < len(args) else kwargs.get(entry.name, entry.default_value)
-        for at, entry in enumerate(private.schema(target).arguments)
+        for at, entry in enumerate(internals.schema(target).arguments)
     }
 
 
 def written_arguments(target: Any) -> list[str]:
-    arguments = private.schema(target).arguments
+    arguments = internals.schema(target).arguments
     return [entry.name for entry in arguments if entry.alias_info and entry.alias_info.is_write]
 
 
@@ -65,7 +65,7 @@ def call_host(
 
     written = written_arguments(target)
     encoded = tuple(encode(value, name in written) for name, value in arguments.items())
-    fakes = [leaf for leaf in private.leaves_of(fake) if leaf is not None]
+    fakes = [leaf for leaf in internals.leaves_of(fake) if leaf is not None]
     binds: list[ops.Binding] = []
     types = tuple(_type(graph, leaf, at, translate, binds) for at, leaf in enumerate(fakes))
     call = ops.HostCall(types, tuple(binds), target.name(), encoded)
@@ -81,7 +81,7 @@ def _type(
     graph: Graph, fake: Any, result: int, translate: Translator, binds: list[ops.Binding]
 ) -> TensorType:
     if not torch.is_tensor(fake):
-        return TensorType(_NUMBER_TYPES[type(private.example_of(fake)).__name__], ())
+        return TensorType(_NUMBER_TYPES[type(internals.example_of(fake)).__name__], ())
     shape = []
     for axis, theirs in enumerate(fake.shape):
         size = translate.attempt(theirs)

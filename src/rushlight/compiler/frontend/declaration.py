@@ -9,6 +9,7 @@ from rushlight.compiler.frontend.interface import Interface
 from rushlight.compiler.graph.types import Shape
 from rushlight.compiler.site import Site
 from rushlight.compiler.symbolic import expr, interval
+from rushlight.compiler.symbolic.dimensions import Dimension, Linear, in_solving_order
 from rushlight.compiler.symbolic.expr import Condition, Expr, Size
 from rushlight.compiler.symbolic.facts import Constraint, Facts
 from rushlight.errors import ShapeError
@@ -89,39 +90,28 @@ class Declaration:
                 self.ports.append(Port(leaf.name, at, leaf.value.dtype, shape))
         self.examples = {}
         ordered = sorted(self.ports, key=lambda port: port.number is not None)
-        pending = [(port, *dimension) for port in ordered for dimension in port.dimensions()]
-        while pending:
-            unsolved = [entry for entry in pending if not self._solve(*entry)]
-            if len(unsolved) == len(pending):
-                port, axis, size = unsolved[0]
-                raise ShapeError(
-                    f"{port.place(axis)} is declared as {size}, from which its names cannot be "
-                    "found. Each needs a dimension that is the name itself, or a multiple of it "
-                    "plus known sizes, such as 4*k or seq + 1."
-                )
-            pending = unsolved
+        dimensions = [
+            Dimension(port.place(axis), size, value if axis is None else value.shape[axis])
+            for port in ordered
+            for value in [self.interface.leaves[port.leaf].value]
+            for axis, size in port.dimensions()
+        ]
+        for dimension, form in in_solving_order(dimensions, self.examples):
+            self._solve(*dimension, form)
 
-    def _solve(self, port: Port, axis: int | None, size: Size) -> bool:
-        value = self.interface.leaves[port.leaf].value
-        given = value if axis is None else value.shape[axis]
+    def _solve(self, place: str, size: Size, given: int, form: Linear | None) -> None:
         known = {s: self.examples[s] for s in expr.symbols_in(size) if s in self.examples}
-        left = expr.substitute(size, known)
-        problem = f"{port.place(axis)} is {given} in the example, but is declared as {size}"
-        if not isinstance(left, Expr):
-            if left != given:
+        problem = f"{place} is {given} in the example, but is declared as {size}"
+        if form is None:
+            if (left := expr.substitute(size, known)) != given:
                 found = f" = {left}, where {self.spell(known)}" if known else ""
                 found = f" = {left} (set by {self.place(size)})" if size in known else found
                 raise ShapeError(f"{problem}{found}.")
-            return True
-        form = linear_form(left)
-        if form is None:
-            return False
-        symbol, slope, offset = form
-        solution, remainder = divmod(given - offset, slope)
-        if remainder or solution < symbol.bounds.low:
-            raise ShapeError(f"{problem}, and no size {symbol} gives that.")
-        self.examples[symbol] = solution
-        return True
+            return
+        solution, remainder = divmod(given - expr.substitute(form.rest, known), form.slope)
+        if remainder or solution < form.symbol.bounds.low:
+            raise ShapeError(f"{problem}, and no size {form.symbol} gives that.")
+        self.examples[form.symbol] = solution
 
     def check(self, sizes: Sizes) -> None:
         """Raises ShapeError if the constraints contradict each other, or the example breaks one."""

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from rushlight.compiler.frontend import private, trees
+from rushlight.compiler.frontend import internals, trees
 from rushlight.compiler.frontend.declaration import Declaration
 from rushlight.compiler.frontend.interface import Interface, suggestion
 from rushlight.compiler.frontend.shapes import read_size
@@ -124,7 +124,7 @@ def _size(declaration: Declaration, leaf: int, axis: int | None, dim: Any, given
         root = getattr(dim, "root", dim)
         _bound(declaration, read_size(declaration, root.__name__, "dynamic_shapes"), root)
         return size
-    hint = private.dim_hint(dim)
+    hint = internals.dim_hint(dim)
     if hint is None:
         name = declaration.interface.leaves[leaf].name
         raise InputError(
@@ -141,7 +141,7 @@ def _size(declaration: Declaration, leaf: int, axis: int | None, dim: Any, given
 
 
 def _bound(declaration: Declaration, size: Size, dim: Any) -> None:
-    low, high = map(private.finite, (dim.min, dim.max))
+    low, high = map(internals.finite, (dim.min, dim.max))
     if low is not None:
         declaration.require(expr.at_most(low, size), DYNAMIC_SHAPES)
     if high is not None:

@@ -3,7 +3,7 @@
 import re
 import traceback
 
-from rushlight.compiler.frontend import private, sites
+from rushlight.compiler.frontend import internals, sites
 from rushlight.compiler.frontend.declaration import Sizes
 from rushlight.compiler.frontend.source import Source
 from rushlight.errors import CompileError, RushlightError, ShapeError
@@ -60,7 +60,7 @@ def data_dependent(error: Exception) -> CompileError:
 
 def explain(error: Exception, source: Source, sizes: Sizes) -> RushlightError:
     at, line = _where(error)
-    if any(isinstance(cause, private.DataDependentError) for cause in _causes(error)):
+    if any(isinstance(cause, internals.DataDependentError) for cause in _causes(error)):
         return data_dependent(error)
     if sizes == source.declaration.examples and (eager := source.failure()) is not None:
         eager_at, line = _where(eager)

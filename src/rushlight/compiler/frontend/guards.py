@@ -16,8 +16,9 @@ from typing import Any, NamedTuple
 import sympy  # type: ignore[import-untyped]
 import torch
 
-from rushlight.compiler.frontend import private, recurrent, sites
+from rushlight.compiler.frontend import internals, recurrent, sites
 from rushlight.compiler.frontend.custom import is_custom, is_only_composite
+from rushlight.compiler.frontend.internals import hooks
 from rushlight.compiler.site import Site
 from rushlight.compiler.symbolic.expr import Condition
 
@@ -40,7 +41,7 @@ class Question(NamedTuple):
     quotation: str
 
 
-class Recorder(private.Observer):
+class Recorder(hooks.Observer):
     def __init__(self, module: torch.nn.Module) -> None:
         self.questions: list[Question] = []
         self.in_model = False
@@ -54,7 +55,7 @@ class Recorder(private.Observer):
         try:
             if (results := recurrent.RESULTS.get(target)) is None:
                 return record()
-            with private.implemented_by(target, results):
+            with hooks.implemented_by(target, results):
                 return record()
         except Exception as error:
             error.__dict__.setdefault("failed_operator", sites.operator_name(target))
@@ -68,7 +69,7 @@ class Recorder(private.Observer):
         target = self._operators[-1]
         # A custom operator has no shape rule but its fake implementation. An operator that asks for
         # a size and returns a list, as `unbind` does, may return that many tensors.
-        returns_list = any("List" in str(entry.type) for entry in private.schema(target).returns)
+        returns_list = any("List" in str(entry.type) for entry in internals.schema(target).returns)
         return not is_custom(target) and (yes_or_no or not returns_list)
 
     def source_line(self, stack: list[sites.Place]) -> sites.Place:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch.fx import GraphModule
 
-from rushlight.compiler.frontend import custom, private
+from rushlight.compiler.frontend import custom, internals
 from rushlight.compiler.frontend.aten import UnsupportedError
 from rushlight.compiler.frontend.references import Reference, as_tensor, held, read
 from rushlight.compiler.graph import build, control_flow
@@ -191,7 +191,7 @@ def _functionalized(walker: Walker, node: torch.fx.Node, target: Any, **given: A
     else:
         copies = [held(read(given.get(name))) for name in written]
         given |= zip(written, copies, strict=True)
-    count = max(len(private.schema(target).returns), 1)
+    count = max(len(internals.schema(target).returns), 1)
     arguments = custom.named_arguments(target, (), given)
     return [*walker.call_custom(target, arguments, node.meta["val"][:count]), *copies]
 

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch.export.graph_signature import InputKind, InputSpec, OutputKind
 
-from rushlight.compiler.frontend import aten, private, trees
+from rushlight.compiler.frontend import aten, internals, trees
 from rushlight.compiler.frontend.declaration import Declaration, Port, Sizes
 from rushlight.compiler.frontend.guards import Guard
 from rushlight.compiler.frontend.references import Reference, UntrackedViewError, as_tensor, read
@@ -118,7 +118,7 @@ class Lowering:
         if readers == {torch.ops.aten.lift_fresh_copy.default}:
             return Reference(self._literal(graph, tensor))
         # Before its use is looked at, so that tied tensors go by the first of their names.
-        saved, copy = spec.target in program.state_dict, private.was_loaded(program)
+        saved, copy = spec.target in program.state_dict, internals.was_loaded(program)
         path = weights.path(tensor, name, self._method, saved=saved, copy=copy)
         if not readers and all(
             x.target != spec.target for x in program.graph_signature.output_specs
@@ -179,7 +179,7 @@ def _writes(program: torch.export.ExportedProgram) -> bool:
     modules = (m for m in program.graph_module.modules() if isinstance(m, torch.fx.GraphModule))
     targets = {node.target for module in modules for node in module.graph.nodes}
     targets.discard(torch.ops.aten.detach_.default)  # it follows every `torch.tensor(...)`
-    return any(private.is_operator(t) and private.schema(t).is_mutable for t in targets)
+    return any(internals.is_operator(t) and internals.schema(t).is_mutable for t in targets)
 
 
 def _results(

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch.export import ExportedProgram
 
-from rushlight.compiler.frontend import private
+from rushlight.compiler.frontend import internals
 from rushlight.compiler.frontend.declaration import Declaration
 from rushlight.compiler.frontend.dims import read_dynamic_shapes
 from rushlight.compiler.frontend.interface import as_arguments, bind
@@ -77,7 +77,7 @@ def _source(method: Method) -> Source:
 def _module_source(method: Method, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Source:
     function = method.module
     if isinstance(function, torch.nn.Module):
-        module = function = private.uncompiled(function)
+        module = function = internals.uncompiled(function)
         is_script = isinstance(module, torch.jit.ScriptModule)
         forward = script_forward(module) if is_script else module.forward
     elif inspect.ismethod(function) and isinstance(function.__self__, torch.nn.Module):

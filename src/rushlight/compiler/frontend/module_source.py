@@ -10,11 +10,12 @@ import torch
 from torch.export import Dim
 from torch.export.graph_signature import InputKind
 
-from rushlight.compiler.frontend import failures, private, trees
+from rushlight.compiler.frontend import failures, internals, trees
 from rushlight.compiler.frontend.assignments import Assignments
 from rushlight.compiler.frontend.declaration import Declaration, Sizes
 from rushlight.compiler.frontend.guards import Guard, Recorder
 from rushlight.compiler.frontend.interface import CONSTANT_TYPES
+from rushlight.compiler.frontend.internals import hooks
 from rushlight.compiler.frontend.sizes import Translator
 from rushlight.compiler.frontend.source import Export, Source
 from rushlight.compiler.frontend.weights import has_values, identity
@@ -72,7 +73,7 @@ class ModuleSource(Source):
                 leaves, tree = self._call(inputs)
                 results.append(tree)
                 return assignments.end(leaves)
-            except private.DataDependentError as error:
+            except internals.DataDependentError as error:
                 # Were it to reach PyTorch, that would print the graph so far.
                 raise failures.data_dependent(error) from error
             finally:
@@ -80,7 +81,7 @@ class ModuleSource(Source):
 
         inputs = self.inputs(sizes)
         try:
-            with _TRACING, self.preserved(), private.quiet(), private.observed(recorder):
+            with _TRACING, self.preserved(), internals.quiet(), hooks.observed(recorder):
                 program = torch.export.export(
                     _Flat(self._module, call_model),
                     (inputs,),
@@ -108,7 +109,7 @@ class ModuleSource(Source):
                 theirs = values[name] if axis is None else values[name].shape[axis]
                 if isinstance(theirs, torch.SymInt):
                     translate.learn(theirs, ours)
-                    environments.add(private.environment_of(theirs))
+                    environments.add(hooks.environment_of(theirs))
         guards = []
         for environment, condition, site, required, quotation in recorder.questions:
             try:
@@ -127,7 +128,7 @@ class ModuleSource(Source):
         leaves: list[Any] = []
         tree = trees.flatten(self._function(*args, **kwargs), leaves)
         for path, leaf in zip(tree.paths(), leaves, strict=True):
-            if not isinstance(leaf, (torch.Tensor, *CONSTANT_TYPES, *private.SYMBOLIC_NUMBERS)):
+            if not isinstance(leaf, (torch.Tensor, *CONSTANT_TYPES, *internals.SYMBOLIC_NUMBERS)):
                 raise failures.unknown_result(trees.spell("output", path), leaf)
         return leaves, tree
 

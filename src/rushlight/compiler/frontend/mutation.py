@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from rushlight.compiler.frontend import private
+from rushlight.compiler.frontend import internals
 from rushlight.compiler.frontend.aten import UnsupportedError
 
 # These may return their operand or a view of it, though their schemas do not say so.
@@ -27,7 +27,7 @@ def _name(target: Any) -> str:
 
 
 def _parameters(target: Any) -> list[tuple[str, str]]:
-    arguments = private.schema(target).arguments
+    arguments = internals.schema(target).arguments
     return [(entry.name, str(entry.type)) for entry in arguments if not entry.is_out]
 
 
@@ -46,14 +46,16 @@ def functional_variant(target: Any) -> Any:
         for spelling in (name, f"{name}_functional")
         if (packet := getattr(getattr(torch.ops, target.namespace), spelling, None)) is not None
         for overload in (getattr(packet, key) for key in packet.overloads())
-        if not private.schema(overload).is_mutable
+        if not internals.schema(overload).is_mutable
     ]
     # An `out=` operator lacks the arguments that choose a type and a device, which come last.
     kinds = [kind for _, kind in wanted]
     for exact in (True, False):
         for candidate in candidates:
             given = [kind for _, kind in _parameters(candidate)]
-            takes_tensors = any("Tensor" in str(r.type) for r in private.schema(candidate).returns)
+            takes_tensors = any(
+                "Tensor" in str(r.type) for r in internals.schema(candidate).returns
+            )
             if takes_tensors and (given if exact else given[: len(kinds)]) == kinds:
                 return candidate
     raise UnsupportedError("it writes to a tensor, and has no variant that returns its result")
@@ -73,10 +75,10 @@ def changes_only_shape(target: Any) -> bool:
 
 def may_be_view(node: torch.fx.Node) -> bool:
     """Of its first operand, as far as can be told without running it."""
-    if not node.all_input_nodes or not private.is_operator(node.target):
+    if not node.all_input_nodes or not internals.is_operator(node.target):
         return node.target is operator.getitem
-    declared = any(entry.alias_info for entry in private.schema(node.target).returns)
-    tensors = private.leaves_of([x.meta.get("val") for x in (node.all_input_nodes[0], node)])
+    declared = any(entry.alias_info for entry in internals.schema(node.target).returns)
+    tensors = internals.leaves_of([x.meta.get("val") for x in (node.all_input_nodes[0], node)])
     converts = (
         _name(node.target) != "view" and len({x.dtype for x in tensors if torch.is_tensor(x)}) > 1
     )
@@ -86,12 +88,12 @@ def may_be_view(node: torch.fx.Node) -> bool:
 def viewed_operands(node: torch.fx.Node) -> list[torch.fx.Node | None]:
     """For each result of an operator, the operand whose memory it shares. It may be cut short."""
     target: Any = node.target
-    declared = any(entry.alias_info for entry in private.schema(target).returns)
+    declared = any(entry.alias_info for entry in internals.schema(target).returns)
     if not declared and _name(target) not in _UNDECLARED_VIEWS:
         return []
-    count = len(private.leaves_of(node.meta.get("val")))
+    count = len(internals.leaves_of(node.meta.get("val")))
     first: list[torch.fx.Node | None] = [*node.all_input_nodes[:1] * count]
-    if declared and not private.has_kernel(target, "CompositeImplicitAutograd"):
+    if declared and not internals.has_kernel(target, "CompositeImplicitAutograd"):
         return first
     try:
         return _probe(node)
@@ -104,16 +106,16 @@ def _probe(node: torch.fx.Node) -> list[torch.fx.Node | None]:
 
     def stand_in(value: Any) -> Any:
         if not torch.is_tensor(value):
-            return private.example_of(value)
-        shape, strides = ([*map(private.example_of, x)] for x in (value.shape, value.stride()))
+            return internals.example_of(value)
+        shape, strides = ([*map(internals.example_of, x)] for x in (value.shape, value.stride()))
         return torch.empty_strided(shape, strides, dtype=value.dtype, device=value.device)
 
-    with private.quiet(), private.fake_tensors():
+    with internals.quiet(), internals.fake_tensors():
         operands = {operand: stand_in(operand.meta["val"]) for operand in node.all_input_nodes}
         args, kwargs = torch.fx.map_arg((node.args, node.kwargs), operands.__getitem__)
-        results = private.leaves_of(node.target(*args, **kwargs))  # type: ignore[operator]
+        results = internals.leaves_of(node.target(*args, **kwargs))  # type: ignore[operator]
     tensors = {operand: value for operand, value in operands.items() if torch.is_tensor(value)}
     return [
-        next((n for n, value in tensors.items() if private.share_storage(value, result)), None)
+        next((n for n, value in tensors.items() if internals.share_storage(value, result)), None)
         for result in results
     ]

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from rushlight.compiler.frontend import private
+from rushlight.compiler.frontend import internals
 from rushlight.compiler.frontend.cases import TracedMethod
 from rushlight.compiler.frontend.declaration import Sizes
 from rushlight.compiler.frontend.source import restored
@@ -57,7 +57,7 @@ class Oracle:
         """
         source, outcomes = self._source, list[Outcome]()
         changing = [x for path in self._state for x in self._weights.copies(path)]
-        with source.preserved(), restored(changing), private.quiet():
+        with source.preserved(), restored(changing), internals.quiet():
             for _ in range(count):
                 inputs = self._arguments(sizes, outcomes[-1] if outcomes else None)
                 if inputs is None:
@@ -98,7 +98,7 @@ def _visible(value: Any) -> Array:
     return np.array((tensor.float() if tensor.dtype is torch.bfloat16 else tensor).numpy())
 
 
-class _Noise(private.DispatchMode):
+class _Noise(internals.DispatchMode):
     """Shows how far rounding can move a result, through cancellation, thresholds and near ties."""
 
     def __init__(self, seed: int) -> None:
@@ -123,8 +123,8 @@ class _Noise(private.DispatchMode):
         if target is torch.ops.aten.topk.default:
             return _stable_top(*args, **(kwargs or {}))
         result = target(*args, **(kwargs or {}))
-        is_new = private.is_operator(target) and not any(
-            entry.alias_info for entry in private.schema(target).returns
+        is_new = internals.is_operator(target) and not any(
+            entry.alias_info for entry in internals.schema(target).returns
         )
         return self.disturbed(result) if is_new else result
 
@@ -142,7 +142,7 @@ def torch_operator(name: str) -> Callable[..., Any]:
     namespace, _, rest = name.partition("::")
     packet, _, overload = rest.partition(".")
     target = getattr(getattr(getattr(torch.ops, namespace), packet), overload or "default")
-    entries = private.schema(target).arguments
+    entries = internals.schema(target).arguments
 
     def theirs(value: Any, kind: str) -> Any:
         if isinstance(value, list):
@@ -159,6 +159,6 @@ def torch_operator(name: str) -> Callable[..., Any]:
             *(value for entry, value in values if not entry.kwarg_only),
             **{entry.name: value for entry, value in values if entry.kwarg_only},
         )
-        return [_visible(leaf) for leaf in private.leaves_of(result) if leaf is not None]
+        return [_visible(leaf) for leaf in internals.leaves_of(result) if leaf is not None]
 
     return call

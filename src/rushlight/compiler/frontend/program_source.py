@@ -13,7 +13,7 @@ import torch
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind
 
-from rushlight.compiler.frontend import private, trees
+from rushlight.compiler.frontend import internals, trees
 from rushlight.compiler.frontend.custom import is_only_composite
 from rushlight.compiler.frontend.declaration import Declaration, Sizes
 from rushlight.compiler.frontend.guards import Guard
@@ -35,7 +35,7 @@ _ASSUMED_MINIMUM = 2
 def load_program(path: str | os.PathLike[str]) -> ExportedProgram:
     with open(path, "rb") as file:
         try:
-            with private.quiet():
+            with internals.quiet():
                 return torch.export.load(file)
         except Exception as error:
             missing = re.search(r"torch\.ops\.(\w+)\.(\w+)", f"{error} {error.__context__}")
@@ -85,11 +85,11 @@ class ProgramSource(Source):
         )
         parameters = [Parameter(*entry, at >= count, False) for at, entry in enumerate(named)]
         if not args and not kwargs:
-            saved = private.leaves_of(self._program.example_inputs or ())
+            saved = internals.leaves_of(self._program.example_inputs or ())
             usable = len(saved) == len(self._fakes) and all(map(_is_real, saved))
             return Interface(parameters, saved if usable else [_made_up(x) for x in self._fakes])
         given = dict(zip((p.name for p in parameters), args, strict=False)) | kwargs
-        values = private.leaves_of([given.get(parameter.name, ()) for parameter in parameters])
+        values = internals.leaves_of([given.get(parameter.name, ()) for parameter in parameters])
         if len(args) + len(kwargs) != len(parameters) or len(values) != len(self._fakes):
             raise InputError(
                 "The example inputs are not nested as those of the exported program, which takes "
@@ -119,12 +119,12 @@ class ProgramSource(Source):
                 declaration.shapes[at] = [0] * fake.dim()
 
         def order(entry: tuple[int, int | None, Any]) -> tuple[bool, bool, bool]:
-            formula = private.settled_formula(entry[2])
+            formula = internals.settled_formula(entry[2])
             return known[entry[:2]] is None, entry[1] is None, not isinstance(formula, sympy.Symbol)
 
         relations = []
         for at, axis, size in sorted(dimensions, key=order):
-            formula, ours = private.settled_formula(size), known[at, axis]
+            formula, ours = internals.settled_formula(size), known[at, axis]
             if ours is None and axis is not None:
                 ours = self._translate.attempt(formula)
             if ours is None:
@@ -147,7 +147,7 @@ class ProgramSource(Source):
         place = leaf.name if axis is None else f"{leaf.name}.shape[{axis}]"
         declared = declaration.shapes.get(at)
         ours = declaration.numbers.get(at) if axis is None else declared and declared[axis]
-        formula = private.settled_formula(theirs)
+        formula = internals.settled_formula(theirs)
         if not getattr(formula, "free_symbols", None):
             if isinstance(ours, Expr):
                 raise ShapeError(
@@ -164,7 +164,7 @@ class ProgramSource(Source):
     @cached_property
     def _dim_names(self) -> dict[tuple[int | None, int], str]:
         sizes = (size for fake in self._fakes if torch.is_tensor(fake) for size in fake.shape)
-        recorded = private.dimension_names(next(s for s in sizes if isinstance(s, torch.SymInt)))
+        recorded = internals.dimension_names(next(s for s in sizes if isinstance(s, torch.SymInt)))
         parts = ((*path[:-1].rpartition(".size()[")[::2], name) for path, name in recorded.items())
         return {(self._leaf_at(leaf), int(axis)): name for leaf, axis, name in parts}
 
@@ -181,7 +181,7 @@ class ProgramSource(Source):
     def _declare_ranges(self) -> None:
         for formula, limits in self._program.range_constraints.items():
             size = self._translate.attempt(formula)
-            low, high = private.finite(limits.lower), private.finite(limits.upper)
+            low, high = internals.finite(limits.lower), internals.finite(limits.upper)
             if size is not None and low is not None and low > _ASSUMED_MINIMUM:
                 self.declaration.require(expr.at_most(low, size), EXPORTED)
             if size is not None and high is not None:
@@ -231,14 +231,14 @@ class ProgramSource(Source):
 
     def export(self, sizes: Sizes, fixed: Collection[Expr]) -> Export:
         program = self._program
-        codes = private.guards_code(program)
+        codes = internals.guards_code(program)
         graphs = (m.graph for m in program.graph_module.modules() if hasattr(m, "graph"))
         targets = {node.target for graph in graphs for node in graph.nodes}
         if composite := [target for target in targets if is_only_composite(target)]:
-            with private.quiet():
+            with internals.quiet():
                 table = torch.export.default_decompositions()
                 program = program.run_decompositions({op: table[op] for op in composite})
-            codes += [] if private.was_loaded(self._program) else private.guards_code(program)
+            codes += [] if internals.was_loaded(self._program) else internals.guards_code(program)
         specs = program.graph_signature.input_specs
         names = [spec.arg.name for spec in specs if spec.kind is InputKind.USER_INPUT]
         ports = {names[port.leaf]: at for at, port in enumerate(self.declaration.ports)}
@@ -248,11 +248,11 @@ class ProgramSource(Source):
 
     def run(self, inputs: Sequence[Any]) -> list[Any]:
         args, kwargs = self._program.call_spec.in_spec.unflatten(self.leaves(inputs))
-        return private.leaves_of(self._callable(*args, **kwargs))
+        return internals.leaves_of(self._callable(*args, **kwargs))
 
     @cached_property
     def _callable(self) -> torch.nn.Module:
-        with private.quiet():
+        with internals.quiet():
             return self._program.module()
 
     def buffers(self) -> list[torch.Tensor]:
@@ -272,14 +272,14 @@ class ProgramSource(Source):
 def _is_real(value: Any) -> bool:
     if torch.is_tensor(value):
         return has_values(value)
-    return not isinstance(value, private.SYMBOLIC_NUMBERS)
+    return not isinstance(value, internals.SYMBOLIC_NUMBERS)
 
 
 def _made_up(fake: Any) -> Any:
     """An example for a program that was saved without one. Its integers are valid as indices."""
     if not torch.is_tensor(fake):
-        return private.example_of(fake)
-    shape = [private.example_of(size) for size in fake.shape]
+        return internals.example_of(fake)
+    shape = [internals.example_of(size) for size in fake.shape]
     if not fake.is_floating_point():
         return torch.zeros(shape, dtype=fake.dtype)
     return torch.rand(shape, generator=torch.Generator().manual_seed(0)).to(fake.dtype)

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from rushlight.compiler.frontend import private, trees
+from rushlight.compiler.frontend import internals, trees
 from rushlight.compiler.frontend.declaration import Declaration, Sizes
 from rushlight.compiler.frontend.module_source import ModuleSource
 from rushlight.compiler.frontend.source import Export
@@ -55,8 +55,8 @@ class ScriptSource(ModuleSource):
         interface = declaration.interface
         example = in_order(*interface.arguments(leaf.value for leaf in interface.leaves))
         try:
-            with private.quiet():
-                module = private.from_torchscript(script, example)
+            with internals.quiet():
+                module = internals.from_torchscript(script, example)
         except Exception as error:
             raise CompileError(f"{_WAY_OUT}\n{type(error).__name__}: {error}") from error
         super().__init__(module, lambda *a, **k: module(*in_order(a, k)), declaration)

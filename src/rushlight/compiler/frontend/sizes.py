@@ -7,7 +7,7 @@ from typing import Any
 
 import sympy  # type: ignore[import-untyped]
 
-from rushlight.compiler.frontend import private
+from rushlight.compiler.frontend import internals
 from rushlight.compiler.symbolic import expr
 from rushlight.compiler.symbolic.expr import Expr, Kind, Scalar
 from rushlight.compiler.symbolic.parser import FUNCTIONS, SpellingError, truth
@@ -108,7 +108,7 @@ class Translator:
 
     def __call__(self, value: Any) -> Any:
         """Of a number, a SymInt or a SymPy expression. SpellingError says what is unknown."""
-        root = private.formula(value)
+        root = internals.formula(value)
         if not isinstance(root, sympy.Basic):
             return root
         values, stack = self.values, [root]
@@ -131,7 +131,7 @@ class Translator:
 
     def learn(self, theirs: Any, ours: Scalar) -> None:
         """If `theirs` is a symbol that has no meaning yet, it now means `ours`."""
-        formula = private.formula(theirs)
+        formula = internals.formula(theirs)
         if isinstance(formula, sympy.Symbol):
             self.values.setdefault(formula, ours)
 

@@ -69,7 +69,7 @@ class Source(ABC):
         size_of = expr.Substitution(sizes)
         leaves = self.declaration.interface.leaves
         return [
-            _resized(leaves[port.leaf].value, [size_of(size) for size in port.shape])
+            resized(leaves[port.leaf].value, [size_of(size) for size in port.shape])
             if port.number is None
             else sizes[port.number]
             for port in self.declaration.ports
@@ -96,7 +96,7 @@ def restored(tensors: Sequence[torch.Tensor]) -> Iterator[None]:
                     tensor.detach().copy_(copy)
 
 
-def _resized(example: torch.Tensor, shape: list[int]) -> torch.Tensor:
+def resized(example: torch.Tensor, shape: list[int]) -> torch.Tensor:
     if example.numel() == 0:
         return torch.zeros(shape, dtype=example.dtype, device=example.device)
     tensor = example.detach()

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from rushlight.compiler.frontend import private
+from rushlight.compiler.frontend import internals
 
 Path = tuple[Any, ...]  # the keys and positions that lead to a leaf
 
@@ -76,7 +76,7 @@ def flatten(value: Any, leaves: list[Any]) -> Tree:
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         items = {entry.name: getattr(value, entry.name) for entry in dataclasses.fields(value)}
         return node("dict", items, lambda new: _replaced(value, items, new))
-    if (parts := private.registered_parts(value)) is not None:
+    if (parts := internals.registered_parts(value)) is not None:
         return node("tuple", dict(enumerate(parts[0])), parts[1])
     leaves.append(value)
     return LEAF

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from rushlight.compiler.frontend import aliasing, aten, custom, mutation, private, sites
+from rushlight.compiler.frontend import aliasing, aten, custom, internals, mutation, sites
 from rushlight.compiler.frontend.aten import UnsupportedError
 from rushlight.compiler.frontend.higher_order import HIGHER_ORDER
 from rushlight.compiler.frontend.references import Reference, UntrackedViewError, held, read
@@ -90,7 +90,9 @@ class Walker:
         except (UnsupportedError, UntrackedViewError, UndecidedError, SpellingError) as error:
             # What reads a tensor that was refused need not be listed with it.
             refused = (x.meta.get("val") for x in node.all_input_nodes)
-            if not self.walk.refusals or all(map(_is_representable, private.leaves_of([*refused]))):
+            if not self.walk.refusals or all(
+                map(_is_representable, internals.leaves_of([*refused]))
+            ):
                 self.walk.refusals.add(self.graph.facts.site, str(error))
         except Exception:
             if not self.walk.refusals:  # otherwise a stand-in may be the cause
@@ -104,11 +106,11 @@ class Walker:
         if target is operator.getitem:
             return args[0][args[1]]
         name = sites.operator_name(target)
-        if private.is_higher_order(target):
+        if internals.is_higher_order(target):
             if name not in HIGHER_ORDER:
                 raise UnsupportedError("this kind of control flow is not supported")
             return held(HIGHER_ORDER[name](self, node, *args, **kwargs))
-        if not private.is_operator(target):
+        if not internals.is_operator(target):
             function = SCALAR_FUNCTIONS.get(name.strip("_").removeprefix("sym_"))
             if function is None or any(isinstance(arg, Reference) for arg in args):
                 raise UnsupportedError("it is a Python function, and not an operator")
@@ -118,7 +120,7 @@ class Walker:
             return self.call_custom(target, arguments, node.meta.get("val"))
         if is_training(name, arguments):
             raise UnsupportedError(TRAINING)
-        if private.schema(target).is_mutable:
+        if internals.schema(target).is_mutable:
             return self._mutate(target, arguments)
         result = self._lower(node, read(args), {key: read(x) for key, x in kwargs.items()})
         if node in self.visible_choices:
@@ -136,8 +138,8 @@ class Walker:
         return views if parts is result else views[0]
 
     def _lower(self, node: torch.fx.Node, args: list[Any], kwargs: dict[str, Any]) -> Any:
-        if self.autocast and private.has_kernel(node.target, "AutocastCPU"):
-            dtype = aten.dtype_of(private.leaves_of(node.meta["val"])[0].dtype)
+        if self.autocast and internals.has_kernel(node.target, "AutocastCPU"):
+            dtype = aten.dtype_of(internals.leaves_of(node.meta["val"])[0].dtype)
             args = _autocast(args, dtype)
             kwargs = {key: _autocast(value, dtype) for key, value in kwargs.items()}
         traced = node.all_input_nodes[0].meta.get("val") if node.all_input_nodes else None
@@ -146,7 +148,9 @@ class Walker:
     def call_custom(self, target: Any, arguments: dict[str, Any], fake: Any) -> Any:
         given = {name: read(value) for name, value in arguments.items()}
         result, updates = custom.call_host(self.graph, target, given, fake, self.walk.translate)
-        written = private.leaves_of([arguments[name] for name in custom.written_arguments(target)])
+        written = internals.leaves_of(
+            [arguments[name] for name in custom.written_arguments(target)]
+        )
         for tensor, update in zip(filter(None, written), updates, strict=True):
             tensor.write(update)
         return held(result)
@@ -154,23 +158,23 @@ class Walker:
     def _mutate(self, target: Any, arguments: dict[str, Any]) -> Any:
         written = [arguments[name] for name in custom.written_arguments(target)]
         variant, given = mutation.functional_call(target, arguments)
-        tensors = private.leaves_of(written)
+        tensors = internals.leaves_of(written)
         given = {name: read(value) for name, value in given.items()}
-        is_out = any(entry.is_out for entry in private.schema(target).arguments)
-        names = [entry.name for entry in private.schema(variant).arguments]
+        is_out = any(entry.is_out for entry in internals.schema(target).arguments)
+        names = [entry.name for entry in internals.schema(variant).arguments]
         if is_out and "dtype" in names and given.get("dtype") is None:
             given["dtype"] = getattr(torch, tensors[0].read().dtype.value)
         result = aten.lower(self.graph, variant, (), given)
         if mutation.changes_only_shape(target):
             return Reference(result, tensors[0])
-        results = private.leaves_of(result)
+        results = internals.leaves_of(result)
         # A variant returns the operator's own results first, and then what else it wrote.
         for tensor, value in zip(tensors, results[-len(tensors) :], strict=True):
             old = tensor.read()
             if not is_out or tensor.root is not tensor:
                 value = build.reshape(value, old.shape)
             tensor.write(build.cast(value, old.dtype))
-        returns = private.schema(target).returns
+        returns = internals.schema(target).returns
         if not all(entry.alias_info for entry in returns):
             return held(results[0] if len(returns) == 1 else results[: len(returns)])
         return None if not returns else written[0] if len(returns) == 1 else written
@@ -178,7 +182,7 @@ class Walker:
     def _compare(self, ours: Any, fake: Any) -> None:
         translate = self.walk.translate
         if not isinstance(ours, Node):
-            if isinstance(fake, private.SYMBOLIC_NUMBERS):
+            if isinstance(fake, internals.SYMBOLIC_NUMBERS):
                 translate.learn(fake, ours)
             return
         if not torch.is_tensor(fake):
@@ -213,8 +217,8 @@ class Walker:
         if torch.is_tensor(fake):
             kind = self.type_of(fake)
             return build.full(self.graph, kind.shape, 0, kind.dtype)
-        if isinstance(fake, private.SYMBOLIC_NUMBERS):
-            number = _NUMBER_KINDS[type(private.example_of(fake))]
+        if isinstance(fake, internals.SYMBOLIC_NUMBERS):
+            number = _NUMBER_KINDS[type(internals.example_of(fake))]
             return self.graph.facts.fresh("number", interval.UNBOUNDED, number)
         return fake
 

@@ -10,9 +10,10 @@ from typing import Any
 
 import torch
 
-from rushlight.compiler.frontend import private
+from rushlight.compiler.frontend import internals
 from rushlight.compiler.frontend.aten.promotion import TORCH_DTYPES, dtype_of
 from rushlight.compiler.frontend.aten.registry import UnsupportedError
+from rushlight.compiler.frontend.internals import hollow
 from rushlight.compiler.frontend.references import Reference
 from rushlight.compiler.frontend.sizes import Translator
 from rushlight.compiler.graph import build
@@ -34,7 +35,7 @@ class Decomposition:
     def run(
         self, function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> Any:
-        with private.quiet(), private.intercepted(self._call):
+        with internals.quiet(), hollow.intercepted(self._call):
             named = {name: self._theirs(value) for name, value in kwargs.items()}
             result = function(*map(self._theirs, args), **named)
         if result is NotImplemented:
@@ -43,8 +44,8 @@ class Decomposition:
         return self._ours(result)
 
     @cached_property
-    def _symbols(self) -> private.Symbols:
-        return private.Symbols()
+    def _symbols(self) -> hollow.Symbols:
+        return hollow.Symbols()
 
     def _require_conditions(self) -> None:
         for condition in self._symbols.new_conditions() if self._numbers else ():
@@ -73,13 +74,13 @@ class Decomposition:
             return [self._theirs(item, base) for item in value]
         if isinstance(value, Node):
             shape = self._theirs(value.shape)
-            return private.Hollow.of(shape, TORCH_DTYPES[value.dtype], Reference(value, base))
+            return hollow.Hollow.of(shape, TORCH_DTYPES[value.dtype], Reference(value, base))
         return self._number(value) if isinstance(value, Expr) else value
 
     def _ours(self, value: Any) -> Any:
         if isinstance(value, list | tuple):
             return [self._ours(item) for item in value]
-        if isinstance(value, private.Hollow):
+        if isinstance(value, hollow.Hollow):
             return value.payload.read()
         if isinstance(value, torch.Tensor):  # a constant in the decomposition's code
             kind = TensorType(dtype_of(value.dtype), tuple(value.shape))
@@ -87,20 +88,18 @@ class Decomposition:
             if len(values) == 1:
                 return build.full(self._graph, kind.shape, values[0], kind.dtype)
             return self._graph.add(ops.Literal(kind, values))
-        return self._translate(value) if isinstance(value, private.SYMBOLIC_NUMBERS) else value
+        return self._translate(value) if isinstance(value, internals.SYMBOLIC_NUMBERS) else value
 
     def _call(self, target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         self._require_conditions()
-        schema = private.schema(target)
+        schema = internals.schema(target)
         if schema.is_mutable:
             return self._mutate(target, args, kwargs)
         result = self._lower(
             target, self._ours(args), {k: self._ours(v) for k, v in kwargs.items()}
         )
         base = None
-        if any(entry.alias_info for entry in schema.returns) and isinstance(
-            args[0], private.Hollow
-        ):
+        if any(entry.alias_info for entry in schema.returns) and isinstance(args[0], hollow.Hollow):
             copies = isinstance(result, Node) and schema.name in _CONVERSIONS
             if not copies or (result is self._ours(args[0]) and not _asks_for_copy(args, kwargs)):
                 base = args[0].payload
@@ -118,7 +117,7 @@ class Decomposition:
         else:
             variant, given = mutation.functional_call(target, arguments)
         result = self._lower(variant, (), {name: self._ours(x) for name, x in given.items()})
-        for tensor, value in zip(written, private.leaves_of(result), strict=True):
+        for tensor, value in zip(written, internals.leaves_of(result), strict=True):
             old: Reference = tensor.payload
             if mutation.changes_only_shape(target):
                 tensor.become(self._theirs(value, None if resizes else old))

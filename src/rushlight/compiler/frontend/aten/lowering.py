@@ -6,11 +6,12 @@ from typing import Any
 
 import torch
 
-from rushlight.compiler.frontend import private
+from rushlight.compiler.frontend import internals
 from rushlight.compiler.frontend.aten.decomposition import Decomposition
 from rushlight.compiler.frontend.aten.promotion import dtype_of, result_type
 from rushlight.compiler.frontend.aten.refusals import RANDOM, refusal
 from rushlight.compiler.frontend.aten.registry import RULES, Rule, UnsupportedError
+from rushlight.compiler.frontend.internals import hollow
 from rushlight.compiler.graph import build
 from rushlight.compiler.graph.graph import Graph, Node
 from rushlight.compiler.symbolic.expr import Expr
@@ -37,7 +38,7 @@ def lower(
     is PyTorch's tensor for the first argument. An operator that reads strides is refused without.
     """
     rule = RULES.get(target.name())
-    if rule is not None and rule.needs_contiguous and not private.is_contiguous(traced):
+    if rule is not None and rule.needs_contiguous and not internals.is_contiguous(traced):
         raise UnsupportedError(
             "it reads the memory of a tensor that is not known to be contiguous; clone it first"
         )
@@ -57,11 +58,11 @@ def _lower(
     name = target.overloadpacket.__name__
     if reason := refusal(name):
         raise UnsupportedError(reason)
-    is_composite = private.has_kernel(target, "CompositeImplicitAutograd")
+    is_composite = internals.has_kernel(target, "CompositeImplicitAutograd")
     if torch.Tag.nondeterministic_seeded in target.tags and not is_composite:
         raise UnsupportedError(RANDOM)
     failures = []
-    for function in private.decompositions_of(target) if depth < _DEEPEST else ():
+    for function in hollow.decompositions_of(target) if depth < _DEEPEST else ():
         try:
             decomposition = Decomposition(graph, partial(_lower, graph, depth + 1))
             return decomposition.run(function, args, kwargs)
@@ -82,7 +83,7 @@ def _bind(
     graph: Graph, rule: Rule, target: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> list[Any]:
     """The arguments as a rule takes them."""
-    parameters, bound = private.schema(target).arguments, []
+    parameters, bound = internals.schema(target).arguments, []
     for position, parameter in enumerate(parameters):
         default = kwargs.get(parameter.name, parameter.default_value)
         given = args[position] if position < len(args) else default
