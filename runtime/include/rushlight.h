@@ -199,7 +199,7 @@ RL_API const void *rl_file_bytes(const rl_model *model, size_t *size);
 /* ---- Calling ---- */
 
 typedef struct {
-    /* Polled on the calling thread about every 50 ms, between kernels. True ends the call. */
+    /* Polled on the calling thread about every 50 ms, between tiles of work. True ends the call. */
     bool (*interrupted)(void *user);
     void *user;
 } rl_call_options;

@@ -31,7 +31,12 @@ static rl_status fail_no_image(const rl_program *program, const char *file, uint
         if (missing >> RL_FEATURE_COUNT)
             rl_append(error, " features that this runtime does not know");
     }
-    rl_append(error, ". To run it here, compile it with --target %s.", rl_best_target(features));
+    const char *best = rl_best_target(features);
+    if (best)
+        rl_append(error, ". To run it here, compile it with --target %s.", best);
+    else
+        rl_append(error, ". This CPU is below x86-64-v2, the lowest target. In a virtual machine, "
+                         "choose a newer model of CPU.");
     return RL_ERROR_FORMAT;
 }
 

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "error.h"
+#include "platform.h"
 
 /* A context and its arrays are one block. With a NULL `block`, this only measures it. */
 static size_t lay_out(const rl_demands *demands, uint8_t *block) {
@@ -98,12 +99,29 @@ void rl_context_free(rl_context *context) {
     rl_release(context);
 }
 
+/* A system that overcommits grants more than it has, and kills the process when that is touched.
+ * It is asked only when a call passes its last answer, so a limit that was raised is noticed. */
+static rl_status check_system_has(size_t bytes, rl_error *error) {
+    static _Atomic size_t known = 16 << 20;
+    if (bytes <= atomic_load_explicit(&known, memory_order_relaxed))
+        return RL_OK;
+    size_t usable = rl_usable_memory();
+    atomic_store_explicit(&known, usable, memory_order_relaxed);
+    if (bytes <= usable)
+        return RL_OK;
+    return rl_fail(error, RL_ERROR_MEMORY,
+                   "out of memory: the call needs at least %zu bytes, but this process can have "
+                   "only %zu.",
+                   bytes, usable);
+}
+
 rl_status rl_context_charge(rl_context *context, size_t bytes, rl_error *error) {
     size_t limit = context->module->memory_limit;
     if (bytes > limit - context->charged)
         return rl_fail(error, RL_ERROR_MEMORY,
                        "the call needs at least %zu bytes of memory, but memory_limit is %zu.",
                        context->charged + bytes, limit);
+    RL_TRY(check_system_has(context->charged + bytes, error));
     context->charged += bytes;
     return RL_OK;
 }

@@ -69,7 +69,8 @@ uint64_t rl_cpu_features(void) {
 }
 
 const char *rl_best_target(uint64_t features) {
-    const uint64_t v3 = FEATURE(AVX2) | FEATURE(FMA) | FEATURE(F16C) | FEATURE(BMI) |
+    const uint64_t v2 = FEATURE(SSE4_2) | FEATURE(POPCNT);
+    const uint64_t v3 = v2 | FEATURE(AVX2) | FEATURE(FMA) | FEATURE(F16C) | FEATURE(BMI) |
                         FEATURE(BMI2) | FEATURE(LZCNT) | FEATURE(MOVBE);
     const uint64_t v4 = v3 | FEATURE(AVX512F) | FEATURE(AVX512VL) | FEATURE(AVX512BW) |
                         FEATURE(AVX512DQ) | FEATURE(AVX512CD);
@@ -77,5 +78,7 @@ const char *rl_best_target(uint64_t features) {
         return "aarch64";
     if ((features & v4) == v4)
         return "x86-64-v4";
-    return (features & v3) == v3 ? "x86-64-v3" : "x86-64-v2";
+    if ((features & v3) == v3)
+        return "x86-64-v3";
+    return (features & v2) == v2 ? "x86-64-v2" : NULL;
 }

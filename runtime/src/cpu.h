@@ -6,7 +6,7 @@
 
 /* A bit for each rl_feature that both the CPU and the operating system support. */
 uint64_t rl_cpu_features(void);
-/* The best target that a CPU with these features can run, as `--target` spells it. */
+/* The best target that a CPU with these features can run, as `--target` spells it, or NULL. */
 const char *rl_best_target(uint64_t features);
 
 #if defined(__x86_64__)

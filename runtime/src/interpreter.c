@@ -13,6 +13,12 @@ enum {
     EFFORT_PER_CLOCK_READ = 1024,
     SMALL_OPERATOR_EFFORT = 64,
     JUMP_EFFORT = 1,
+    /* A kernel that may be long runs in rounds. These are for each thread. A grain of several
+     * tiles takes microseconds, but a tile that is a grain by itself may take any time. */
+    FIRST_ROUND_GRAINS = 1024,
+    FIRST_ROUND_LARGE_TILES = 64,
+    MIN_ROUND_GRAINS = 8,  /* so that threads seldom wait for each other */
+    MAX_ROUND_GROWTH = 32, /* since later tiles may cost more, as in causal attention */
     CONCATENATE_GRAIN_BYTES = 128 * 1024,
 };
 
@@ -109,26 +115,52 @@ static rl_status fail_kernel(const rl_frame *frame, int32_t status, const void *
 
 /* ---- Operators ---- */
 
+static rl_status run_round(rl_frame *frame, const rl_job *job) {
+    uint32_t threads = frame->context->module->threads;
+    int32_t status;
+    if (job->end - job->begin > job->grain && threads > 1 &&
+        (frame->has_pool || (frame->has_pool = rl_pool_take())))
+        status = rl_pool_run(job, threads);
+    else
+        status = job->kernel(job->buffers, job->sizes, job->begin, job->end, job->scratch, rl_libm);
+    return status == RL_KERNEL_OK ? RL_OK : fail_kernel(frame, status, job->scratch);
+}
+
+/* Polls between rounds. Each is sized by the pace of the last, and takes in a short remainder. */
+static rl_status run_in_rounds(rl_frame *frame, rl_job job, double size) {
+    const int64_t tiles = job.end;
+    const double least = (double)job.grain * MIN_ROUND_GRAINS * frame->context->module->threads;
+    for (;; job.begin = job.end) {
+        job.end = (double)(tiles - job.begin) < 2 * size ? tiles : job.begin + (int64_t)size;
+        int64_t start = rl_nanoseconds();
+        RL_TRY(run_round(frame, &job));
+        double growth = POLL_NANOSECONDS / (double)(rl_nanoseconds() - start + 1);
+        RL_TRY(poll_interrupt(frame));
+        if (job.end == tiles)
+            return RL_OK;
+        size *= growth < MAX_ROUND_GROWTH ? growth : MAX_ROUND_GROWTH;
+        size = size > least ? size : least;
+    }
+}
+
 static rl_status run_job(rl_frame *frame, rl_kernel kernel, int64_t tiles, int64_t grain) {
     rl_context *context = frame->context;
     if (tiles <= 0)
         return RL_OK;
-    rl_job job = {kernel,
-                  context->kernel_buffers,
-                  context->kernel_sizes,
-                  tiles,
-                  grain > 1 ? grain : 1,
-                  context->scratch.data,
-                  context->scratch_stride};
-    uint32_t threads = context->module->threads;
-    bool large = tiles > job.grain;
-    int32_t status;
-    if (large && threads > 1 && (frame->has_pool || (frame->has_pool = rl_pool_take())))
-        status = rl_pool_run(&job, threads);
-    else
-        status = kernel(job.buffers, job.sizes, 0, tiles, job.scratch, rl_libm);
-    if (status != RL_KERNEL_OK)
-        return fail_kernel(frame, status, job.scratch);
+    rl_job job = {.kernel = kernel,
+                  .buffers = context->kernel_buffers,
+                  .sizes = context->kernel_sizes,
+                  .end = tiles,
+                  .grain = grain > 1 ? grain : 1,
+                  .scratch = context->scratch.data,
+                  .scratch_stride = context->scratch_stride};
+    if (tiles > job.grain && frame->options && frame->options->interrupted) {
+        double each = grain > 1 ? (double)grain * FIRST_ROUND_GRAINS : FIRST_ROUND_LARGE_TILES;
+        double first_round = each * context->module->threads;
+        if ((double)tiles >= 2 * first_round)
+            return run_in_rounds(frame, job, first_round);
+    }
+    RL_TRY(run_round(frame, &job));
     /* One tile that is a whole grain may be of any size. */
     return spend(frame, tiles >= job.grain ? EFFORT_PER_CLOCK_READ : SMALL_OPERATOR_EFFORT);
 }

@@ -27,6 +27,7 @@
 #include <linux/futex.h>
 #include <sys/auxv.h>
 #include <sys/syscall.h>
+#include <sys/sysinfo.h>
 #elif defined(__APPLE__)
 #include <sys/sysctl.h>
 #endif
@@ -131,7 +132,7 @@ int64_t rl_coarse_nanoseconds(void) {
 #endif
 }
 
-/* ---- Processors ---- */
+/* ---- Processors and memory ---- */
 
 #if RL_LINUX
 
@@ -152,8 +153,11 @@ static bool read_text(const char *folder, const char *name, char *text, size_t c
     return length > 0;
 }
 
-/* The quota of one cgroup in CPUs, rounded up, or LONG_MAX if it has none. */
-static long cgroup_quota(const char *folder, bool unified) {
+/* What one cgroup allows of a resource, or LONG_MAX if it sets no limit. */
+typedef long (*limit_reader)(const char *folder, bool unified);
+
+/* In CPUs, rounded up. */
+static long cpu_quota(const char *folder, bool unified) {
     char text[64], *rest = text;
     if (!read_text(folder, unified ? "cpu.max" : "cpu.cfs_quota_us", text, sizeof text))
         return LONG_MAX;
@@ -166,29 +170,38 @@ static long cgroup_quota(const char *folder, bool unified) {
     return period > 0 ? (quota - 1) / period + 1 : LONG_MAX;
 }
 
-/* Each ancestor's quota binds too. In a container, the group itself may be mounted at the root. */
-static long tightest_quota(const char *group, bool unified) {
-    const char *root =
-        unified ? RL_SYSTEM_ROOT "/sys/fs/cgroup" : RL_SYSTEM_ROOT "/sys/fs/cgroup/cpu";
+/* In bytes. */
+static long memory_quota(const char *folder, bool unified) {
+    char text[64];
+    if (!read_text(folder, unified ? "memory.max" : "memory.limit_in_bytes", text, sizeof text))
+        return LONG_MAX;
+    long bytes = strtol(text, NULL, 10);
+    return bytes > 0 ? bytes : LONG_MAX;
+}
+
+/* Each ancestor's limit binds too. In a container, the group itself may be mounted at the root.
+ * `hierarchy` is a controller's name, or empty for the unified one. */
+static long inherited_limit(const char *hierarchy, const char *group, limit_reader read_limit) {
     char folder[PATH_MAX];
-    snprintf(folder, sizeof folder, "%s%s", root, strcmp(group, "/") ? group : "");
+    int root = snprintf(folder, sizeof folder, RL_SYSTEM_ROOT "/sys/fs/cgroup/%s", hierarchy);
+    snprintf(folder + root, sizeof folder - root, "%s", strcmp(group, "/") ? group : "");
     long tightest = LONG_MAX;
     for (;;) {
-        long quota = cgroup_quota(folder, unified);
-        tightest = quota < tightest ? quota : tightest;
-        char *slash = strrchr(folder + strlen(root), '/');
+        long limit = read_limit(folder, !*hierarchy);
+        tightest = limit < tightest ? limit : tightest;
+        char *slash = strrchr(folder + root, '/');
         if (!slash)
             return tightest;
         *slash = '\0';
     }
 }
 
-static long quota_cpus = LONG_MAX;
-
-static void read_quota(void) {
-    char text[8192], *position;
+static long cgroup_limit(const char *controller, limit_reader read_limit) {
+    char text[8192], *position, wanted[16];
+    long tightest = LONG_MAX;
     if (!read_text(RL_SYSTEM_ROOT "/proc/self", "cgroup", text, sizeof text))
-        return;
+        return tightest;
+    snprintf(wanted, sizeof wanted, ",%s,", controller);
     /* Each line is "number:controllers:group". The unified hierarchy lists no controllers. */
     for (char *line = strtok_r(text, "\n", &position); line;
          line = strtok_r(NULL, "\n", &position)) {
@@ -199,10 +212,27 @@ static void read_quota(void) {
         char list[128];
         snprintf(list, sizeof list, ",%.*s,", (int)(group - controllers - 1), controllers + 1);
         bool unified = group == controllers + 1;
-        long quota =
-            unified || strstr(list, ",cpu,") ? tightest_quota(group + 1, unified) : LONG_MAX;
-        quota_cpus = quota < quota_cpus ? quota : quota_cpus;
+        if (!unified && !strstr(list, wanted))
+            continue;
+        long limit = inherited_limit(unified ? "" : controller, group + 1, read_limit);
+        tightest = limit < tightest ? limit : tightest;
     }
+    return tightest;
+}
+
+size_t rl_usable_memory(void) {
+    struct sysinfo system;
+    if (sysinfo(&system) != 0)
+        return SIZE_MAX;
+    size_t installed = system.totalram * system.mem_unit;
+    size_t quota = (size_t)cgroup_limit("memory", memory_quota);
+    return (quota < installed ? quota : installed) + system.totalswap * system.mem_unit;
+}
+
+static long quota_cpus;
+
+static void read_quota(void) {
+    quota_cpus = cgroup_limit("cpu", cpu_quota);
 }
 
 uint32_t rl_usable_cpus(void) {
@@ -217,6 +247,11 @@ uint32_t rl_usable_cpus(void) {
 }
 
 #else
+
+/* POSIX cannot tell how much swap there is, so it is left to `malloc` to refuse. */
+size_t rl_usable_memory(void) {
+    return SIZE_MAX;
+}
 
 uint32_t rl_usable_cpus(void) {
     long cpus = sysconf(_SC_NPROCESSORS_ONLN);

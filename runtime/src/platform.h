@@ -26,6 +26,9 @@ int64_t rl_coarse_nanoseconds(void);
 
 /* The CPUs that this process may keep busy, by its affinity and its cgroups' quotas. */
 uint32_t rl_usable_cpus(void);
+/* The most bytes that this process could ever hold: memory, within its cgroups' limits, and swap.
+ * It reads files each time. */
+size_t rl_usable_memory(void);
 /* Whether an aarch64 CPU has the dot product instructions. */
 bool rl_system_has_dotprod(void);
 

@@ -243,7 +243,7 @@ static int32_t run_round(uint32_t tiles, uint32_t threads) {
 }
 
 int32_t rl_pool_run(const rl_job *job, uint32_t threads) {
-    int64_t worthwhile = (job->tiles - 1) / job->grain + 1;
+    int64_t worthwhile = (job->end - job->begin - 1) / job->grain + 1;
     threads = worthwhile < threads ? (uint32_t)worthwhile : threads;
     while (pool.workers + 1 < threads) {
         if (rl_start_thread(work, (void *)(uintptr_t)(pool.workers + 1)))
@@ -253,8 +253,9 @@ int32_t rl_pool_run(const rl_job *job, uint32_t threads) {
     }
     pool.job = *job;
     int32_t status = RL_KERNEL_OK;
-    for (int64_t left = job->tiles; left > 0 && status == RL_KERNEL_OK; left -= MAX_TILES) {
-        pool.first_tile = job->tiles - left;
+    for (int64_t left = job->end - job->begin; left > 0 && status == RL_KERNEL_OK;
+         left -= MAX_TILES) {
+        pool.first_tile = job->end - left;
         status = run_round(left < MAX_TILES ? (uint32_t)left : MAX_TILES, threads);
     }
     return status;

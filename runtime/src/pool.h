@@ -9,9 +9,9 @@ typedef struct {
     rl_kernel kernel;
     void *const *buffers;
     const int64_t *sizes;
-    int64_t tiles;
-    int64_t grain;    /* at least 1 */
-    uint8_t *scratch; /* `scratch_stride` bytes for each thread */
+    int64_t begin, end; /* the tiles to run, of which there is at least one */
+    int64_t grain;      /* at least 1 */
+    uint8_t *scratch;   /* `scratch_stride` bytes for each thread */
     size_t scratch_stride;
 } rl_job;
 

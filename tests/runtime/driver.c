@@ -310,7 +310,7 @@ static void pool(void) {
         uint32_t threads = 2 + (uint32_t)rand() % (MAX_THREADS - 1);
         int64_t tiles = 1 + rand() % MAX_LENGTH, good = round % 4 ? tiles : rand() % tiles;
         int64_t *scratch = malloc(threads * STRIDE);
-        rl_job job = {visit,          (void *[]){visits}, &good, tiles,
+        rl_job job = {visit,          (void *[]){visits}, &good, 0, tiles,
                       1 + rand() % 9, (uint8_t *)scratch, STRIDE};
         int32_t status = rl_pool_run(&job, threads);
         EXPECT(good == tiles ? status == RL_KERNEL_OK : status != RL_KERNEL_OK && *scratch == good);

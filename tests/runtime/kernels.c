@@ -79,3 +79,13 @@ KERNEL(meet) {
     }
     return 99;
 }
+
+/* Counts its tiles in an int64. Each takes sizes[0] turns of a loop. */
+KERNEL(dawdle) {
+    for (int64_t tile = begin; tile < end; tile++) {
+        for (volatile int64_t turn = 0; turn < sizes[0]; turn++)
+            ;
+        __atomic_fetch_add((int64_t *)buffers[0], 1, __ATOMIC_RELAXED);
+    }
+    return 0;
+}

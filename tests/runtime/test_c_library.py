@@ -16,10 +16,14 @@ from tests.runtime import samples
 
 ROOT = Path(__file__).parents[2]
 RUNTIME = ROOT / "runtime"
+ADDRESS = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
 BUILDS = {
-    "address": ["-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-DRL_PLAIN_POSIX"],
+    "address": ADDRESS,
+    "address-posix": [*ADDRESS, "-DRL_PLAIN_POSIX"],
     "thread": ["-fsanitize=thread"],
+    "thread-posix": ["-fsanitize=thread", "-DRL_PLAIN_POSIX"],
 }
+SCENARIOS = ("api", "allocations", "damage", "threads", "pool", "forks")
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="these read ELF files and /proc")
 
@@ -52,8 +56,10 @@ def driver(tmp_path_factory):
 @pytest.mark.parametrize(
     ("build", "scenario"),
     [
-        *(("address", s) for s in ("api", "allocations", "damage", "threads", "pool", "forks")),
+        *(("address-posix", s) for s in SCENARIOS),
         *(("thread", s) for s in ("threads", "pool")),
+        *(pytest.param("address", s, marks=pytest.mark.slow) for s in SCENARIOS),
+        *(pytest.param("thread-posix", s, marks=pytest.mark.slow) for s in ("threads", "pool")),
     ],
 )
 def test_the_c_api_is_clean_under_the_sanitizers(driver, build, scenario, tmp_path):
@@ -140,16 +146,26 @@ def test_the_runner_explains_itself(installed, tmp_path, arguments, status, text
 
 
 @pytest.fixture(scope="module")
-def cpu_counter(tmp_path_factory):
-    """A program whose exit status is the count of CPUs, by the /proc and /sys of its folder."""
-    folder = tmp_path_factory.mktemp("cpus")
+def resources(tmp_path_factory):
+    """Gives the usable CPUs and memory of a process that is in these cgroups, with these files."""
+    folder = tmp_path_factory.mktemp("resources")
     (folder / "main.c").write_text(
-        "int rl_usable_cpus(void); int main() { return rl_usable_cpus(); }"
+        '#include <stdio.h>\n#include "platform.h"\n'
+        'int main() { printf("%u %zu", rl_usable_cpus(), rl_usable_memory()); }'
     )
     sources = [folder / "main.c", RUNTIME / "src/platform.c", RUNTIME / "src/error.c"]
-    flags = ['-DRL_SYSTEM_ROOT="."', "-pthread", "-I", RUNTIME / "include"]
-    run("cc", *flags, *sources, "-o", folder / "count")
-    return folder / "count"
+    flags = ['-DRL_SYSTEM_ROOT="."', "-pthread", "-I", RUNTIME / "include", "-iquote"]
+    run("cc", *flags, RUNTIME / "src", *sources, "-o", folder / "resources")
+
+    def measure(groups, files):
+        root = tmp_path_factory.mktemp("root")
+        files = {"proc/self/cgroup": groups, **{f"sys/fs/cgroup/{k}": v for k, v in files.items()}}
+        for name, text in files.items():
+            (root / name).parent.mkdir(parents=True, exist_ok=True)
+            (root / name).write_text(text + "\n")
+        return [int(word) for word in run(folder / "resources", cwd=root).stdout.split()]
+
+    return measure
 
 
 @pytest.mark.parametrize(
@@ -163,10 +179,33 @@ def cpu_counter(tmp_path_factory):
         ("2:cpu:/\n0::/", {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "10"}, None),
     ],
 )
-def test_the_default_threads_respect_cgroup_quotas(cpu_counter, tmp_path, groups, files, quota):
-    files = {"proc/self/cgroup": groups, **{f"sys/fs/cgroup/{k}": v for k, v in files.items()}}
-    for name, text in files.items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(text + "\n")
+def test_the_default_threads_respect_cgroup_quotas(resources, groups, files, quota):
     cpus = len(os.sched_getaffinity(0))
-    assert run(cpu_counter, cwd=tmp_path, check=False).returncode == min(cpus, quota or cpus) % 256
+    assert resources(groups, files)[0] == min(cpus, quota or cpus)
+
+
+@pytest.mark.parametrize(
+    ("groups", "files", "limit"),
+    [
+        ("0::/", {"memory.max": "max"}, None),
+        ("0::/a/b", {"a/memory.max": "5000000", "a/b/memory.max": "7000000"}, 5_000_000),
+        ("4:memory:/c\n0::/", {"memory/memory.limit_in_bytes": "6000000"}, 6_000_000),
+        ("4:memory:/", {"memory/memory.limit_in_bytes": "9223372036854771712"}, None),
+    ],
+)
+def test_usable_memory_is_the_machines_within_cgroup_limits(resources, groups, files, limit):
+    totals = re.findall(r"(?:Mem|Swap)Total: +(\d+)", Path("/proc/meminfo").read_text())
+    memory, swap = (int(kilobytes) * 1024 for kilobytes in totals)
+    assert resources(groups, files)[1] == (limit or memory) + swap
+
+
+def test_the_plain_posix_path_asks_for_nothing_that_is_only_linuxs(tmp_path):
+    def imports(*flags):
+        sources = RUNTIME / "src/platform.c", "-I", RUNTIME / "include"
+        run("cc", "-std=c11", *flags, "-c", *sources, "-o", tmp_path / "platform.o")
+        with (tmp_path / "platform.o").open("rb") as file:
+            return {s.name for s in ELFFile(file).get_section_by_name(".symtab").iter_symbols()}
+
+    only_linux = {"syscall", "sched_getaffinity", "sysinfo"}
+    assert only_linux <= imports()
+    assert imports("-DRL_PLAIN_POSIX").isdisjoint({*only_linux, "getauxval", "madvise"})

@@ -3,6 +3,9 @@
 import itertools
 import math
 import operator
+import re
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -213,6 +216,14 @@ def test_the_memory_limit_counts_this_call_and_not_earlier_ones():
     for sizes in ((500, 500, 0), (0, 500, 500)):
         with pytest.raises(RunError, match=r"at least 1064 bytes .* memory_limit is 1000"):
             model(*sizes)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+def test_blocks_that_each_fit_the_machine_are_refused_if_together_they_do_not():
+    kilobytes = re.findall(r"(?:Mem|Swap)Total: +(\d+)", Path("/proc/meminfo").read_text())
+    third = sum(map(int, kilobytes)) * 1024 // 3 + 1
+    with pytest.raises(RunError, match="out of memory"):
+        reserving().load()(third, third, third)
 
 
 @pytest.mark.parametrize(

@@ -132,6 +132,58 @@ def test_a_signal_handler_ends_an_endless_call():
     assert model.methods["count"]([1, 1]).tolist() == [11, 21]
 
 
+def dawdling(grain):
+    program = Assembler()
+    code = program.method()
+    done, _ = code.input("done", "int64", mutated=True)
+    code.kernel("dawdle", code.number("tiles"), [done], [code.number("turns")], grain)
+    return program
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+@pytest.mark.parametrize(("grain", "turns"), [(1, 100_000), (500, 10)])
+def test_ctrl_c_ends_a_call_within_one_kernel(tmp_path, threads, grain, turns):
+    script = f"""
+import signal, threading
+signal.signal(signal.SIGINT, signal.default_int_handler)
+model, done = rushlight.load(path, threads={threads}), np.zeros((), "i8")
+def press_ctrl_c():
+    while done == 0:
+        time.sleep(0.01)
+    os.kill(os.getpid(), signal.SIGINT)
+threading.Thread(target=press_ctrl_c).start()
+try:
+    model(done, 2**62, {turns})
+except KeyboardInterrupt:
+    done[...] = 0
+    model(done, 1000, 1)
+    print(done)
+"""
+    assert run_script(tmp_path, dawdling(grain), script) == ["1000"]
+
+
+def test_a_kernel_goes_on_after_a_handler_that_forks_and_calls_the_model(tmp_path):
+    script = """
+import signal
+model, done, children = rushlight.load(path, threads=2), np.zeros((), "i8"), []
+def handler(*_):
+    if 0 < done < 50_000:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        model(np.zeros((), "i8"), 1000, 1)
+        children.append(os.fork())
+signal.signal(signal.SIGALRM, handler)
+signal.setitimer(signal.ITIMER_REAL, 0.01, 0.01)
+turns = 1000
+while not children:
+    done[...], turns = 0, turns * 2
+    model(done, 50_000, turns)
+os.write(1, f"{done} ".encode())
+if children[0]:
+    os.wait()
+"""
+    assert run_script(tmp_path, dawdling(1), script) == ["50000"] * 2
+
+
 def test_a_forked_child_gets_a_pool_of_its_own(tmp_path):
     script = """
 model = rushlight.load(path, threads=2)
