@@ -70,6 +70,27 @@ def test_a_checkpoint_packs_under_any_prefix_and_either_tied_name(cli, program, 
     assert_runs_as(tuned, "tuned.ptd")
 
 
+@pytest.mark.parametrize("exported", [False, True])
+def test_a_tied_tensor_is_found_under_a_name_that_no_module_reads(cli, exported):
+    def with_spare(seed):
+        model = Tied(seed).eval()
+        model.shared = nn.Embedding(20, 8)
+        model.shared.weight = model.embed.weight
+        return model
+
+    if exported:
+        torch.export.save(torch.export.export(with_spare(0), (IDS,)), "m.pt2")
+    (rushlight.compile("m.pt2", check=False) if exported else compiled(with_spare(0))).save(
+        "m.rush"
+    )
+    tuned = with_spare(1)
+    state = {
+        k: v for k, v in tuned.state_dict().items() if k not in ("embed.weight", "head.weight")
+    }
+    assert pack(cli, state).json["tied"] == {"embed.weight": "shared.weight"}
+    assert_runs_as(tuned, "tuned.ptd")
+
+
 def test_packed_weights_are_the_bytes_that_a_compile_writes(cli, program):
     program.save("m.rush", weights_file="m.ptd")
     tuned = Wrapper(Tied(seed=1))

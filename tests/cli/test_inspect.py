@@ -26,7 +26,7 @@ def test_the_summary_has_signatures_operators_and_weights(cli, sample):
 def test_json_is_the_description(cli, sample):
     description = cli("inspect", sample, "--json").json
     assert description["methods"] == {"forward": DESCRIPTION}
-    assert description["weights"] == {"count": 5, "bytes": 62}
+    assert description["weights"] == {"count": 5, "form": None, "bytes": 62}
 
 
 def test_bytecode_follows_the_summary_or_joins_the_json(cli, sample):

@@ -14,14 +14,8 @@ from rushlight.cli.options import (
     Threads,
     WeightsFile,
 )
-from rushlight.cli.terminal import (
-    format_count,
-    format_seconds,
-    format_type,
-    print_json,
-    print_table,
-    print_text,
-)
+from rushlight.cli.terminal import print_json, print_table, print_text
+from rushlight.report.wording import format_count, format_seconds, format_type
 
 if TYPE_CHECKING:
     from rushlight.cli.made_inputs import Call

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from rushlight.cli.options import AsJson
-from rushlight.cli.terminal import format_count, format_size, print_json, print_table, print_text
+from rushlight.cli.terminal import print_json, print_table, print_text
+from rushlight.report.wording import format_count, format_size
 
 if TYPE_CHECKING:
     from rushlight.compiler.cache.store import Entry, Store

@@ -1,5 +1,6 @@
 """`rushlight inspect`."""
 
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -12,15 +13,9 @@ from rushlight.cli.options import (
     check_output,
     parse_dims,
 )
-from rushlight.cli.terminal import (
-    format_size,
-    format_type,
-    print_heading,
-    print_json,
-    print_table,
-    print_text,
-)
+from rushlight.cli.terminal import print_heading, print_json, print_table, print_text
 from rushlight.errors import InputError, ShapeError
+from rushlight.report.wording import format_names, format_size, format_type
 
 if TYPE_CHECKING:
     from rushlight.format.bundle import Bundle
@@ -83,15 +78,29 @@ def _page(name: str, program: "Bundle", dims: list[str]) -> str:
     return page(name, program, settings)
 
 
+def _state_lines(states: list[dict[str, Any]]) -> Iterator[str]:
+    """One for each type, since a key-value cache has two tensors a layer."""
+    by_type: dict[str, list[str]] = {}
+    for state in states:
+        by_type.setdefault(format_type(state), []).append(state["name"])
+    for type, names in by_type.items():
+        yield f"{format_names(names)}: {type}"
+
+
 def _print_description(name: str, description: dict[str, Any]) -> None:
     weights, apart = description["weights"], description["weights_file"]
     stored = f"{weights['count']}, {format_size(weights['bytes'])}"
+    stored += f", as {weights['form']}" if weights["form"] else ""
     print_heading(name)
     rows = [
         ("format", description["format"]),
         ("targets", ", ".join(description["targets"])),
         ("weights", f"{stored}, in {apart}" if apart else stored),
-        *(("state", f"{state['name']}: {format_type(state)}") for state in description["state"]),
+        *(("state", line) for line in _state_lines(description["state"])),
+        *(
+            ("attached", f"{each['name']}, {format_size(each['bytes'])}")
+            for each in description["attachments"]
+        ),
     ]
     print_table(rows, indent="  ")
 

@@ -18,16 +18,9 @@ from rushlight.cli.options import (
     WeightsFile,
     check_output,
 )
-from rushlight.cli.terminal import (
-    format_count,
-    format_seconds,
-    format_type,
-    print_error,
-    print_json,
-    print_table,
-    print_text,
-)
+from rushlight.cli.terminal import print_error, print_json, print_table, print_text
 from rushlight.errors import InputError
+from rushlight.report.wording import format_count, format_seconds, format_type
 
 if TYPE_CHECKING:
     from rushlight.cli.timings import Timing

@@ -6,8 +6,9 @@ from typing import Annotated
 import typer
 
 from rushlight.cli.options import AsJson
-from rushlight.cli.terminal import format_count, format_size, print_json, print_text, progress_bar
+from rushlight.cli.terminal import print_json, print_text, progress_bar
 from rushlight.errors import InputError
+from rushlight.report.wording import format_count, format_size
 
 
 def command(

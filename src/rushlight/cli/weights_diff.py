@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from rushlight.cli.options import AsJson
-from rushlight.cli.terminal import format_count, print_json, print_table, progress_bar
+from rushlight.cli.terminal import print_json, print_table, progress_bar
 from rushlight.errors import FormatError
+from rushlight.report.wording import format_count
 
 if TYPE_CHECKING:
     from rushlight.cli.tensor_files import Tensor

@@ -6,7 +6,8 @@ from typing import Annotated
 import typer
 
 from rushlight.cli.options import AsJson
-from rushlight.cli.terminal import format_count, format_size, print_json, print_table
+from rushlight.cli.terminal import print_json, print_table
+from rushlight.report.wording import format_count, format_size
 
 
 def command(

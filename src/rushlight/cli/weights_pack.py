@@ -7,10 +7,9 @@ from typing import Annotated, Any
 import typer
 
 from rushlight.cli.options import AsJson, ProgramPath, check_output
-from rushlight.cli.terminal import format_count, format_size, print_json, print_text, progress_bar
+from rushlight.cli.terminal import print_json, print_text, progress_bar
 from rushlight.errors import InputError
-
-_MAX_LISTED = 5
+from rushlight.report.wording import format_count, format_names, format_size
 
 
 def command(
@@ -82,5 +81,4 @@ def command(
     for path, key in match.tied.items():
         print_text(f"{path} is tied, and was read from {key}.")
     if unused:
-        more = f" and {len(unused) - _MAX_LISTED} more" if len(unused) > _MAX_LISTED else ""
-        print_text(f"Not used: {', '.join(unused[:_MAX_LISTED])}{more}.")
+        print_text(f"Not used: {format_names(unused)}.")

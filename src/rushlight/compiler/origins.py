@@ -140,7 +140,7 @@ def resolve(recorded: dict[str, Any], module: Module) -> Debug:
             for function in module.functions
         ],
         "operators": recorded["operators"],
-        "aliases": _aliases(module),
+        "aliases": {path: list(names) for path, names in module.aliases.items()},
     }
     return Debug(tuple(texts), instruction_sites, details)
 
@@ -157,15 +157,3 @@ def _constraints(function: Function) -> Iterator[tuple[str, Site, str]]:
             found.setdefault(print_size(constraint.condition), constraint.site)
         yield from ((text, site, name) for text, site in found.items() if text not in general)
         general |= set() if name else found.keys()
-
-
-def _aliases(module: Module) -> dict[str, list[str]]:
-    """The other names that a checkpoint may have for a tensor: a tied one is read by a module that
-    is not its owner, and is that module's attribute too."""
-    found: dict[str, dict[str, None]] = {}
-    for node in (node for graph in _graphs(module) for node in graph.nodes if node.site.module):
-        for path in (x.op.path for x in node.operands if isinstance(x.op, ops.Parameter)):
-            alias = f"{node.site.module}.{path.rpartition('.')[2]}"
-            if alias not in module.tensors:
-                found.setdefault(path, {})[alias] = None
-    return {path: list(aliases) for path, aliases in found.items()}

@@ -1,6 +1,9 @@
 """Names files of other kinds from their first bytes, so that an error can say what it was given."""
 
+import os
 import re
+
+from rushlight.errors import FormatError
 
 # `identify` tells a weight file from a program only if it sees the whole table.
 HEAD_SIZE = 1 << 20
@@ -48,6 +51,18 @@ def identify(head: bytes) -> str | None:
     if head.startswith((b"PK\x03\x04", b"PK\x05\x06")):
         return _identify_archive(head)
     return next((kind for start, kind in _SIGNATURES if re.match(start, head, re.DOTALL)), None)
+
+
+def require_exported_program(path: str | os.PathLike[str]) -> None:
+    """Names a file of another kind, before PyTorch is asked to load it."""
+    with open(path, "rb") as file:
+        head = file.read(HEAD_SIZE)
+    kind = identify(head) or ("a Rushlight program" if is_flat_tensor(head) else None)
+    if kind not in (EXPORTED_PROGRAM, ZIP_ARCHIVE):
+        found = f"{kind}, " if kind else ""
+        raise FormatError(
+            f"{os.fspath(path)} is {found}not {EXPORTED_PROGRAM}. torch.export.save writes one."
+        )
 
 
 def is_flat_tensor(head: bytes | memoryview) -> bool:

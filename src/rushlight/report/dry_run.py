@@ -67,7 +67,7 @@ def _apply(function: Callable[..., Any], *values: Any) -> int | None:
 
 
 def dry_run(method: Method, sizes: Mapping[str, int]) -> Run:
-    """The call with these sizes. Raises ShapeError where the runtime would."""
+    """A first call with these sizes. Raises ShapeError where the runtime would."""
     ports = method.signature["description"]["inputs"]
     registers: list[int | None] = [*method.constants]
     registers += [None] * (method.scalars - len(registers))
@@ -83,6 +83,8 @@ def dry_run(method: Method, sizes: Mapping[str, int]) -> Run:
             registers[a] = evaluate(ports[b]["shape"][c], sizes)
         elif opcode is Opcode.INPUT:
             numbers[a] = evaluate(ports[b].get("value", "?"), sizes)
+        elif opcode is Opcode.LENGTH:
+            registers[a] = 0
         elif opcode is Opcode.LOAD:
             registers[a] = numbers.get(b)
         elif opcode is Opcode.CHECK and registers[a] == 0:

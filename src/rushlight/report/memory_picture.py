@@ -13,7 +13,7 @@ _NARROWEST_STEP = 3.0  # a longer plan scrolls
 def memory_section(plan: Plan) -> Content:
     unsized = plan.unsized and tag(
         "p.note",
-        f"Not drawn: {format_count(plan.unsized, 'arena')} whose size comes from data or state. "
+        f"Not drawn: {format_count(plan.unsized, 'arena')} whose size comes from data. "
         "The page of rushlight profile --html has the sizes of a real call.",
     )
     if not plan.bytes:

@@ -56,7 +56,7 @@ def module_tree(rows: Sequence[Row], measure: str, spell: Callable[[float], str]
 
 def _step(row: Row, label: str, amount: Content) -> Element:
     step = row.step
-    name = tag("span", tag(f"i.dot.{kind_of(step.operator)}"), label and tag("b", label), " ")
+    name = tag("span", tag(f"i.dot.{kind_of(step.operator)}"), label and [tag("b", label), " "])
     name.append(tag("small", step.operator))
     return tag(
         "div.step",

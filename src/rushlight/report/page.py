@@ -49,9 +49,10 @@ def page(name: str, program: Bundle, settings: Mapping[str, Setting]) -> str:
         sections.append(_section(title, title, content))
         links.append(tag("a", title, href=f"#{title}"))
 
+    form = description["weights"]["form"]
     totals = {
-        "Weights": format_size(description["weights"]["bytes"]),
-        "Steps": str(sum(operator["calls"] for operator in description["operators"])),
+        f"Weights, {form}" if form else "Weights": format_size(description["weights"]["bytes"]),
+        "Methods": str(len(description["methods"])),
         "Distinct operators": str(len(description["operators"])),
         "Machine code": format_size(sum(len(image.code) for image in program.executable.images)),
         "Targets": ", ".join(description["targets"]),
@@ -180,6 +181,9 @@ def _file_parts(program: Bundle, description: dict[str, Any]) -> Iterator[tuple[
     if state := description["state"]:
         listed = [(tag("code", each["name"]), tag("code", format_type(each))) for each in state]
         yield "State", table(("Name", "Type"), listed)
+    if attachments := description["attachments"]:
+        named = [(tag("code", each["name"]), format_size(each["bytes"])) for each in attachments]
+        yield "Attachments", table(("Name", "Size.number"), named)
     if operators := sorted(description["operators"], key=lambda each: -each["calls"]):
         counts = [
             (x["name"], "any" if x["inputs"] is None else str(x["inputs"]), str(x["calls"]))

@@ -71,24 +71,28 @@ def names_in(ports: Sequence[dict[str, Any]]) -> list[str]:
 
 
 def typical_sizes(description: dict[str, Any], given: Mapping[str, int]) -> dict[str, int]:
-    """A size for each of a method's names: as given, or else near a usual one that is allowed.
-
-    The search changes one name at a time, so a constraint on several may stay broken.
-    """
+    """A size for each of a method's names: as given, or else near a usual one."""
     ports = description["inputs"]
     batches = [port["shape"][0] for port in ports if len(port["shape"]) > 1]
     inner = [size for port in ports for size in port["shape"][1:]]
     usual = {n: 1 if n in batches and n not in inner else _TYPICAL_SIZE for n in names_in(ports)}
-    sizes = {name: given.get(name, size) for name, size in usual.items()}
+    aims = {name: given.get(name, size) for name, size in usual.items()}
+    return allowed_near(description["constraints"], aims, [n for n in aims if n not in given])
+
+
+def allowed_near(
+    constraints: Sequence[str], aims: Mapping[str, int], free: Sequence[str]
+) -> dict[str, int]:
+    """Moves the `free` names in turn to meet the constraints. One on several may stay broken."""
+    sizes = dict(aims)
 
     def broken(trial: Mapping[str, int]) -> int:
-        return sum(evaluate(each, trial) is False for each in description["constraints"])
+        return sum(evaluate(each, trial) is False for each in constraints)
 
-    for name in (name for name in usual if name not in given):
+    for name in free:
         if broken(sizes):
-            tried = (
-                (broken(sizes | {name: n}), abs(n - usual[name]), n)
-                for n in range(1, _LARGEST_TRIED + 1)
-            )
-            sizes[name] = min(tried)[-1]
+            aim = aims[name]
+            tried = sorted({aim, *range(1, _LARGEST_TRIED + 1)}, key=lambda n: abs(n - aim))
+            fitting = next((n for n in tried if not broken(sizes | {name: n})), None)
+            sizes[name] = fitting or min(tried, key=lambda n: broken(sizes | {name: n}))
     return sizes

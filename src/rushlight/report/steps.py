@@ -32,14 +32,20 @@ def steps_of(program: Bundle, method: Method, registers: Registers) -> dict[int,
     details, index = program.debug.details, program.executable.methods.index(method)
     recorded = details["steps"][index] if "steps" in details else []
     origins = {each["instruction"]: each for each in recorded}
-    steps = {}
+    steps: dict[int, Step] = {}
+    writers: dict[int | None, Step] = {}  # the latest of each buffer register
     for place, instruction in enumerate(method.instructions):
-        if instruction.opcode is Opcode.COPY:
-            size = registers[instruction.c]
-            steps[place] = Step("copy", [instruction.b], instruction.a, size, 0, size and 2 * size)
-        elif instruction.opcode in (Opcode.OP, Opcode.OPN):
+        opcode, target, source, count = instruction
+        if opcode is Opcode.COPY:  # it goes with the value that it copies
+            size, made = registers[count], writers.get(source, Step("", ()))
+            step = Step("copy", [source], target, size, 0, size and 2 * size)
+            step = replace(step, module=made.module, line=made.line, result=made.result)
+        elif opcode in (Opcode.OP, Opcode.OPN):
             origin = {k: v for k, v in origins.get(place, {}).items() if k != "instruction"}
-            steps[place] = replace(_operator(program, method, instruction, registers), **origin)
+            step = replace(_operator(program, method, instruction, registers), **origin)
+        else:
+            continue
+        steps[place] = writers[step.writes] = step
     return steps
 
 

@@ -1,6 +1,9 @@
 """Spells names, sizes, times and types, for the terminal and for the page."""
 
+from collections.abc import Sequence
 from typing import Any
+
+_MOST_NAMES = 5
 
 
 def printable(text: str) -> str:
@@ -25,6 +28,11 @@ def format_seconds(seconds: float) -> str:
 
 def format_count(count: int, singular: str, plural: str = "") -> str:
     return f"{count} {singular if count == 1 else plural or singular + 's'}"
+
+
+def format_names(names: Sequence[str]) -> str:
+    more = f" and {len(names) - _MOST_NAMES} more" if len(names) > _MOST_NAMES else ""
+    return ", ".join(names[:_MOST_NAMES]) + more
 
 
 def format_type(tensor: dict[str, Any]) -> str:

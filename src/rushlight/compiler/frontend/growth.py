@@ -43,7 +43,9 @@ def with_growing_state(
     }
     functions = whole, _at_last_position(whole, request.last_position)
     oracles = [_GrowingOracle(method, weights, names, is_last) for is_last in (False, True)]
-    return Module(functions, {**module.tensors, **empty}, module.unsaved.union(names)), [*oracles]
+    return Module(
+        functions, {**module.tensors, **empty}, module.unsaved.union(names), module.aliases
+    ), [*oracles]
 
 
 def _keeping_state(function: Function, names: tuple[str, ...]) -> Function:

@@ -44,7 +44,8 @@ def trace_request(request: Method) -> tuple[Module, list[Oracle]]:
     weights.state &= used
     weights.check_state(used)
     tensors = {path: to_numpy(tensor) for path, tensor in weights.tensors.items() if path in used}
-    module = Module(functions, tensors, frozenset(weights.unsaved & used))
+    aliases = {path: tuple(names) for path, names in weights.aliases.items() if path in used}
+    module = Module(functions, tensors, frozenset(weights.unsaved & used), aliases)
     for given in (request, request.module):
         if isinstance(given, GrowingMethod):
             return with_growing_state(given, module, methods[0], weights)

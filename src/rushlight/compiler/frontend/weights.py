@@ -52,6 +52,7 @@ class Weights:
         self.tensors: dict[str, torch.Tensor] = {}
         self.unsaved: set[str] = set()
         self.state: set[str] = set()
+        self.aliases: dict[str, dict[str, None]] = {}  # a tied tensor's later names, in order
         self._paths: dict[Hashable, str] = {}
         self._copies: dict[str, list[torch.Tensor]] = {}
 
@@ -63,6 +64,8 @@ class Weights:
         """
         key = identity(tensor)
         if key in self._paths:
+            if saved and name not in self.tensors:
+                self.aliases.setdefault(self._paths[key], {})[name] = None
             return self._paths[key]
         earlier = self.tensors.get(name)
         if copy and earlier is not None and _same_values(earlier, tensor):

@@ -42,3 +42,5 @@ class Module:
     tensors: Mapping[str, Array]  # the value of every `Parameter` and `State`, by path
     # The paths that a checkpoint lacks: constants, and buffers that are not persistent.
     unsaved: frozenset[str] = field(default_factory=frozenset)
+    # The other names under which a checkpoint may hold a tied tensor.
+    aliases: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
