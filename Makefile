@@ -14,16 +14,25 @@ PYTEST := $(BIN)/python -m pytest
 NATIVE := CMakeLists.txt pyproject.toml $(shell find runtime)
 C_SOURCES := $(shell find $(wildcard runtime tests examples) -name '*.[ch]' -o -name '*.cpp')
 
+# Debian's packages for building the runtime for the architecture that this machine is not.
+ifeq ($(shell uname -m),x86_64)
+CROSS_COMPILER := gcc-aarch64-linux-gnu libc6-dev-arm64-cross
+else
+CROSS_COMPILER := gcc-x86-64-linux-gnu libc6-dev-amd64-cross
+endif
+
 # Some tools that the build and the tests start by name are installed in the venv.
 export PATH := $(abspath $(BIN)):$(PATH)
 
 .PHONY: demo test lint format test-slow zoo random-graphs bench bench-shapes bench-compile setup clean
+.PHONY: bench-language conformance test-cross cross-tools test-install dist fuzz
 .NOTPARALLEL:
 
 demo: $(STAMPS)/rushlight
 	$(BIN)/python examples/demo.py
 
-test: lint
+# The emulated tests are skipped without their tools, and only root can install those unasked.
+test: lint $(if $(filter 0,$(shell id -u)),cross-tools)
 	$(PYTEST) -m "not slow" -n 2 $(ARGS)
 
 lint: setup
@@ -39,7 +48,25 @@ format: $(STAMPS)/test
 	$(BIN)/clang-format -i $(C_SOURCES)
 
 test-slow: setup
-	$(PYTEST) -m slow $(ARGS)
+	$(PYTEST) -m "slow and not install" $(ARGS)
+
+test-cross: setup cross-tools $(STAMPS)/cross
+	$(PYTEST) tests/cross $(ARGS)
+
+cross-tools:
+	.ci/install-packages qemu-user $(CROSS_COMPILER)
+
+# Its environments take gigabytes, so none is kept.
+test-install: setup
+	$(PYTEST) tests/install -o tmp_path_retention_policy=none -rP $(ARGS)
+
+dist: $(STAMPS)/test
+	$(BIN)/python -m build
+
+# ARGS are libFuzzer's, as in: make fuzz ARGS=-max_total_time=60
+fuzz: setup
+	.ci/install-packages clang libclang-rt-dev
+	sh runtime/fuzz/run.sh $(ARGS)
 
 zoo: setup
 	$(PYTEST) tests/zoo --verbose $(ARGS)
@@ -58,6 +85,9 @@ bench-compile: $(STAMPS)/rushlight
 	$(BIN)/python -m benchmarks.compile_times
 	$(BIN)/python -m benchmarks.long_graphs
 
+bench-language: $(STAMPS)/rushlight $(STAMPS)/bench
+	$(BIN)/python -m benchmarks.language --json build/bench/language.json $(ARGS)
+
 setup: $(STAMPS)/rushlight $(STAMPS)/test
 
 clean:
@@ -66,7 +96,7 @@ clean:
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
-$(STAMPS)/build $(STAMPS)/test $(STAMPS)/bench: $(STAMPS)/%: \
+$(STAMPS)/build $(STAMPS)/test $(STAMPS)/bench $(STAMPS)/cross: $(STAMPS)/%: \
 		requirements/%.txt requirements/build.txt requirements/pins.txt | $(BIN)/python
 	$(PIP) --requirement $<
 	@mkdir -p $(STAMPS) && touch $@
@@ -79,6 +109,5 @@ $(STAMPS)/rushlight: $(STAMPS)/build $(NATIVE)
 
 # Some of PyTorch's samples come in the order of a set, so the hash seed is part of the seed.
 # Export asks SymPy the same questions of every entry, and its default cache forgets them.
-.PHONY: conformance
 conformance: setup
 	PYTHONHASHSEED=0 SYMPY_CACHE_SIZE=200000 $(BIN)/python -m tests.conformance $(ARGS)

@@ -1,7 +1,7 @@
 /* A libFuzzer target for the container reader, the program reader and the verifier.
  *
- * Build it with the runtime's sources and RL_FUZZING, under which every checksum matches. It loads
- * and describes each input, and never calls it. */
+ * Build it with the runtime's sources and RL_FUZZING, under which every checksum matches. It loads,
+ * describes and clones each input, and never calls it. */
 #define _POSIX_C_SOURCE 200809L
 
 #include <stdlib.h>
@@ -46,11 +46,20 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     memcpy(file, data, size);
     rl_custom_operator scale = {"test::scale", never_called, NULL};
     rl_load_options options = {.verify = size % 2, .operators = &scale, .operator_count = 1};
-    rl_model *model;
+    /* A program's own file also serves as weights that the caller names. */
+    if (size % 4 >= 2) {
+        options.weights_data = file;
+        options.weights_size = size;
+    }
+    rl_model *model, *clone;
     rl_error error;
     if (rl_load_memory(file, size, &options, &model, &error) == RL_OK) {
         volatile size_t sum = touch(model);
         (void)sum;
+        if (rl_clone(model, &clone, &error) == RL_OK) {
+            rl_reset(clone, &error);
+            rl_free(clone);
+        }
         rl_free(model);
     } else if (error.status == RL_OK || error.message[0] == '\0') {
         abort();
