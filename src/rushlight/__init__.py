@@ -1,7 +1,7 @@
 """Compile a PyTorch model, dynamic shapes included, into one file that runs without PyTorch."""
 
 import contextlib
-import importlib.util
+import importlib
 from typing import TYPE_CHECKING, Any
 
 from rushlight.errors import (
@@ -12,6 +12,7 @@ from rushlight.errors import (
     RushlightError,
     ShapeError,
 )
+from rushlight.extras import require as _require
 
 # Export to Core ML works without the C runtime. These two then fail when they are used.
 with contextlib.suppress(ImportError):
@@ -19,6 +20,7 @@ with contextlib.suppress(ImportError):
 
 if TYPE_CHECKING:
     from rushlight import ptd as ptd
+    from rushlight import text as text
     from rushlight.compiler import Method as Method
     from rushlight.compiler import Program as Program
     from rushlight.compiler import compile as compile
@@ -47,6 +49,7 @@ _COREML_EXTRA = ("torch", "ml_dtypes", "blake3", "coremltools")
 # Each lazy name, with its module and the packages that it needs beyond the base install.
 _LAZY: dict[str, tuple[str, tuple[str, ...]]] = {
     "ptd": ("ptd", ()),
+    "text": ("text", ()),
     "nn": ("nn", ("torch",)),
     "export_coreml": ("coreml", _COREML_EXTRA),
     **dict.fromkeys(("compile", "Method", "Program"), ("compiler", _COMPILE_EXTRA)),
@@ -59,12 +62,6 @@ def __getattr__(name: str) -> Any:
     if name not in _LAZY:
         raise AttributeError(f"module 'rushlight' has no attribute {name!r}")
     home, packages = _LAZY[name]
-    if missing := [package for package in packages if importlib.util.find_spec(package) is None]:
-        extra = "coreml" if home == "coreml" else "compile"
-        raise ModuleNotFoundError(
-            f"rushlight.{name} needs packages that are not installed: {', '.join(missing)}. "
-            f"Install the `{extra}` extra. In Rushlight's source folder: pip install '.[{extra}]'",
-            name=missing[0],
-        )
+    _require(f"rushlight.{name}", packages, "coreml" if home == "coreml" else "compile")
     module = importlib.import_module(f"rushlight.{home}")
     return module if name == home else getattr(module, name)

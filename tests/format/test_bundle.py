@@ -93,7 +93,8 @@ def test_describe_counts_calls_and_bytes():
             {"name": "concatenate", "inputs": None, "calls": 1},
             {"name": "mylib::nms", "inputs": 1, "calls": 1},
         ],
-        "weights": {"count": 5, "bytes": 24 + 24 + 8 + 6},
+        "weights": {"count": 5, "form": None, "bytes": 24 + 24 + 8 + 6},
+        "attachments": [],
         "state": [{"name": "steps", "dtype": "int64", "shape": []}],
     }
 

@@ -14,6 +14,7 @@ from rushlight.cli import (
     cache,
     check,
     compile,
+    generate,
     inspect,
     profile,
     run,
@@ -39,6 +40,7 @@ app = typer.Typer(
 )
 app.command("compile")(compile.command)
 app.command("run")(run.command)
+app.command("generate")(generate.command)
 app.command("inspect")(inspect.command)
 app.command("check")(check.command)
 app.command("bench")(bench.command)

@@ -15,8 +15,9 @@ import typer
 
 from rushlight.cli import compile_coreml
 from rushlight.cli.options import AsJson, check_output
-from rushlight.cli.terminal import format_count, format_size, print_json, print_text, stage_display
+from rushlight.cli.terminal import print_json, print_text, stage_display
 from rushlight.errors import CompileError, FormatError, InputError, RushlightError
+from rushlight.report.wording import format_count, format_size
 
 
 class Format(StrEnum):
@@ -38,7 +39,11 @@ class Precision(StrEnum):
 
 def command(
     source: Annotated[
-        str, typer.Argument(metavar="SOURCE", help="A .pt2 file, or package.module:function.")
+        str,
+        typer.Argument(
+            metavar="SOURCE",
+            help="A .pt2 file, hf:ORG/NAME, hf:FOLDER or package.module:function.",
+        ),
     ],
     output: Annotated[
         Path, typer.Option("-o", "--output", metavar="MODEL.rush", help="The file to write.")
@@ -86,6 +91,7 @@ def command(
     \b
     Example:
       rushlight compile model.pt2 -o model.rush --shape "ids=batch, seq" --where "seq <= 512"
+      rushlight compile hf:sentence-transformers/all-MiniLM-L6-v2 -o minilm.rush --weights int8
     """
     shapes = _parse_shapes(shape or [])
     if kind is Format.COREML:

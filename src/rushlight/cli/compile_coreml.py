@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any
 
 import rushlight
-from rushlight.cli.terminal import format_count, format_size, print_json, print_text
+from rushlight.cli.terminal import print_json, print_text
+from rushlight.report.wording import format_count, format_size
 
 
 def export(

@@ -15,12 +15,22 @@ from rushlight.cli.options import (
     WeightsFile,
     check_output,
 )
-from rushlight.cli.terminal import format_type, print_heading, print_json, print_table, print_text
+from rushlight.cli.terminal import print_heading, print_json, print_table, print_text
+from rushlight.errors import InputError
+from rushlight.report.wording import format_type
 
 
 def command(
     model: ProgramPath,
     inputs: Inputs = None,
+    text: Annotated[
+        list[str] | None,
+        typer.Option("--text", help="For a model from hf:, a text, or - to read one. Repeatable."),
+    ] = None,
+    pair: Annotated[
+        list[str] | None,
+        typer.Option("--pair", help="A second text, or the passage for a question. Repeatable."),
+    ] = None,
     output: Annotated[
         Path | None,
         typer.Option(
@@ -35,13 +45,14 @@ def command(
     weights_file: WeightsFile = None,
     as_json: AsJson = False,
 ) -> None:
-    """Call a model once, on inputs from files.
+    """Call a model once, on inputs from files or on text.
 
     A .rush file holds machine code: run only those that you trust.
 
     \b
     Example:
       rushlight run model.rush --input ids=ids.npy --input mask=mask.npy -o out.npz
+      rushlight run sentiment.rush --text "A fine film."
     """
     import numpy as np
 
@@ -51,10 +62,22 @@ def command(
     from rushlight.cli.run_inputs import gather_inputs
     from rushlight.format import bundle
 
+    if pair and not text:
+        raise InputError("--pair is the second of two texts. Give the first with --text.")
+    if text and (inputs or method_name != "forward"):
+        raise InputError(
+            "--text makes all the inputs of forward, so --input and --method do not apply."
+        )
     method = find_method(bundle.read(model).executable, method_name, model)
     if output is not None:
         check_output(output, [model] if weights_file is None else [model, weights_file])
-        tensor_files.check_destination(output, len(method.outputs))
+        tensor_files.check_destination(output, 1 if text else len(method.outputs))
+    if text:
+        from rushlight.cli import run_text
+
+        with rushlight.load(model, weights_file=weights_file, threads=threads) as loaded:
+            run_text.run(loaded, text, pair or [], output, as_json)
+        return
 
     args, kwargs = arguments_of(method, gather_inputs(method.inputs, inputs or []))
     with rushlight.load(model, weights_file=weights_file, threads=threads) as loaded:

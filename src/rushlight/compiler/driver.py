@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from rushlight import hub
 from rushlight.compiler import pipeline, recipe
 from rushlight.compiler.check import compare
 from rushlight.compiler.frontend.tracing import trace_request
@@ -35,9 +36,10 @@ def compile(
     """Compile a PyTorch model.
 
     Args:
-        source: An `nn.Module`, an `ExportedProgram`, the path of a `.pt2` file, or a dict from the
-            name of each method to a `Method` or an `ExportedProgram`.
-        args: Example inputs, by position. An exported program needs none.
+        source: An `nn.Module`, an `ExportedProgram`, the path of a `.pt2` file, a model of Hugging
+            Face as "hf:ORG/NAME" or "hf:FOLDER", or a dict from the name of each method to a
+            `Method` or an `ExportedProgram`.
+        args: Example inputs, by position. An exported program or an "hf:" model needs none.
         kwargs: Example inputs, by name.
         shapes: The shape of each input that is dynamic, as in `{"ids": "batch, seq"}`. A dimension
             is a name, an integer, an expression such as `4*k`, `_` (as in the example) or `...`
@@ -92,8 +94,12 @@ def compile_request(
     form = parse_form(weights)
     report: dict[str, Any] = {}
     progress = Progress(report, watcher)
+    pretrained = None
+    if hub.is_source(request.module):
+        with progress.stage("load"):
+            pretrained = hub.load(request)
     with progress.stage("trace"):
-        module, oracles = trace_request(request)
+        module, oracles = pretrained.trace() if pretrained else trace_request(request)
     executable, debug = pipeline.build(
         module,
         targets=targets,
@@ -105,7 +111,8 @@ def compile_request(
     )
     with progress.stage("weights"):
         values = recipe.evaluate(executable.recipe, module.tensors)
-        program = Program(executable, debug, values, report)
+        attachments = pretrained.attachments() if pretrained else {}
+        program = Program(executable, debug, values, report, attachments)
     report["check"] = {}
     if check:
         hosted = [op.name for op in executable.operators if op.kind is OperatorKind.HOST]

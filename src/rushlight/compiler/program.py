@@ -3,7 +3,7 @@
 import mmap
 import os
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from rushlight.compiler.graph.types import Array
@@ -22,12 +22,18 @@ class Program:
     """
 
     def __init__(
-        self, executable: Executable, debug: Debug, weights: Iterable[Array], report: dict[str, Any]
+        self,
+        executable: Executable,
+        debug: Debug,
+        weights: Iterable[Array],
+        report: dict[str, Any],
+        attachments: Mapping[str, bytes] | None = None,
     ) -> None:
         self.report = report
         self._executable, self._debug = executable, debug
+        self._attachments = dict(attachments or {})
         with tempfile.TemporaryFile() as file:
-            bundle.write(file, executable, debug, weights)
+            bundle.write(file, executable, debug, weights, attachments=self._attachments)
             self._contents = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
 
     def save(
@@ -41,7 +47,7 @@ class Program:
                 file.write(self._contents)
             return
         weights = bundle.read(memoryview(self._contents)).weights()
-        bundle.write(path, self._executable, self._debug, weights, weights_file)
+        bundle.write(path, self._executable, self._debug, weights, weights_file, self._attachments)
 
     def load(self, **options: Any) -> Model:
         """A model to call, without a file. The options are those of `rushlight.load`."""
@@ -49,7 +55,8 @@ class Program:
 
     def describe(self) -> dict[str, Any]:
         """The targets, methods, operators and weights, as JSON values."""
-        return bundle.describe(self._executable)
+        sizes = {name: len(blob) for name, blob in self._attachments.items()}
+        return bundle.describe(self._executable, sizes)
 
     def __repr__(self) -> str:
         methods = ", ".join(method.name for method in self._executable.methods)

@@ -7,8 +7,11 @@ from collections.abc import Container, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from rushlight import hub
+from rushlight.compiler.frontend.oracle import Oracle
 from rushlight.compiler.frontend.tracing import trace_request
 from rushlight.compiler.graph.graph import Graph, Node
+from rushlight.compiler.graph.module import Module
 from rushlight.compiler.graph.types import Array, DType
 from rushlight.compiler.method import Method
 from rushlight.compiler.passes.fold_scales import fold_scales
@@ -25,6 +28,7 @@ from rushlight.coreml.ranges import infer_ranges
 from rushlight.coreml.recognise import recognise
 from rushlight.coreml.report import describe
 from rushlight.errors import CompileError, InputError
+from rushlight.format.usage import Task
 
 _METADATA = ("ranges", "narrowed", "unenforced")
 
@@ -66,7 +70,7 @@ def export_coreml(
             f"A Core ML package takes one method, but the source has {len(source)}. "
             "Export each to a package of its own."
         )
-    module, (oracle,) = trace_request(
+    module, (oracle,) = _trace(
         Method(source, args, kwargs, shapes=shapes, where=where, dynamic_shapes=dynamic_shapes)
     )
     (function,) = module.functions
@@ -88,6 +92,18 @@ def export_coreml(
         return write(zeros=True)
     except UnreadableError:
         return write(zeros=False)
+
+
+def _trace(request: Method) -> tuple[Module, list[Oracle]]:
+    if not hub.is_source(request.module):
+        return trace_request(request)
+    pretrained = hub.load(request)
+    if pretrained.task is Task.GENERATION:
+        raise CompileError(
+            f"{request.module} is a language model, whose growing cache Core ML cannot hold. Load "
+            "it yourself, and export a module that calls it with use_cache=False."
+        )
+    return pretrained.trace(forward_only=True)
 
 
 def _destination(path: object) -> Path:

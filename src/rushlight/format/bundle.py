@@ -5,7 +5,7 @@ import math
 import os
 import zlib
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from rushlight.errors import FormatError
 from rushlight.format import records, schema, weight_set
+from rushlight.format.attachments import Attachments
 from rushlight.format.bundle_writer import write, write_weights
 from rushlight.format.container import Container
 from rushlight.format.files import Source
@@ -22,6 +23,9 @@ from rushlight.format.program import FORMAT_VERSION, VARIADIC, Debug, Executable
 from rushlight.format.records import Header, Manifest
 
 __all__ = ["Bundle", "describe", "is_program", "read", "write", "write_weights"]
+
+# Narrowest first. The key of a weight that `weights=` narrowed ends in its form.
+_NARROW_FORMS = ("int4", "int8", "float16")
 
 
 class Bundle:
@@ -67,8 +71,12 @@ class Bundle:
         """The name of the default weights file, relative to the program, if they are apart."""
         return self._header.weights_file or None
 
+    @property
+    def attachments(self) -> Attachments:
+        return Attachments(self._container)
+
     def describe(self) -> dict[str, Any]:
-        return describe(self.executable)
+        return describe(self.executable, self.attachments.sizes())
 
     def weights(self) -> Iterator[NDArray[Any]]:
         """A read-only array over each weight's bytes, in the program's order."""
@@ -81,7 +89,8 @@ class Bundle:
         )
 
     def verify(self) -> None:
-        """Raise FormatError unless the weights are the right ones and match their checksums."""
+        """Raise FormatError unless the weights are the right ones and all checksums match."""
+        self.attachments.verify()
         self._check_values(*self._open_weights())
 
     def _check_values(self, container: Container, manifest: Manifest) -> None:
@@ -125,8 +134,8 @@ def read(source: Source, weights_file: Source | None = None) -> Bundle:
     return Bundle(source, weights_file)
 
 
-def describe(executable: Executable) -> dict[str, Any]:
-    """The signatures, operators, weights and state of a program, as JSON."""
+def describe(executable: Executable, attachment_sizes: Mapping[str, int]) -> dict[str, Any]:
+    """The signatures, operators, weights, attachments and state of a program, as JSON."""
     calls = Counter(
         instruction.a
         for method in executable.methods
@@ -134,6 +143,7 @@ def describe(executable: Executable) -> dict[str, Any]:
         if instruction.opcode in (Opcode.OP, Opcode.OPN)
     )
     weights = executable.weights
+    suffixes = {weight.key.rpartition(":")[2] for weight in weights if ":" in weight.key}
     return {
         "format": FORMAT_VERSION,
         "targets": [image.target for image in executable.images],
@@ -151,13 +161,17 @@ def describe(executable: Executable) -> dict[str, Any]:
         ],
         "weights": {
             "count": len(weights),
+            "form": next((form for form in _NARROW_FORMS if form in suffixes), None),
             "bytes": sum(math.prod(w.shape) * SCALAR_TYPES[w.dtype].size for w in weights),
         },
+        "attachments": [
+            {"name": name, "bytes": size} for name, size in sorted(attachment_sizes.items())
+        ],
         "state": [
             {
                 "name": state.name,
                 "dtype": weights[state.weight].dtype,
-                "shape": list(weights[state.weight].shape),
+                "shape": ["length"] * state.grows + [*weights[state.weight].shape[state.grows :]],
             }
             for state in executable.states
         ],

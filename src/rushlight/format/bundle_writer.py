@@ -3,7 +3,7 @@
 import contextlib
 import os
 import zlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from rushlight.errors import InputError
 from rushlight.format import records, schema
+from rushlight.format.attachments import encode as encode_attachments
 from rushlight.format.container_writer import (
     DEFAULT_ALIGNMENT,
     Entry,
@@ -34,6 +35,7 @@ def write(
     debug: Debug,
     weights: Iterable[NDArray[Any]],
     weights_file: Path | None = None,
+    attachments: Mapping[str, bytes] | None = None,
 ) -> None:
     """Write a `.rush` file, with its weights in it or in `weights_file`.
 
@@ -45,6 +47,7 @@ def write(
         records.DEBUG_KEY: schema.encode_debug(debug),
         **{records.CODE_PREFIX + image.target: image.code for image in executable.images},
         records.RECIPE_KEY: executable.recipe,
+        **encode_attachments(attachments or {}),
     }
     header = Header(
         table_checksum=0,

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Mapping, Sequence
 from types import MappingProxyType
-from typing import Any, NamedTuple, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
 
@@ -14,6 +14,9 @@ from rushlight.runtime.inputs import stored_inputs
 from rushlight.runtime.operators import Adapter
 from rushlight.runtime.signature import Signature, named_tuple_class
 from rushlight.runtime.state import State
+
+if TYPE_CHECKING:
+    from rushlight.format.attachments import Attachments
 
 Source: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview
 
@@ -128,6 +131,13 @@ class Model(_native.Caller):
         closed = "closed " if self._handle.closed else ""
         return f"<{closed}rushlight.Model {'; '.join(map(str, self._signatures))}>"
 
+    def _attachments(self) -> "Attachments":
+        from rushlight.format.attachments import Attachments
+        from rushlight.format.container import Container
+
+        contents = self._handle.file_bytes().data
+        return Attachments(Container(contents, name=self._origin.path or ""))
+
     def _method(self, name: str) -> BoundMethod:
         if name not in self._methods:
             raise InputError(
@@ -202,7 +212,7 @@ def load(
         weights_file: Weights made by the same recipe, in place of those saved with the program.
         threads: The most threads that one call uses. The default is as many CPUs as the
             process's affinity and cgroup quota allow.
-        verify: Also check the checksums of the weights, which reads all of them.
+        verify: Also check the checksums of the weights and attachments, which reads all of them.
         operators: A callable for each custom operator, by name. It gets the operator's arguments
             in schema order, with tensors as NumPy arrays, and returns its results.
         memory_limit: The most bytes of working memory and outputs for one call.
@@ -233,7 +243,14 @@ def load(
     }
     origin = _Origin(_absolute(program) if isinstance(program, str) else None, options)
     try:
-        return Model(handle, [Signature(*method) for method in handle.methods()], origin)
+        model = Model(handle, [Signature(*method) for method in handle.methods()], origin)
     except (LookupError, RuntimeError, TypeError, ValueError) as error:
         handle.close()
         raise FormatError(f"{origin.path or 'The data'} has an invalid signature.") from error
+    if verify:
+        try:
+            model._attachments().verify()
+        except FormatError:
+            model.close()
+            raise
+    return model

@@ -59,6 +59,13 @@ def _brief(value: object) -> str:
     return f"a value of type {type(value).__name__}"
 
 
+def _zeros_like(value: Any) -> Any:
+    try:
+        return np.zeros(np.shape(value), np.int64)
+    except (TypeError, ValueError):
+        return value  # It is refused under its own name, which comes first.
+
+
 def _either(tree: Tree, *kinds: str) -> Any:
     return next(tree[kind] for kind in kinds if kind in tree)
 
@@ -153,6 +160,9 @@ class Signature:
             problem = f"was given {', '.join(repeated)} both by position and by name"
         else:
             given.update(kwargs)
+            for parameter in parameters:
+                if parameter["name"] not in given and parameter.get("zeros_like") in given:
+                    given[parameter["name"]] = _zeros_like(given[parameter["zeros_like"]])
             missing = [n for n, tree in trees.items() if n not in given and "constant" not in tree]
             if not missing:
                 return given

@@ -1,0 +1,1 @@
+"""Narrow weights and text generation, beside llama.cpp, transformers and ONNX Runtime."""

@@ -1,0 +1,78 @@
+"""The engines that generate from Python, each of which lives in a worker."""
+
+from abc import ABC, abstractmethod
+from pathlib import Path
+from time import perf_counter
+
+from benchmarks.artefacts import EngineError
+from benchmarks.language.subject import DECODE_TOKENS, PREFILL_TOKENS, PROMPT_TOKENS, SMOLLM2
+
+
+class Generator(ABC):
+    def rates(self, repeats: int) -> dict[str, list[float]]:
+        """Tokens a second in each repeat, after one that is not timed, as in llama-bench."""
+        tests = {"prefill": (PREFILL_TOKENS, self.prefill), "decode": (DECODE_TOKENS, self.decode)}
+        return {
+            name: [count / test() for _ in range(1 + repeats)][1:]
+            for name, (count, test) in tests.items()
+        }
+
+    @abstractmethod
+    def prefill(self) -> float:
+        """The seconds from an empty cache to the logits after a long prompt."""
+
+    @abstractmethod
+    def decode(self) -> float:
+        """The seconds for the steps after a short prompt, with the choice of each token."""
+
+
+class Rushlight(Generator):
+    def __init__(self, path: Path, ids: list[int], threads: int) -> None:
+        import rushlight
+
+        self._model, self._ids = rushlight.load(path, threads=threads), ids
+
+    def prefill(self) -> float:
+        self._model.reset()
+        began = perf_counter()
+        self._model.methods["next_logits"]([self._ids[:PREFILL_TOKENS]])
+        return perf_counter() - began
+
+    def decode(self) -> float:
+        """All the work of `generate`, the decoding of text included."""
+        from rushlight.text.generation import Generation
+        from rushlight.text.kit import kit_of
+        from rushlight.text.sampling import Sampler
+
+        self._model.reset()
+        prompt = kit_of(self._model).tokenizer.decode(self._ids[:PROMPT_TOKENS])
+        generation = Generation(self._model, prompt, 1 + DECODE_TOKENS, Sampler(0, 1, None), False)
+        list(generation)
+        if len(generation.new) <= DECODE_TOKENS:
+            raise EngineError(f"the text ended after {len(generation.new)} tokens")
+        return sum(generation.seconds[1:])
+
+
+class Transformers(Generator):
+    def __init__(self, ids: list[int], threads: int) -> None:
+        import torch
+        import transformers
+
+        from benchmarks.models import pretrained
+
+        torch.set_num_threads(threads)
+        self._model = pretrained(transformers.AutoModelForCausalLM, SMOLLM2)
+        self._ids = torch.tensor([ids])
+
+    def _generate(self, prompt: int, new: int) -> float:
+        began = perf_counter()
+        self._model.generate(
+            self._ids[:, :prompt], min_new_tokens=new, max_new_tokens=new, do_sample=False
+        )
+        return perf_counter() - began
+
+    def prefill(self) -> float:
+        return self._generate(PREFILL_TOKENS, 1)
+
+    def decode(self) -> float:
+        return self._generate(PROMPT_TOKENS, 1 + DECODE_TOKENS) - self._generate(PROMPT_TOKENS, 1)

@@ -1,0 +1,13 @@
+"""Says what to install, when a feature needs packages beyond the base install."""
+
+import importlib.util
+from collections.abc import Iterable
+
+
+def require(feature: str, packages: Iterable[str], extra: str) -> None:
+    if missing := [package for package in packages if importlib.util.find_spec(package) is None]:
+        raise ModuleNotFoundError(
+            f"{feature} needs packages that are not installed: {', '.join(missing)}. "
+            f"Install the `{extra}` extra. In Rushlight's source folder: pip install '.[{extra}]'",
+            name=missing[0],
+        )

@@ -1,0 +1,155 @@
+"""A module, example inputs and shapes for each model that has no cache."""
+
+import inspect
+import math
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from rushlight.compiler.method import Method
+from rushlight.errors import CompileError
+
+TOKEN_TYPES = "token_type_ids"
+
+# Above 1 and unlike each other, so that a trace takes the general path.
+_BATCH, _TOKENS, _SAMPLES = 2, 13, 8000
+_USUAL_SIDE = 224
+_LEAST_SIDE = 32  # the usual stride of a convolutional network
+
+
+class Encoder(nn.Module):
+    """Calls a model of transformers with plain tensors, and gives one tensor or a dict of them."""
+
+    def __init__(
+        self, model: nn.Module, head: nn.Module | None = None, omitted: Collection[str] = ()
+    ) -> None:
+        super().__init__()
+        self.model, self.head, self.omitted = model, head, omitted
+
+    def forward(self, **inputs: Tensor) -> Any:
+        outputs = self._call(self.model, inputs)
+        if self.head is not None:
+            return self.head(outputs[0], inputs["attention_mask"])
+        tensors = {
+            name: value
+            for name, value in outputs.items()
+            if isinstance(value, Tensor) and name not in self.omitted
+        }
+        if "logits" in tensors and "encoder_last_hidden_state" in tensors:
+            del tensors["encoder_last_hidden_state"]
+        return tensors if len(tensors) > 1 else next(iter(tensors.values()))
+
+    def encode(self, **inputs: Tensor) -> Any:
+        """The hidden states under the model's head."""
+        return self._call(self.model.get_submodule(str(self.model.base_model_prefix)), inputs)[0]
+
+    def _call(self, model: nn.Module, inputs: Mapping[str, Tensor]) -> Any:
+        parameters = inspect.signature(model.forward).parameters
+        options = {"use_cache": False} if "use_cache" in parameters else {}
+        return model(**inputs, **options, return_dict=True)
+
+
+def position_limit(model: Any) -> int | None:
+    """The most tokens that the model has positions for."""
+    limit = getattr(model.config, "max_position_embeddings", None)
+    if not isinstance(limit, int) or limit < 1:
+        return None
+    for name, table in model.named_modules():
+        # RoBERTa and its kin count positions from just after the id of padding.
+        padding = getattr(table, "padding_idx", None)
+        if name.endswith("position_embeddings") and padding is not None:
+            return min(limit, int(table.num_embeddings - padding - 1))
+    return limit
+
+
+def text_method(module: Encoder, tokenizer: Any, has_fixed_batch: bool) -> Method:
+    model: Any = module.model
+    limit = position_limit(model)
+    batch, length = 1 if has_fixed_batch else _BATCH, min(_TOKENS, limit or _TOKENS)
+    vocabulary = model.get_input_embeddings().num_embeddings
+    ids = torch.randint(vocabulary, (batch, length), generator=_generator())
+    mask = torch.ones_like(ids)
+    mask[1:, length // 2 + 1 :] = 0
+    if model.config.is_encoder_decoder and isinstance(end := model.config.eos_token_id, int):
+        ids[ids == end] = (end + 1) % vocabulary
+        ids[:, 0] = end  # Their classifiers read the state there, and need one in every row.
+    inputs = {"input_ids": ids, "attention_mask": mask}
+    if _takes_token_types(model, tokenizer):
+        kinds = min(getattr(model.config, "type_vocab_size", None) or 1, 2)
+        inputs[TOKEN_TYPES] = (torch.arange(length) * kinds // length).repeat(batch, 1)
+    return Method(
+        module,
+        kwargs=inputs,
+        shapes=dict.fromkeys(inputs, "1, seq" if has_fixed_batch else "batch, seq"),
+        where=[f"input_ids.shape[1] <= {limit}"] if limit else [],
+    )
+
+
+def _takes_token_types(model: Any, tokenizer: Any) -> bool:
+    if TOKEN_TYPES not in inspect.signature(model.forward).parameters:
+        return False
+    if tokenizer is None:
+        return (getattr(model.config, "type_vocab_size", None) or 0) > 1
+    return TOKEN_TYPES in tokenizer.model_input_names
+
+
+def image_methods(module: Encoder, preprocessor: Mapping[str, Any]) -> list[Method]:
+    """In order of preference. Without attention there are no positions, so any size may do."""
+    config: Any = module.model.config
+    channels = getattr(config, "num_channels", 3)
+    sizes = (
+        preprocessor.get("crop_size") if preprocessor.get("do_center_crop") else None,
+        preprocessor.get("size"),
+        getattr(config, "image_size", None),
+    )
+    height, width = next(filter(None, map(_sides, sizes)), (_USUAL_SIDE, _USUAL_SIDE))
+    inputs = {"pixel_values": torch.randn(_BATCH, channels, height, width, generator=_generator())}
+    fixed = Method(module, kwargs=inputs, shapes={"pixel_values": "batch, ..."})
+    if any("Attention" in type(layer).__name__ for layer in module.modules()):
+        return [fixed]
+    least = min(_LEAST_SIDE, height, width)
+    free = Method(
+        module,
+        kwargs=inputs,
+        shapes={"pixel_values": "batch, _, height, width"},
+        where=[f"pixel_values.shape[{axis}] >= {least}" for axis in (2, 3)],
+    )
+    return [free, fixed]
+
+
+def _sides(size: Any) -> tuple[int, int] | None:
+    match size:
+        case int(side) | {"shortest_edge": int(side)}:
+            return side, side
+        case [int(height), int(width)] | {"height": int(height), "width": int(width)}:
+            return height, width
+    return None
+
+
+def speech_method(module: Encoder, name: str) -> Method:
+    """`name` is that of the model's input."""
+    config: Any = module.model.config
+    where = []
+    if name == "input_values" and hasattr(config, "conv_kernel"):
+        # The samples under one frame of the convolutions.
+        spans = enumerate(config.conv_kernel)
+        least = 1 + sum((size - 1) * math.prod(config.conv_stride[:at]) for at, size in spans)
+        sizes, shape = [max(_SAMPLES, 8 * least)], "batch, samples"
+        where = [f"{name}.shape[1] >= {least}"]
+    elif hasattr(config, "num_mel_bins") and name == "input_values":
+        sizes, shape = [config.max_length, config.num_mel_bins], "batch, ..."
+    elif hasattr(config, "num_mel_bins") and hasattr(config, "max_source_positions"):
+        sizes, shape = [config.num_mel_bins, 2 * config.max_source_positions], "batch, ..."
+    else:
+        raise CompileError(
+            f"The config of {config.model_type} does not say what shape {name} has. Load the model "
+            "yourself, and pass the module to rushlight.compile with example inputs."
+        )
+    inputs = {name: torch.randn(_BATCH, *sizes, generator=_generator())}
+    return Method(module, kwargs=inputs, shapes={name: shape}, where=where)
+
+
+def _generator() -> torch.Generator:
+    return torch.Generator().manual_seed(0)

@@ -1,0 +1,171 @@
+"""A repository's model, loaded and ready to trace, with all that travels in its file."""
+
+import json
+from dataclasses import replace
+from typing import Any
+
+from rushlight.compiler.frontend.oracle import Oracle
+from rushlight.compiler.frontend.tracing import trace_request
+from rushlight.compiler.graph.module import Function, Module
+from rushlight.compiler.method import Method
+from rushlight.errors import CompileError, InputError, ShapeError
+from rushlight.format import usage
+from rushlight.format.usage import Scoring, Task, Usage
+from rushlight.hub import architecture, causal, encoders, tokenizer
+from rushlight.hub.checkpoint import Checkpoint, quiet
+from rushlight.hub.refine import refine
+from rushlight.hub.repository import Repository
+from rushlight.hub.sentence_modules import SentenceModules
+
+_LABELLED = ("Classification", "Detection", "Segmentation")  # in the names of classes
+
+
+class Pretrained:
+    def __init__(self, repository: Repository, request: Method) -> None:
+        self._repository, self._request = repository, request
+        self._sentence = sentence = SentenceModules(repository)
+        config = architecture.read_config(repository, sentence.folder)
+        choose = architecture.choose if sentence.head is None else architecture.text_encoder
+        model_class, self.task = choose(repository, config)
+        self._tokenizer, self._preprocessor = None, None
+        if self.task in (Task.IMAGE, Task.SPEECH):
+            self._preprocessor = repository.json(usage.PREPROCESSOR)
+        else:
+            self._tokenizer = tokenizer.load_tokenizer(repository, sentence.folder, config)
+        config.output_attentions = config.output_hidden_states = False
+        self._checkpoint = Checkpoint(repository, sentence.folder, model_class, config)
+        self._model = self._checkpoint.model
+
+    def trace(self, forward_only: bool = False) -> tuple[Module, list[Oracle]]:
+        """As `trace_request`."""
+        with quiet():
+            if self.task is Task.GENERATION:
+                module, oracles = trace_request(self._language_model())
+            else:
+                module, oracles = self._trace_encoder(forward_only)
+        self._checkpoint.refuse_missing(module)
+        return module, oracles
+
+    def _language_model(self) -> Method:
+        given = self._request
+        if given.shapes or given.dynamic_shapes or len(given.args) or given.kwargs:
+            raise InputError(
+                f"{given.module} is a language model, whose input is always input_ids of shape "
+                '[1, seq]. It takes no shapes or examples, only `where`, as in "seq <= 256".'
+            )
+        return replace(causal.request(self._model), where=given.where)
+
+    def _trace_encoder(self, forward_only: bool) -> tuple[Module, list[Oracle]]:
+        def trace(methods: dict[str, Method]) -> tuple[Module, list[Oracle]]:
+            names = ["forward"] if forward_only else list(methods)
+            refined = {name: refine(methods[name], self._request) for name in names}
+            module, oracles = trace_request(Method(refined))
+            functions = tuple(map(_as_in_transformers, module.functions))
+            return replace(module, functions=functions), oracles
+
+        *preferred, last = self._choices()
+        for methods in preferred:
+            try:
+                return trace(methods)
+            except (CompileError, ShapeError):
+                if self._request.shapes or self._request.where:
+                    raise
+        return trace(last)
+
+    def _choices(self) -> list[dict[str, Method]]:
+        """Sets of methods to compile, in order of preference."""
+        model, task = self._model, self.task
+        if task is Task.SPEECH and hasattr(model.base_model, "decoder"):
+            model = model.get_encoder()
+        # Many encoders are saved without the layer that only a classifier would use.
+        lacks_pooler = any(name.startswith("pooler.") for name in self._checkpoint.missing)
+        module = encoders.Encoder(model, self._sentence.head, ["pooler_output"] * lacks_pooler)
+        if task is Task.IMAGE:
+            methods = encoders.image_methods(module, self._preprocessor or {})
+        elif task is Task.SPEECH:
+            methods = [encoders.speech_method(module, self._model.main_input_name)]
+        else:
+            # A decoder's classifier finds each row's last token by the id of padding.
+            is_unpadded = getattr(model.config, "pad_token_id", None) is None
+            has_fixed_batch = task is Task.TEXT_CLASSIFICATION and is_unpadded
+            methods = [encoders.text_method(module, self._tokenizer, has_fixed_batch)]
+        self._require_runs(module, methods[-1])
+        if task is Task.MASK_FILLING:
+            return [{"forward": methods[0], "encode": replace(methods[0], module=module.encode)}]
+        return [{"forward": method} for method in methods]
+
+    def _require_runs(self, module: encoders.Encoder, method: Method) -> None:
+        """A model may need more inputs than its main one, as CLIP does."""
+        inputs = method.kwargs or {}
+        try:
+            module(**{name: tensor[:1] for name, tensor in inputs.items()})
+        except Exception as error:
+            summary = str(error).strip().partition("\n")[0]
+            reason = f", which does not run on {' and '.join(inputs)} alone ({summary})"
+            kind = type(self._model).__name__
+            raise architecture.unsupported(self._repository, kind, reason) from error
+
+    def attachments(self) -> dict[str, bytes]:
+        attachments = {usage.USAGE: self._usage().encode()}
+        if self._tokenizer is not None:
+            attachments |= tokenizer.attachments_of(self._tokenizer, self._sentence.lowercase)
+        if self._preprocessor is not None:
+            attachments[usage.PREPROCESSOR] = json.dumps(self._preprocessor).encode()
+        return attachments
+
+    def _usage(self) -> Usage:
+        config = self._model.config
+        special_tokens = tokenizer.special_tokens(self._tokenizer)
+        if self.task is Task.GENERATION:
+            return Usage(
+                self.task,
+                max_tokens=causal.context_length(config),
+                special_tokens=special_tokens,
+                end_ids=self._end_ids(),
+            )
+        limits = (
+            encoders.position_limit(self._model),
+            self._sentence.max_tokens or tokenizer.length_limit(self._tokenizer),
+        )
+        has_labels = any(word in type(self._model).__name__ for word in _LABELLED)
+        count = config.num_labels if has_labels else 0
+        return Usage(
+            self.task,
+            labels=[str(config.id2label.get(index, f"LABEL_{index}")) for index in range(count)],
+            scoring=_scoring(config),
+            max_tokens=min(filter(None, limits), default=None),
+            special_tokens=special_tokens,
+            prefix=self._sentence.prefix,
+        )
+
+    def _end_ids(self) -> list[int]:
+        """The config and the tokenizer often each name only one of them."""
+        holders = (self._model.generation_config, self._model.config, self._tokenizer)
+        values = [getattr(holder, "eos_token_id", None) for holder in holders]
+        lists = [value if isinstance(value, list) else [value] for value in values]
+        return sorted({end for ends in lists for end in ends if end is not None})
+
+
+def _scoring(config: Any) -> Scoring:
+    """As the pipelines of transformers choose, unless a cross-encoder states its own."""
+    stated = getattr(config, "sentence_transformers", {}).get("activation_fn") or getattr(
+        config, "sbert_ce_default_activation_function", None
+    )
+    if stated:
+        return Scoring.SIGMOID if stated.endswith(".Sigmoid") else Scoring.NONE
+    if config.problem_type == "regression":
+        return Scoring.NONE
+    if config.problem_type == "multi_label_classification" or config.num_labels == 1:
+        return Scoring.SIGMOID
+    return Scoring.SOFTMAX
+
+
+def _as_in_transformers(function: Function) -> Function:
+    """Inputs may be passed by position, and the token types left out."""
+    parameters = [
+        parameter
+        | {"keyword_only": False}
+        | ({"zeros_like": "input_ids"} if parameter["name"] == encoders.TOKEN_TYPES else {})
+        for parameter in function.signature["parameters"]
+    ]
+    return replace(function, signature=function.signature | {"parameters": parameters})

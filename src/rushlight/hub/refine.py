@@ -1,0 +1,138 @@
+"""Lays the user's example inputs, `shapes` and `where` over the defaults for a model."""
+
+import inspect
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from torch import Tensor
+
+from rushlight.compiler.frontend import shapes as spelling
+from rushlight.compiler.frontend.declaration import Declaration, linear_form
+from rushlight.compiler.frontend.interface import as_arguments, bind, suggestion
+from rushlight.compiler.frontend.source import resized
+from rushlight.compiler.method import Method
+from rushlight.compiler.symbolic import expr
+from rushlight.compiler.symbolic.expr import Expr, Size
+from rushlight.errors import InputError
+
+_LARGEST_EXAMPLE = 1 << 20
+
+
+def refine(default: Method, request: Method) -> Method:
+    """`default` takes only tensors, by name. `request` holds the arguments of `compile`."""
+    if request.dynamic_shapes is not None:
+        raise InputError(f"{request.module} takes `shapes` and `where`, not dynamic_shapes.")
+    inputs = dict(default.kwargs or {})
+    given = _given_inputs(list(inputs), request)
+    shapes = _shapes(default, list(inputs), request.shapes)
+    where = [*_constraints(default.where), *_constraints(request.where)]
+    if given:
+        inputs = {name: given.get(name, tensor) for name, tensor in inputs.items()}
+        like = next(iter(given.values())).shape
+        inputs |= {name: resized(inputs[name], list(like)) for name in inputs.keys() - given.keys()}
+    elif request.shapes or request.where:
+        inputs = _fitted(inputs, shapes, where)
+    return replace(default, kwargs=inputs, shapes=shapes, where=where)
+
+
+def _given_inputs(names: list[str], request: Method) -> dict[str, Tensor]:
+    def take(*args: Any, **kwargs: Any) -> None: ...
+
+    kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
+    parameters = [inspect.Parameter(name, kind, default=None) for name in names]
+    take.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    interface = bind(take, *as_arguments(request.args, request.kwargs))
+    given = {leaf.name: leaf.value for leaf in interface.leaves}
+    for name, value in given.items():
+        if name not in names or not isinstance(value, Tensor):
+            raise InputError(f"The example for {name} must be a tensor or a NumPy array.")
+    return given
+
+
+def _constraints(where: Any) -> list[Any]:
+    """What is not a string is left for the frontend to refuse."""
+    return list(where) if isinstance(where, list | tuple) else [] if where is None else [where]
+
+
+def _shapes(default: Method, names: list[str], given: Any) -> dict[str, Any]:
+    """A model's inputs all have one shape, so those that are not named follow the first that is."""
+    if not given:
+        return dict(default.shapes or {})
+    if not isinstance(given, Mapping):
+        raise InputError(
+            f"shapes is a {type(given).__name__}, but must map the names of inputs to their shapes."
+        )
+    if unknown := [name for name in given if name not in names]:
+        raise InputError(
+            f"shapes names {unknown[0]!r}, which is not among the model's inputs: "
+            f"{', '.join(names)}.{suggestion(str(unknown[0]), names)}"
+        )
+    return dict.fromkeys(names, next(iter(given.values()))) | dict(given)
+
+
+def _fitted(
+    inputs: dict[str, Tensor], shapes: dict[str, Any], where: list[str]
+) -> dict[str, Tensor]:
+    """The examples at sizes near their own that the shapes and constraints allow.
+
+    Where there are none, the frontend says which constraint the nearest ones break.
+    """
+    declaration = _declare(inputs)
+    spelling.read_shapes(declaration, shapes)
+    usual = [list(tensor.shape) for tensor in inputs.values()]
+    declared = [declaration.shapes.get(at, shape) for at, shape in enumerate(usual)]
+    sizes: dict[Expr, int] = {}
+    for shape, wanted in zip(declared, usual, strict=True):
+        for size, near in zip(shape, wanted, strict=True):
+            sizes = _near(size, near) | sizes
+
+    def examples(sizes: Mapping[Expr, int]) -> dict[str, Tensor]:
+        value = expr.Substitution(sizes)
+        return {
+            name: resized(tensor, [max(value(size), 0) for size in shape])
+            for (name, tensor), shape in zip(inputs.items(), declared, strict=True)
+        }
+
+    declaration = _declare(examples(sizes))
+    spelling.read_shapes(declaration, shapes)
+    declaration.finish()
+    spelling.read_where(declaration, where)
+    return examples(_allowed(declaration))
+
+
+def _declare(inputs: dict[str, Tensor]) -> Declaration:
+    return Declaration(bind(lambda **inputs: None, (), inputs))
+
+
+def _near(size: Size, wanted: int) -> dict[Expr, int]:
+    """Values for the symbols of a size that bring it near `wanted`."""
+    if (form := linear_form(size)) is not None:
+        symbol, slope, offset = form
+        return {symbol: max((wanted - offset) // slope, 2)}
+    return dict.fromkeys(expr.symbols_in(size), 2)
+
+
+def _allowed(declaration: Declaration) -> dict[Expr, int]:
+    """Moves one size at a time, to the nearest value that meets the constraints on it alone."""
+    sizes = dict(declaration.examples)
+    conditions = [constraint.condition for constraint in declaration.constraints]
+    settled: set[Expr] = set()
+    for symbol, start in declaration.examples.items():
+        settled.add(symbol)
+        own = [c for c in conditions if symbol in (s := set(expr.symbols_in(c))) and s <= settled]
+        # Every small value is tried, and of the large ones those next to a number in a constraint.
+        stated = {n + step for c in own for n in _numbers(c) for step in range(-1, 65)}
+        choices = {*range(1, 2 * start + 1025), *(n for n in stated if 0 < n <= _LARGEST_EXAMPLE)}
+        for choice in sorted(choices, key=lambda n: (n < 2 <= start, abs(n - start))):
+            value = expr.Substitution(sizes | {symbol: choice})
+            if all(value(condition) is True for condition in own):
+                sizes[symbol] = choice
+                break
+    return sizes
+
+
+def _numbers(value: Any) -> list[int]:
+    if isinstance(value, Expr):
+        return [number for part in value.args for number in _numbers(part)]
+    return [abs(value)] if type(value) is int else []

@@ -1,0 +1,102 @@
+"""The tokenizer and settings that travel in a model's file, read once for each model."""
+
+import re
+import threading
+import weakref
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from rushlight.errors import FormatError, InputError
+from rushlight.extras import require
+from rushlight.format import usage
+from rushlight.format.usage import Usage
+from rushlight.runtime import Model
+
+if TYPE_CHECKING:
+    from tokenizers import Tokenizer
+
+    from rushlight.text.chat import ChatTemplate
+
+
+class Kit:
+    """It holds neither the model nor its file, so that closing the model releases that."""
+
+    def __init__(self, model: Model) -> None:
+        attachments = model._attachments()
+        if usage.USAGE not in attachments:
+            raise InputError(
+                "The model has no tokenizer, so it cannot take text. One travels with a model "
+                "that is compiled from hf:ORG/NAME or hf:FOLDER."
+            )
+        self.usage = Usage.decode(attachments[usage.USAGE])
+        if usage.TOKENIZER not in attachments:
+            raise InputError(
+                f"The model (task: {self.usage.task}) has no tokenizer, so it cannot take text. "
+                "One travels with a model for text, if its repository or folder has one."
+            )
+        require("Text", ("tokenizers",), "text")
+        self.tokenizer = _read_tokenizer(attachments[usage.TOKENIZER])
+        self._template = attachments.get(usage.CHAT_TEMPLATE)
+        # Held from looking at a language model's cache until the call that relies on it has ended.
+        self.lock = threading.Lock()
+
+    @cached_property
+    def chat_template(self) -> "ChatTemplate":
+        if self._template is None:
+            raise InputError(
+                "The model has no chat template, so it takes only a plain prompt. Leave out "
+                "chat, or compile a model that was tuned for it."
+            )
+        require("Chat", ("jinja2",), "text")
+        from rushlight.text.chat import ChatTemplate
+
+        return ChatTemplate(self._template.decode(), self.usage.special_tokens)
+
+    def special_id(self, role: str) -> int | None:
+        token = self.usage.special_tokens.get(role)
+        return None if token is None else self.tokenizer.token_to_id(token)
+
+
+def _read_tokenizer(data: bytes) -> "Tokenizer":
+    from tokenizers import Tokenizer
+
+    try:
+        return Tokenizer.from_buffer(data)
+    except Exception as error:  # the package raises plain Exception
+        raise FormatError(
+            f"The model's tokenizer cannot be read ({error}). Upgrade the tokenizers package."
+        ) from error
+
+
+_KITS: weakref.WeakKeyDictionary[Model, Kit] = weakref.WeakKeyDictionary()
+
+
+def kit_of(model: Model) -> Kit:
+    if not isinstance(model, Model):
+        raise InputError(
+            f"model is a {type(model).__name__}, but must be a Model, as rushlight.load and "
+            "Program.load give."
+        )
+    return _KITS.get(model) or _KITS.setdefault(model, Kit(model))
+
+
+def checked_text(text: object, name: str) -> str:
+    if not isinstance(text, str):
+        raise InputError(f"{name} is a {type(text).__name__}, but must be a string.")
+    try:
+        text.encode()
+    except UnicodeEncodeError as error:
+        raise InputError(
+            f"{name} is not valid Unicode at character {error.start}. Convert it to UTF-8."
+        ) from None
+    return text
+
+
+def longest_call(description: dict[str, Any]) -> int | None:
+    """The most tokens in one call of a method that is so described, if it has a plain bound."""
+    length = description["inputs"][0]["shape"][-1]
+    if isinstance(length, int):
+        return length
+    pattern = re.compile(rf"{re.escape(length)} (<=|<|==) (\d+)$")
+    bounds = filter(None, map(pattern.match, description["constraints"]))
+    return min((int(bound[2]) - (bound[1] == "<") for bound in bounds), default=None)
