@@ -6,7 +6,8 @@ import pytest
 from rushlight.errors import FormatError
 from rushlight.format.container import Container
 from rushlight.format.container_writer import Entry, Segment, encode_table
-from rushlight.format.flatbuffer import STRING, Reader, Vector
+from rushlight.format.flatbuffer import STRING, Vector
+from rushlight.format.flatbuffer_reader import Reader
 from rushlight.format.layout import Layout
 
 

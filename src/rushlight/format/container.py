@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from rushlight.errors import FormatError
 from rushlight.format import foreign
 from rushlight.format.files import Source, map_source
-from rushlight.format.flatbuffer import Positions, Reader
+from rushlight.format.flatbuffer_reader import Positions, Reader
 from rushlight.format.layout import Layout, scalar_type_name
 
 # Root offset, "FT01", "FH01", header length, FlatBuffer offset and size, segment base and size.

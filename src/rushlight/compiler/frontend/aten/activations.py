@@ -1,14 +1,13 @@
-"""Activation functions, softmax and dropout."""
+"""Activation functions."""
 
 import math
 from functools import partial
 
-from rushlight.compiler.frontend.aten.dimensions import along, with_axis
+from rushlight.compiler.frontend.aten.dimensions import along
 from rushlight.compiler.frontend.aten.pointwise import clamp, in_floats
-from rushlight.compiler.frontend.aten.promotion import compute, widen
-from rushlight.compiler.frontend.aten.registry import UnsupportedError, rule
+from rushlight.compiler.frontend.aten.promotion import compute
+from rushlight.compiler.frontend.aten.registry import rule
 from rushlight.compiler.graph import build
-from rushlight.compiler.graph import operators as ops
 from rushlight.compiler.graph.build import apply, cast, where
 from rushlight.compiler.graph.graph import Node
 from rushlight.compiler.graph.types import DType
@@ -107,52 +106,3 @@ def glu(x: Node, dim: int) -> Node:
     x.graph.facts.unify(x.shape[dim] % 2, 0)
     value, gate = (build.take_range(x, dim, start, half) for start in (0, half))
     return in_floats(lambda value, gate: value * apply("sigmoid", gate), value, gate)
-
-
-@rule("softmax.int special_softmax")
-def softmax(x: Node, dim: int, dtype: DType | None = None) -> Node:
-    rows = with_axis(cast(x, dtype or x.dtype))
-    result = x.graph.add(ops.Softmax(dim % rows.rank), widen(rows))
-    return build.reshape(cast(result, rows.dtype), x.shape)
-
-
-@rule("log_softmax.int special_log_softmax")
-def log_softmax(x: Node, dim: int, dtype: DType | None = None) -> Node:
-    dtype = dtype or x.dtype
-    rows = widen(with_axis(cast(x, dtype)))
-    shifted = rows - build.reduce("maximum", rows, [dim])
-    result = shifted - apply("log", build.reduce("add", apply("exp", shifted), [dim]))
-    return build.reshape(cast(result, dtype), x.shape)
-
-
-@rule("_softmax")
-def core_softmax(x: Node, dim: int, half_to_float: bool) -> Node:
-    return softmax(x, dim, x.dtype.computed if half_to_float else None)
-
-
-@rule("_log_softmax")
-def core_log_softmax(x: Node, dim: int, half_to_float: bool) -> Node:
-    return log_softmax(x, dim, x.dtype.computed if half_to_float else None)
-
-
-@rule("dropout feature_dropout alpha_dropout feature_alpha_dropout")
-def dropout(x: Node, probability: float, train: bool) -> Node:
-    if train and probability == 1:
-        return x * 0
-    if train and probability != 0:
-        raise UnsupportedError("dropout in training mode is random sampling; call model.eval()")
-    return x
-
-
-@rule("native_dropout")
-def dropout_with_mask(x: Node, probability: float, train: bool | None) -> tuple[Node, Node]:
-    train = train is not False
-    kept = build.full(x.graph, x.shape, not (train and probability == 1), DType.BOOL)
-    return dropout(x, probability, train), kept
-
-
-@rule("rrelu")
-def randomised_leaky_relu(x: Node, low: float, high: float, train: bool, generator: None) -> Node:
-    if train:
-        raise UnsupportedError("RReLU in training mode is random sampling; call model.eval()")
-    return leaky_relu(x, (low + high) / 2)

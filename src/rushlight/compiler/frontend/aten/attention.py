@@ -2,9 +2,9 @@
 
 import math
 
-from rushlight.compiler.frontend.aten.activations import softmax
 from rushlight.compiler.frontend.aten.dimensions import broadcast_to, settle_ones, with_axis
 from rushlight.compiler.frontend.aten.registry import UnsupportedError, rule
+from rushlight.compiler.frontend.aten.softmax import softmax
 from rushlight.compiler.graph import build
 from rushlight.compiler.graph import operators as ops
 from rushlight.compiler.graph.graph import Node

@@ -1,15 +1,12 @@
-"""Functions of the representation of floats, and of the factors of integers."""
+"""Functions of the representation of floats."""
 
 import math
 
-from rushlight.compiler.frontend.aten.dimensions import broadcast
 from rushlight.compiler.frontend.aten.pointwise import absolute, is_finite, is_nan
-from rushlight.compiler.frontend.aten.promotion import converted, float_type, result_type
+from rushlight.compiler.frontend.aten.promotion import converted, float_type
 from rushlight.compiler.frontend.aten.registry import rule
-from rushlight.compiler.graph import build, control_flow
 from rushlight.compiler.graph import operators as ops
 from rushlight.compiler.graph.build import apply, cast, where
-from rushlight.compiler.graph.control_flow import Scope
 from rushlight.compiler.graph.graph import Node
 from rushlight.compiler.graph.types import DType
 
@@ -40,18 +37,3 @@ def mantissa_and_exponent(x: Node) -> tuple[Node, Node]:
     regular = is_finite(wide) & cast(wide, DType.BOOL)
     exponent = where(regular, where(tiny, exponent - 64, exponent), 0)
     return where(regular, cast(mantissa, x.dtype), x), cast(exponent, DType.INT32)
-
-
-@rule("gcd prims::gcd")
-def greatest_common_divisor(a: Node, b: Node) -> Node:
-    def unfinished(rest: Node) -> Node:
-        return build.reduce("maximum", cast(rest, DType.BOOL), range(rest.rank))
-
-    def euclid(_: Scope, pair: list[Node]) -> tuple[Node, list[Node]]:
-        larger, smaller = pair
-        going = cast(smaller, DType.BOOL)
-        rest = apply("fmod", larger, where(going, smaller, 1))
-        return unfinished(rest), [where(going, smaller, larger), rest]
-
-    pair = [absolute(x) for x in broadcast(*converted(result_type(a, b), a, b))]
-    return control_flow.while_loop(unfinished(pair[1]), pair, euclid)[0]

@@ -5,8 +5,9 @@ from functools import partial
 from typing import NamedTuple
 
 from rushlight.compiler.frontend.aten import loops
-from rushlight.compiler.frontend.aten.activations import dropout, relu
+from rushlight.compiler.frontend.aten.activations import relu
 from rushlight.compiler.frontend.aten.dimensions import require_at_most
+from rushlight.compiler.frontend.aten.dropout import dropout
 from rushlight.compiler.frontend.aten.joining import stack
 from rushlight.compiler.frontend.aten.products import linear
 from rushlight.compiler.frontend.aten.promotion import widen

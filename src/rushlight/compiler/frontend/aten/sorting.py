@@ -1,32 +1,24 @@
-"""Sorting, order statistics, searching and counting."""
+"""Sorting and order statistics."""
 
 from functools import partial
 
-from rushlight.compiler.frontend.aten import loops
-from rushlight.compiler.frontend.aten.data_dependent import true_positions
 from rushlight.compiler.frontend.aten.dimensions import (
-    positions,
     require_at_most,
     resized,
     with_axis,
 )
 from rushlight.compiler.frontend.aten.indexing import gather
-from rushlight.compiler.frontend.aten.pointwise import compare, interpolate, is_nan
-from rushlight.compiler.frontend.aten.promotion import Operand, as_tensor, result_type
-from rushlight.compiler.frontend.aten.reductions import accumulate, extreme, position_of, scan
+from rushlight.compiler.frontend.aten.pointwise import interpolate, is_nan
+from rushlight.compiler.frontend.aten.promotion import Operand, as_tensor
+from rushlight.compiler.frontend.aten.reductions import accumulate
 from rushlight.compiler.frontend.aten.registry import rule
 from rushlight.compiler.frontend.aten.views import flatten
 from rushlight.compiler.graph import build
 from rushlight.compiler.graph import operators as ops
 from rushlight.compiler.graph.build import apply, cast, where
-from rushlight.compiler.graph.control_flow import Scope
 from rushlight.compiler.graph.graph import Node
 from rushlight.compiler.graph.types import DType
-from rushlight.compiler.symbolic import expr
 from rushlight.compiler.symbolic.expr import Size
-
-# Up to this many boundaries, comparing with all of them at once beats a binary search.
-_FEW_BOUNDARIES = 64
 
 
 @rule("topk")
@@ -48,7 +40,7 @@ def stable_sort(x: Node, stable: bool | None, dim: int, descending: bool) -> tup
     return sort(x, dim, descending)
 
 
-def _picked(x: Node, dim: int, keep: bool, order: Node, rank: Node) -> tuple[Node, Node]:
+def picked(x: Node, dim: int, keep: bool, order: Node, rank: Node) -> tuple[Node, Node]:
     """The element that has some rank in each row, and its position."""
     require_at_most(x.graph.facts, 1, order.shape[dim])
     index = gather(order, dim, build.expand(rank, resized(order.shape, dim, 1)))
@@ -61,7 +53,7 @@ def _picked(x: Node, dim: int, keep: bool, order: Node, rank: Node) -> tuple[Nod
 @rule("kthvalue")
 def kth_value(x: Node, k: Size, dim: int, keep: bool) -> tuple[Node, Node]:
     _, order = top(with_axis(x), k, dim, False)
-    return _picked(x, dim, keep, order, build.full(x.graph, (), k - 1, DType.INT64))
+    return picked(x, dim, keep, order, build.full(x.graph, (), k - 1, DType.INT64))
 
 
 def _median(skip_nan: bool, x: Node, dim: int, keep: bool) -> tuple[Node, Node]:
@@ -70,7 +62,7 @@ def _median(skip_nan: bool, x: Node, dim: int, keep: bool) -> tuple[Node, Node]:
     rank = apply("shift_right", apply("maximum", numbers - 1, 0), 1)
     if not skip_nan:
         rank = where(numbers < rows.shape[dim], numbers, rank)  # NaNs sort last.
-    return _picked(x, dim, keep, sort(rows, dim)[1], rank)
+    return picked(x, dim, keep, sort(rows, dim)[1], rank)
 
 
 def _median_of_all(skip_nan: bool, x: Node) -> Node:
@@ -108,147 +100,3 @@ for _prefix in ("", "nan"):
     rule(f"{_prefix}median.dim")(partial(_median, bool(_prefix)))
     rule(f"{_prefix}median")(partial(_median_of_all, bool(_prefix)))
     rule(f"{_prefix}quantile {_prefix}quantile.scalar")(partial(_quantile, bool(_prefix)))
-
-
-def _run_starts(x: Node, axis: int) -> Node:
-    """Whether each element differs from the one before it."""
-    index = build.iota(x.graph, x.shape[axis])
-    previous = build.gather(x, axis, apply("maximum", index - 1, 0))
-    return apply("not_equal", x, previous) | apply("equal", positions(x, axis), 0)
-
-
-@rule("mode")
-def mode(x: Node, dim: int, keep: bool) -> tuple[Node, Node]:
-    ordered, order = sort(with_axis(x), dim)
-    index = positions(ordered, dim)
-    starts = where(_run_starts(ordered, dim), index, 0)
-    lengths = index - x.graph.add(ops.Scan("maximum", dim % ordered.rank), starts)
-    return _picked(x, dim, keep, order, position_of("argmax", lengths, dim, True))
-
-
-def _runs(x: Node) -> tuple[Node, Node, Node]:
-    """The first of each run of equal rows, each row's run, and each run's length."""
-    differs = build.reduce("maximum", _run_starts(x, 0), range(1, x.rank), keep=False)
-    values, run = build.gather(x, 0, true_positions(differs)), scan("add", differs, 0) - 1
-    zeros = build.full(x.graph, values.shape[:1], 0, DType.INT64)
-    one = build.full(x.graph, (), 1, DType.INT64)
-    return values, run, build.scatter(zeros, 0, [run], one, combine="add")
-
-
-def _row_order(x: Node) -> Node:
-    """Dictionary order, by a stable sort of one column after another from the last."""
-    if x.rank == 1:
-        return sort(x, 0)[1]
-    table = flatten(x, 1)
-
-    def by_column(scope: Scope, counter: Node, carried: list[Node]) -> list[Node]:
-        column = build.gather(scope.capture(table), 0, carried[0], table.shape[1] - 1 - counter)
-        return [build.gather(carried[0], 0, sort(column, 0)[1])]
-
-    return loops.counting(table.shape[1], [build.iota(x.graph, x.shape[0])], by_column)[0]
-
-
-def _unique(
-    x: Node, dim: int | None, consecutive: bool, inverse: bool, counts: bool
-) -> tuple[Node, Node, Node]:
-    rows = flatten(x) if dim is None else build.move_axis(with_axis(x), dim, 0)
-    if consecutive:
-        values, run, lengths = _runs(rows)
-    else:
-        order = _row_order(rows)
-        values, run, lengths = _runs(build.gather(rows, 0, order))
-        zeros = build.full(x.graph, run.shape, 0, DType.INT64)
-        run = build.scatter(zeros, 0, [order], run, distinct=True)
-    if dim is not None:
-        return build.move_axis(values, 0, dim), run, lengths
-    nothing = build.full(x.graph, (0,), 0, DType.INT64)
-    return (
-        values,
-        build.reshape(run, x.shape) if inverse else nothing,
-        lengths if counts else nothing,
-    )
-
-
-@rule("unique_consecutive")
-def unique_runs(x: Node, inverse: bool, counts: bool, dim: int | None) -> tuple[Node, Node, Node]:
-    return _unique(x, dim, True, inverse, counts)
-
-
-@rule("_unique2")
-def unique(x: Node, ordered: bool, inverse: bool, counts: bool) -> tuple[Node, Node, Node]:
-    return _unique(x, None, False, inverse, counts)
-
-
-@rule("unique_dim")
-def unique_rows(
-    x: Node, dim: int, ordered: bool, inverse: bool, counts: bool
-) -> tuple[Node, Node, Node]:
-    return _unique(x, dim, False, inverse, counts)
-
-
-@rule("searchsorted.Tensor searchsorted.Scalar")
-def search(
-    boundaries: Node,
-    values: Operand,
-    narrow: bool,
-    right: bool,
-    side: str | None = None,
-    sorter: Node | None = None,
-) -> Node:
-    graph, dtype = boundaries.graph, result_type(boundaries, values)
-    table = cast(boundaries if sorter is None else gather(boundaries, -1, sorter), dtype)
-    given = as_tensor(graph, values, dtype)
-    wanted = flatten(given) if table.rank == 1 else given
-    for size, needed in zip(wanted.shape[:-1], table.shape[:-1], strict=True):
-        graph.facts.unify(size, needed)
-    count = table.shape[-1]
-
-    def passed(boundary: Node, value: Node) -> Node:
-        return ~(value < boundary if right or side == "right" else value <= boundary)
-
-    def halve(scope: Scope, _: Node, carried: list[Node]) -> list[Node]:
-        low, high = carried
-        middle = apply("shift_right", low + high, 1)
-        boundary = gather(scope.capture(table), -1, apply("minimum", middle, count - 1))
-        onwards = passed(boundary, scope.capture(wanted)) & (low < high)
-        return [where(onwards, middle + 1, low), where(onwards, high, middle)]
-
-    if graph.facts.proves(expr.at_most(count, _FEW_BOUNDARIES)):
-        found = accumulate(
-            "add", passed(build.unsqueeze(table, -2), build.unsqueeze(wanted, -1)), -1
-        )
-    else:
-        ends = [build.full(graph, wanted.shape, end, DType.INT64) for end in (0, count)]
-        found = loops.doubling(count + 1, ends, halve)[0]
-    return cast(build.reshape(found, given.shape), DType.INT32 if narrow else DType.INT64)
-
-
-@rule("bucketize.Tensor bucketize.Scalar")
-def bucketize(values: Operand, boundaries: Node, narrow: bool, right: bool) -> Node:
-    return search(boundaries, values, narrow, right)
-
-
-@rule("isin.Tensor_Tensor isin.Tensor_Scalar isin.Scalar_Tensor")
-def is_among(values: Operand, others: Operand, distinct: bool, invert: bool) -> Node:
-    graph = next(x.graph for x in (values, others) if isinstance(x, Node))
-    dtype = result_type(values, others)
-    wanted, table = as_tensor(graph, values, dtype), flatten(as_tensor(graph, others, dtype))
-    matches = compare("equal", build.unsqueeze(wanted, -1), table)
-    found = build.reduce("maximum", matches, [-1], keep=False)
-    return ~found if invert else found
-
-
-@rule("histc")
-def histogram(x: Node, bins: int, low: float, high: float) -> Node:
-    values = flatten(x)
-    if low == high and values.shape[0] != 0:
-        first, last = extreme("minimum", values), extreme("maximum", values)
-    else:
-        first, last = (build.full(x.graph, (), end, x.dtype) for end in (low, high))
-    margin = cast(apply("equal", first, last), x.dtype)
-    first, last = first - margin, last + margin
-    inside = (values >= first) & (values <= last)
-    position = cast(where(inside, (values - first) * bins / (last - first), 0), DType.INT64)
-    zeros = build.full(x.graph, (bins,), 0, x.dtype)
-    targets = apply("minimum", position, bins - 1)
-    return build.scatter(zeros, 0, [targets], cast(inside, x.dtype), combine="add")

@@ -1,0 +1,86 @@
+"""Finds where values fall among boundaries, in a set, or in the bins of a histogram."""
+
+from rushlight.compiler.frontend.aten import loops
+from rushlight.compiler.frontend.aten.indexing import gather
+from rushlight.compiler.frontend.aten.pointwise import compare
+from rushlight.compiler.frontend.aten.promotion import Operand, as_tensor, result_type
+from rushlight.compiler.frontend.aten.reductions import accumulate, extreme
+from rushlight.compiler.frontend.aten.registry import rule
+from rushlight.compiler.frontend.aten.views import flatten
+from rushlight.compiler.graph import build
+from rushlight.compiler.graph.build import apply, cast, where
+from rushlight.compiler.graph.control_flow import Scope
+from rushlight.compiler.graph.graph import Node
+from rushlight.compiler.graph.types import DType
+from rushlight.compiler.symbolic import expr
+
+# Up to this many boundaries, comparing with all of them at once beats a binary search.
+_FEW_BOUNDARIES = 64
+
+
+@rule("searchsorted.Tensor searchsorted.Scalar")
+def search(
+    boundaries: Node,
+    values: Operand,
+    narrow: bool,
+    right: bool,
+    side: str | None = None,
+    sorter: Node | None = None,
+) -> Node:
+    graph, dtype = boundaries.graph, result_type(boundaries, values)
+    table = cast(boundaries if sorter is None else gather(boundaries, -1, sorter), dtype)
+    given = as_tensor(graph, values, dtype)
+    wanted = flatten(given) if table.rank == 1 else given
+    for size, needed in zip(wanted.shape[:-1], table.shape[:-1], strict=True):
+        graph.facts.unify(size, needed)
+    count = table.shape[-1]
+
+    def passed(boundary: Node, value: Node) -> Node:
+        return ~(value < boundary if right or side == "right" else value <= boundary)
+
+    def halve(scope: Scope, _: Node, carried: list[Node]) -> list[Node]:
+        low, high = carried
+        middle = apply("shift_right", low + high, 1)
+        boundary = gather(scope.capture(table), -1, apply("minimum", middle, count - 1))
+        onwards = passed(boundary, scope.capture(wanted)) & (low < high)
+        return [where(onwards, middle + 1, low), where(onwards, high, middle)]
+
+    if graph.facts.proves(expr.at_most(count, _FEW_BOUNDARIES)):
+        found = accumulate(
+            "add", passed(build.unsqueeze(table, -2), build.unsqueeze(wanted, -1)), -1
+        )
+    else:
+        ends = [build.full(graph, wanted.shape, end, DType.INT64) for end in (0, count)]
+        found = loops.doubling(count + 1, ends, halve)[0]
+    return cast(build.reshape(found, given.shape), DType.INT32 if narrow else DType.INT64)
+
+
+@rule("bucketize.Tensor bucketize.Scalar")
+def bucketize(values: Operand, boundaries: Node, narrow: bool, right: bool) -> Node:
+    return search(boundaries, values, narrow, right)
+
+
+@rule("isin.Tensor_Tensor isin.Tensor_Scalar isin.Scalar_Tensor")
+def is_among(values: Operand, others: Operand, distinct: bool, invert: bool) -> Node:
+    graph = next(x.graph for x in (values, others) if isinstance(x, Node))
+    dtype = result_type(values, others)
+    wanted, table = as_tensor(graph, values, dtype), flatten(as_tensor(graph, others, dtype))
+    matches = compare("equal", build.unsqueeze(wanted, -1), table)
+    found = build.reduce("maximum", matches, [-1], keep=False)
+    return ~found if invert else found
+
+
+@rule("histc")
+def histogram(x: Node, bins: int, low: float, high: float) -> Node:
+    values = flatten(x)
+    if low == high and values.shape[0] != 0:
+        first, last = extreme("minimum", values), extreme("maximum", values)
+    else:
+        first, last = (build.full(x.graph, (), end, x.dtype) for end in (low, high))
+    margin = cast(apply("equal", first, last), x.dtype)
+    first, last = first - margin, last + margin
+    inside = (values >= first) & (values <= last)
+    position = cast(where(inside, (values - first) * bins / (last - first), 0), DType.INT64)
+    zeros = build.full(x.graph, (bins,), 0, x.dtype)
+    targets = apply("minimum", position, bins - 1)
+    return build.scatter(zeros, 0, [targets], cast(inside, x.dtype), combine="add")
