@@ -13,6 +13,7 @@ from rushlight import CompileError, RunError, ShapeError
 from rushlight.compiler import pipeline
 from rushlight.compiler.frontend.tracing import trace_request
 from rushlight.compiler.graph import operators as ops
+from rushlight.compiler.graph.graph import ancestors
 from rushlight.compiler.kernels.fusion import plan_buffers
 from rushlight.compiler.symbolic import expr
 from rushlight.hub import causal
@@ -64,6 +65,8 @@ CONFIGS = {
     "gptj": ("gptj", {"rotary_dim": 4}),
     "falcon": ("falcon", {}),
     "bloom": ("bloom", {}),
+    "mixtral": ("mixtral", GROUPED | {"num_local_experts": 4}),
+    "gpt_oss": ("gpt_oss", GROUPED | {"num_local_experts": 6, "sliding_window": 6}),
 }
 QUICK = ("gpt2", "llama", "qwen2")
 COPY_FREE = ("gpt2", "llama, eager attention", "gemma, one group", "gpt_neox", "opt", "falcon")
@@ -173,8 +176,8 @@ def test_no_step_copies_the_cache_and_the_output_layer_can_skip_positions(name):
         graph = pipeline.optimise(case.graph)
         for node in plan_buffers(graph):
             sizes = {s.name for size in node.shape for s in expr.symbols_in(size)}
-            is_mask = node.rank == 4 and node.shape[:2] == (1, 1)
-            assert "past" not in sizes or is_mask or isinstance(node.op, ops.State | ops.Append)
+            if "past" in sizes and not isinstance(node.op, ops.State | ops.Append):
+                assert not any(isinstance(x.op, ops.State) for x in ancestors([node]))
         products = [node for node in graph.live_nodes() if isinstance(node.op, ops.Contract)]
         assert products[-1].shape[-2:] == (rows, VOCABULARY)
 
@@ -189,7 +192,7 @@ def test_the_check_compares_cached_calls_with_pytorch(monkeypatch):
         return result if torch.compiler.is_exporting() else result * (arguments[0] < 5)[..., None]
 
     module.transformer.wpe.register_forward_hook(differ_after_a_first_call)
-    with pytest.raises(CompileError, match=r"The check failed.* The first call was right"):
+    with pytest.raises(CompileError, match=r"(?s)The check failed.* The first call was right"):
         rushlight.compile(request, targets=[BEST.name])
 
 

@@ -11,7 +11,7 @@ from transformers import PreTrainedConfig, PreTrainedModel
 
 from rushlight.compiler.method import GrowingMethod, Method
 from rushlight.errors import CompileError
-from rushlight.hub import attention
+from rushlight.hub import attention, experts
 from rushlight.hub.key_value_cache import TOKENS, Past, RowCache, require_plain_cache
 
 _LENGTH_NAMES = ("max_position_embeddings", "n_positions", "max_seq_len", "max_target_positions")
@@ -76,6 +76,7 @@ def _traceable(model: PreTrainedModel) -> Iterator[None]:
         config = model.config.get_text_config(decoder=True)
         if config._attn_implementation == "sdpa" and model.is_backend_compatible():
             replace(config, "_attn_implementation", attention.NAME)
+        replace(config, "_experts_implementation", experts.NAME)
         # These kinds of rotary embedding read the positions' values, to act beyond the context.
         for module in model.modules():
             kinds = getattr(module, "rope_type", None)
