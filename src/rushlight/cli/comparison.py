@@ -69,7 +69,7 @@ def compare_file(
     try:
         narrowing = cost and cost.verdict()
     except CompileError as gross:
-        agrees, narrowing = False, {"reason": str(gross).partition(" check=False")[0]}
+        agrees, narrowing = False, {"reason": str(gross)}
     verdict = {"against": str(against), "method": method_name, "agrees": agrees}
     return verdict | {"trials": trials, "narrowing": narrowing}
 

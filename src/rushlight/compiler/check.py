@@ -48,7 +48,10 @@ def compare(
                 except RejectedError as reason:
                     report["skipped"].append(entry | {"reason": str(reason)})
     if cost:
-        report["weights"] = cost.verdict()
+        try:
+            report["weights"] = cost.verdict()
+        except CompileError as gross:
+            raise CompileError(f"{gross} check=False compiles it all the same.") from None
     return report
 
 

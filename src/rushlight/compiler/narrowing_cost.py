@@ -71,7 +71,7 @@ class NarrowingCost:
                 )
                 raise CompileError(
                     f"The check failed: with {self._form.value} weights, {name} {found}. "
-                    "Choose wider weights. check=False compiles it all the same."
+                    "Choose wider weights."
                 )
         return {
             "form": self._form.value,

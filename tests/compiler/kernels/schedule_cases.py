@@ -275,9 +275,9 @@ def attention_of_few_queries(g, batch, queries, keys):
     def some_rows_hidden(rng, shape, _):
         return (rng.random(shape) < 0.7) & (rng.random((*shape[:2], 1, shape[3])) < 0.8)
 
-    query, key = g.input(batch, queries, 4, 32), g.input(batch, keys, 2, 32)
+    query, key = g.input(batch, queries, 10, 32), g.input(batch, keys, 2, 32)
     value = b.transpose(g.input(batch, 2, keys, 48), 1, 2) * 2
-    mask = g.input(batch, 4, keys, queries, dtype=BOOL, make=some_rows_hidden)
+    mask = g.input(batch, 10, keys, queries, dtype=BOOL, make=some_rows_hidden)
     return (
         g.add(ops.Attention(0.3), query, key, value, mask, g.input(1, 1, keys, 1)),
         g.add(ops.Attention(0.3, causal=True), *(b.cast(x, F16) for x in (query, key, key))),

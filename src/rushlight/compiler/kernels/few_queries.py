@@ -1,13 +1,16 @@
 """Attention for too few queries to fill a vector, as in a step of text generation.
 
-Lanes run along a head's depth, and keys and values are read once, where they lie.
+Lanes run along a head's depth, and keys and values are read where they lie. Heads that share them
+work as a team, so that each block comes from memory once.
 
     for each query:
-        for each vector of keys: scores = across(query * key), masked
-        weights = exp(scores - top)
-        result = sum(value[key] * weights[key]) / sum(weights)
+        for each block of keys, and each head: scores = across(query * key), masked
+        for each head: weights = softmax(scores)
+        for each block of values, and each head: sums += value[key] * weights[key]
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from math import inf
 
 from rushlight.compiler.graph import operators as ops
@@ -21,6 +24,8 @@ from rushlight.compiler.symbolic import expr
 from rushlight.compiler.symbolic.expr import Size
 
 MAX_DEPTH = 256
+MAX_TEAM = 4  # heads; more would leave threads without work
+VALUE_BLOCK = 16  # keys
 PREFETCH_KEYS = 16
 
 
@@ -42,16 +47,37 @@ class FewQueries:
         self.body, self.op, self.dtype = body, body.root.op, body.root.dtype
         self.query, self.key, self.value, *self.masks = body.root.operands
         self.key_count, self.lanes = self.key.shape[1], body.unit.lanes(self.dtype)
-        self.scores = body.scratch(self.dtype, self.key_count + self.lanes)
+        self.scores = body.scratch(self.dtype, MAX_TEAM, self.key_count + self.lanes)
+        self.partial = body.scratch(self.dtype, self.lanes, self.lanes)
+        self.queries = body.scratch(self.dtype, MAX_TEAM, self.query.shape[3])
+        self.sums = body.scratch(self.dtype, MAX_TEAM, self.value.shape[3])
 
     def attend(self, batch: Size, head: Size, group: Size) -> None:
+        """The tile of a team's first head does the work of all."""
         body, self.batch, self.head, self.group = self.body, batch, head, group
-        with body.loop(self.query.shape[1]) as query:
+        heads, groups = self.query.shape[2], self.key.shape[2]
+        sharing = 1 if heads == groups else heads // groups
+        self.team = body.value(expr.minimum(sharing - head % sharing, MAX_TEAM))
+        leads = body.value(head % sharing % MAX_TEAM).equals(0)
+        with body.when(leads), body.loop(self.query.shape[1]) as query:
             seen = body.value(self.key_count)
             if self.op.causal:
                 seen = seen.at_most(body.value(query) + 1)
-            total = self._weigh(seen, self._score(query, seen))
-            self._store(query, seen, total)
+            self._begin(query)
+            self._score(query, seen)
+            with self._members() as (member, _):
+                self._weigh(member, seen)
+            self._sum_values(seen)
+            with self._members() as (member, head):
+                for d in self._columns(self.value):
+                    body.put(body.result, (batch, query, head, d), body.get(self.sums, member, d))
+
+    @contextmanager
+    def _members(self) -> Iterator[tuple[Size, Size]]:
+        """Over the team: each one's place in it, and its head."""
+        body = self.body
+        with body.loop(MAX_TEAM, 0, self.team) as member:
+            yield member, body.bind(body.value(self.head + member), self.query.shape[2])
 
     def _columns(self, node: Node) -> list[Size]:
         body, depth = self.body, node.shape[3]
@@ -62,59 +88,80 @@ class FewQueries:
         elements = (self.body.element(node, (*index, d)) for d in self._columns(node))
         return [self.body.coerce(element, self.dtype, self.lanes) for element in elements]
 
-    def _fetch(self, node: Node, key: Size) -> None:
-        depth, key = node.shape[3], expr.minimum(key, self.key_count - 1)
+    def _fetch(self, node: Node, block: Value, member: Size, position: Size) -> None:
+        """Asks for a row further on, once for the team."""
+        body, depth = self.body, node.shape[3]
         assert isinstance(depth, int)
-        for d in range(0, depth, CACHE_LINE // node.dtype.itemsize):
-            self.body.prefetch(node, (self.batch, key, self.group, d), 2)
+        ahead = (block + body.value(position) + PREFETCH_KEYS).at_most(
+            body.value(self.key_count - 1)
+        )
+        with body.when(body.value(member).equals(0)):
+            key = body.bind(ahead, self.key_count)
+            for d in range(0, depth, CACHE_LINE // node.dtype.itemsize):
+                body.prefetch(node, (self.batch, key, self.group, d), 2)
 
-    def _score(self, query: Size, seen: Value) -> Value:
-        """Gives the highest."""
-        body, lanes = self.body, self.lanes
+    def _begin(self, query: Size) -> None:
+        body = self.body
         scale = body.value(self.op.scale).to(self.dtype)
-        factors = [x * scale for x in self._row(self.query, (self.batch, query, self.head))]
-        top = body.local(-inf, self.dtype, lanes)
-        partial = body.scratch(self.dtype, lanes, lanes)
-        with body.count(0, seen, lanes) as first:
+        with self._members() as (member, head):
+            row = self._row(self.query, (self.batch, query, head))
+            for d, part in zip(self._columns(self.query), row, strict=True):
+                body.put(self.queries, (member, d), part * scale)
+
+    def _score(self, query: Size, seen: Value) -> None:
+        body, lanes = self.body, self.lanes
+        with body.count(0, seen, lanes) as first, self._members() as (member, head):
+            factors = [body.get(self.queries, member, d) for d in self._columns(self.query)]
             with body.loop(lanes) as lane:
+                self._fetch(self.key, first, member, lane)
                 key = body.bind((first + body.value(lane)).at_most(seen - 1), self.key_count)
-                self._fetch(self.key, key + PREFETCH_KEYS)
-                self._fetch(self.value, key)
                 total = body.constant(0, self.dtype, lanes)
                 row = self._row(self.key, (self.batch, key, self.group))
                 for factor, part in zip(factors, row, strict=True):
                     total = factor.multiply_add(part, total)
-                body.put_run(partial, (lane, 0), total)
-            scores = _sums_across([body.get_run(partial, (n, 0), lanes) for n in range(lanes)])
+                body.put_run(self.partial, (lane, 0), total)
+            scores = _sums_across([body.get_run(self.partial, (n, 0), lanes) for n in range(lanes)])
             in_use = body.scopes[-1].mask = body.first_lanes(seen - first, lanes)
-            index = self.batch, self.head, body.bind(first, self.key_count, lanes), query
+            index = self.batch, head, body.bind(first, self.key_count, lanes), query
             scores = in_use.select(masked_score(body, scores, index), -inf)
-            body.put_run(self.scores, (body.bind(first, self.key_count),), scores)
-            top.set(top.get().at_least(scores))
-        return body.across(Value.at_least, top.get())
+            body.put_run(self.scores, (member, body.bind(first, self.key_count)), scores)
 
-    def _weigh(self, seen: Value, top: Value) -> Value:
-        """Turns the scores into weights, and gives their sum."""
-        body, shift = self.body, top.equals(-inf).select(0, top)
-        total = body.local(0, self.dtype, self.lanes)
-        with body.loop(self.key_count, 0, seen, self.lanes) as key:
-            weights = softmax_weight(body.get_run(self.scores, (key,), self.lanes) - shift)
-            body.put_run(self.scores, (key,), weights)
-            total.set(total.get() + weights)
-        return body.across(Value.__add__, total.get())
+    def _weigh(self, member: Size, seen: Value) -> None:
+        """Turns the scores into weights, and starts the sums."""
+        body, lanes = self.body, self.lanes
 
-    def _store(self, query: Size, seen: Value, total: Value) -> None:
-        body, columns = self.body, self._columns(self.value)
-        sums = [body.local(0, self.dtype, self.lanes) for _ in columns]
-        with body.loop(self.key_count, 0, seen) as key:
-            weight = body.get(self.scores, key)
-            row = self._row(self.value, (self.batch, key, self.group))
-            for part, partial in zip(row, sums, strict=True):
-                partial.set(weight.multiply_add(part, partial.get()))
-        empty = body.value(self.op.empty).to(self.dtype)
-        for d, partial in zip(columns, sums, strict=True):
-            mean = total.equals(0).select(empty, partial.get() * (1 / total))
-            body.put(body.result, (self.batch, query, self.head, d), mean)
+        def vectors() -> Iterator[tuple[Index, Value]]:
+            with body.loop(self.key_count, 0, seen, lanes) as key:
+                yield (member, key), body.get_run(self.scores, (member, key), lanes)
+
+        tops, totals = body.local(-inf, self.dtype, lanes), body.local(0, self.dtype, lanes)
+        for _, scores in vectors():
+            tops.set(tops.get().at_least(scores))
+        top = body.across(Value.at_least, tops.get())
+        for index, scores in vectors():
+            weights = softmax_weight(scores - top.equals(-inf).select(0, top))
+            body.put_run(self.scores, index, weights)
+            totals.set(totals.get() + weights)
+        total = body.across(Value.__add__, totals.get())
+        for index, weights in vectors():
+            body.put_run(self.scores, index, weights * total.equals(0).select(0, 1 / total))
+        initial = total.equals(0).select(body.value(self.op.empty).to(self.dtype), 0)
+        for d in self._columns(self.value):
+            body.put(self.sums, (member, d), initial)
+
+    def _sum_values(self, seen: Value) -> None:
+        body = self.body
+        with body.count(0, seen, VALUE_BLOCK) as first, self._members() as (member, _):
+            sums = [body.local(0, self.dtype, self.lanes) for _ in self._columns(self.value)]
+            with body.loop(VALUE_BLOCK, 0, (seen - first).at_most(VALUE_BLOCK)) as position:
+                self._fetch(self.value, first, member, position)
+                key = body.bind(first + body.value(position), self.key_count)
+                weight = body.get(self.scores, member, key)
+                row = self._row(self.value, (self.batch, key, self.group))
+                for part, total in zip(row, sums, strict=True):
+                    total.set(weight.multiply_add(part, total.get()))
+            for d, total in zip(self._columns(self.value), sums, strict=True):
+                body.put(self.sums, (member, d), body.get(self.sums, member, d) + total.get())
 
 
 def _sums_across(vectors: list[Value]) -> Value:

@@ -105,8 +105,16 @@ class _Planner:
             self.before_write.update(r for r in readers[: readers.index(node)] if r is not None)
 
     def _feeds_one_chain(self, node: Node) -> bool:
-        """False where a reduction or a product reads the node, which is then stored anyway."""
-        return all(r is not None and self._keeps_position(r, node) for r in self.readers[node])
+        """False where the node is stored anyway: a reduction or a product reads it, or a reduction
+        reads a function of it, such as its square, and other steps read it too.
+        """
+        readers = set(self.readers[node])
+
+        def is_reduced_apart(reader: Node) -> bool:
+            reduced = any(r and isinstance(r.op, ops.Reduce) for r in self.readers[reader])
+            return reduced and len(readers) > 1 and set(reader.operands) == {node}
+
+        return all(r and self._keeps_position(r, node) and not is_reduced_apart(r) for r in readers)
 
     @staticmethod
     def _keeps_position(node: Node, operand: Node) -> bool:

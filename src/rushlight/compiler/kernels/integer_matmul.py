@@ -22,14 +22,12 @@ from rushlight.compiler.kernels.kernel import Tiling
 from rushlight.compiler.kernels.matmul import finish_rows
 from rushlight.compiler.kernels.nest import Buffer, Index, ravel, unravel
 from rushlight.compiler.kernels.pointwise import grain
-from rushlight.compiler.kernels.register_tile import CACHE_LINE
+from rushlight.compiler.kernels.register_tile import CACHE_LINE, STREAMING_BYTES
 from rushlight.compiler.symbolic import expr
 from rushlight.compiler.symbolic.expr import Size
 
 MAX_STRIP_ROWS = 64
 BLOCK = 2  # panels
-PREFETCH_BYTES = 2048  # how far ahead each panel is asked for
-PREFETCH_LEVEL = 2
 
 
 def integer_matmul(body: Body, product: Node) -> Tiling:
@@ -93,13 +91,13 @@ class _IntegerMatmul:
     def _prefetch(self, buffer: Buffer, panel: Value, group: Value, group_bytes: int) -> None:
         """Some groups on in this block's panels, or in the next block's, but within the buffer."""
         body = self.body
-        ahead = group + min(PREFETCH_BYTES // (self.steps * CACHE_LINE), self.groups)
+        ahead = group + min(STREAMING_BYTES // (self.steps * CACHE_LINE), self.groups)
         ahead += (ahead < self.groups).select(0, body.constant((BLOCK - 1) * self.groups))
         for p in range(BLOCK):
             number = ((panel + p) * self.groups + ahead).at_most(self.panels * self.groups - 1)
             start = body.offset(buffer.address, number * group_bytes, DType.UINT8)
             for line in range(0, group_bytes, CACHE_LINE):
-                body.emit(ir.Prefetch(body.offset(start, line, DType.UINT8), PREFETCH_LEVEL))
+                body.emit(ir.Prefetch(body.offset(start, line, DType.UINT8), 1))
 
     def _add_group(self, panel: Value, depth: Index, count: Value) -> None:
         body, width = self.body, self.vectors * self.lanes
@@ -111,12 +109,12 @@ class _IntegerMatmul:
         records = body.offset(buffer.address, along, DType.INT32)
         with body.loop(BLOCK * PANEL_WIDTH // width) as part:
             columns = [part * width + v * self.lanes for v in range(self.vectors)]
-            weights, scales = zip(*(self._load(panel, group, x) for x in columns), strict=True)
+            loaded = [self._load(panel, group, column) for column in columns]
             with body.loop(MAX_STRIP_ROWS, 0, count) as r:
                 record = body.offset(records, body.get(self.starts, r), DType.INT32)
                 row = [body.offset(record, step, DType.INT32) for step in range(GROUP_WORDS)]
-                products = byte_products.group_products(weights, row, self.bits)
-                for column, product, scale in zip(columns, products, scales, strict=True):
+                products = byte_products.group_products([x for x, _ in loaded], row, self.bits)
+                for column, product, (_, scale) in zip(columns, products, loaded, strict=True):
                     before = body.get_run(self.sums, (r, column), self.lanes)
                     body.put_run(self.sums, (r, column), self._add(before, product, record, scale))
 

@@ -22,6 +22,7 @@ from rushlight.compiler.symbolic.expr import Size
 BLOCK_COSTS = {3: 1.0, 4: 1.03, 2: 1.06, 1: 1.3}
 UNROLLED_MULTIPLY_ADDS = 48
 PREFETCH_STEPS = 8  # how far ahead a panel is brought from the second-level cache to the first
+STREAMING_BYTES = 2048  # and how far ahead from memory, where it is read only once
 CACHE_LINE = 64
 
 
@@ -139,8 +140,11 @@ class RegisterTile:
             (n for n in (4, 3, 2) if n <= wanted and isinstance(length, int) and length % n == 0), 1
         )
         pace = self.pace if unroll % self.pace == 0 else 1
+        stored, lead = self.right.dtype, PREFETCH_STEPS * PANEL_WIDTH
+        if len(rows) < max(self.height / 2, 2):
+            # So few rows wait for memory, and are done before the next panels could be fetched.
+            lead, ahead = STREAMING_BYTES // stored.itemsize, ()
         cursors = [(body.local(stream.address), stream.stride * pace) for stream in ahead]
-        stored = self.right.dtype
         with body.loops(outer_loops) as outer, body.loop(length // unroll) as group:
             across = body.value(ravel((*outer, group * unroll), loops) * PANEL_WIDTH)
             places = [body.offset(panel.address, across, stored) for panel in panels]
@@ -151,12 +155,8 @@ class RegisterTile:
                     body.get_at(place, u * PANEL_WIDTH, stored, PANEL_WIDTH).to(self.dtype)
                     for place in places
                 ]
-                for place in places if len(rows) > 2 else ():
-                    body.emit(
-                        ir.Prefetch(
-                            body.offset(place, (u + PREFETCH_STEPS) * PANEL_WIDTH, stored), 1
-                        )
-                    )
+                for place in places:
+                    body.emit(ir.Prefetch(body.offset(place, u * PANEL_WIDTH + lead, stored), 1))
                 for cursor, advance in cursors if u % pace == 0 else ():
                     body.emit(ir.Prefetch(cursor.get(), 2))
                     cursor.set(body.offset(cursor.get(), advance, DType.UINT8))
