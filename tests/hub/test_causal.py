@@ -189,10 +189,11 @@ def test_the_check_compares_cached_calls_with_pytorch(monkeypatch):
     request = causal.request(module)
 
     def differ_after_a_first_call(layer, arguments, result):
+        """The example is 3 tokens after 2, so only its continuation reaches position 5."""
         return result if torch.compiler.is_exporting() else result * (arguments[0] < 5)[..., None]
 
     module.transformer.wpe.register_forward_hook(differ_after_a_first_call)
-    with pytest.raises(CompileError, match=r"(?s)The check failed.* The first call was right"):
+    with pytest.raises(CompileError, match=r"check failed.* input_ids of shape \[1, 3\]"):
         rushlight.compile(request, targets=[BEST.name])
 
 

@@ -128,7 +128,7 @@ class Trial:
         cause = (
             "The first call was right, so the model keeps something between calls that is not a "
             "buffer, such as a Python number or a plain tensor attribute. Use register_buffer."
-            if turn
+            if turn and not self._function.growing
             else "Either the model does something that a trace does not record, or this is a fault "
             "in Rushlight."
         )
