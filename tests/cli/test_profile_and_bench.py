@@ -69,17 +69,30 @@ def test_the_probes_count_the_work_that_they_are_given():
 
 def test_bench_takes_sizes_from_the_inputs_that_are_given(cli, encoder):
     np.save("ids.npy", np.full((3, 4), 999))
-    options = ("--dims", "half=2", "--input", "ids=ids.npy", "--threads", 1, "--seconds", 0)
+    options = ("--input", "ids=ids.npy", "--threads", 1, "--seconds", 0)
     result = cli("bench", encoder, *options, "--json").json
     assert [each["shape"] for each in result["inputs"]] == [[3, 4]] * 3
     assert (result["threads"], result["calls"]) == (1, 5)
     assert "median" in cli("bench", encoder, *options).out
 
 
+def test_sizes_that_are_not_given_are_usual_ones_that_the_model_accepts(cli, encoder):
+    result = cli("bench", encoder, "--seconds", 0, "--json").json
+    assert [each["shape"] for each in result["inputs"]] == [[2, 16]] * 3
+
+
+def test_a_report_replaces_neither_an_input_nor_a_file_of_another_kind(cli, encoder, tmp_path):
+    for name in ("ids.json", "model.pt2"):
+        (tmp_path / name).write_text("[[1, 2], [3, 4]]")
+    assert (
+        "also an input" in cli("profile", encoder, "-i", "ids=ids.json", "--trace", "ids.json").err
+    )
+    assert "not a .html file" in cli("inspect", encoder, "--html", "model.pt2").err
+
+
 @pytest.mark.parametrize(
     ("dims", "message"),
     [
-        ("batch=2", "No size for half. Add --dims half=N."),
         ("batch=2,seq=4", "has no dimension seq. It has batch, half."),
         ("batch=-1", "needs NAME=SIZE"),
         ("batch=2,batch=3", "gives batch twice"),

@@ -47,6 +47,25 @@ def test_files_of_named_tensors_give_all_or_one():
         assert gather([X, IDS], f"x={name}", "ids=[]") == [(np.float32, VALUES), (np.int64, [])]
 
 
+def test_an_archive_without_names_gives_the_inputs_in_order():
+    np.savez("in.npz", np.float32(VALUES), [1, 2])
+    assert gather([X, IDS], "in.npz") == [(np.float32, VALUES), (np.int64, [1, 2])]
+
+
+@pytest.mark.parametrize(
+    ("text", "value"),
+    [
+        ("[True, False,]", [1, 0]),
+        ("[1., .5]", [1, 0.5]),
+        ("-inf", -np.inf),
+        (" +2e1 ", 20),
+        ("true", 1),
+    ],
+)
+def test_a_value_may_be_spelled_as_in_json_or_python(text, value):
+    assert gather([X], f"x={text}") == [(np.float32, value)]
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
@@ -57,6 +76,9 @@ def test_files_of_named_tensors_give_all_or_one():
         (["x=[[1], [2, 3]]"], "differ in length"),
         (['x=[1, "2"]'], 'holds "2"'),
         (["x=[1, null]"], "holds null"),
+        (["x=1,5"], "which is no file. Write a value as a number or as nested lists"),
+        (["x=[1 2]"], "which is no file"),
+        (["x=[1j]"], "holds .1j"),
         (["x=1e60"], r"must be float32, but holds 1e\+60"),
         (["ids=[1, 2.5]"], "must be int64, but holds 2.5"),
         ([f"ids=[{2**63}]"], "must be int64"),
@@ -73,7 +95,10 @@ def test_a_wrong_input_is_explained(tmp_path, options, message):
 def test_a_file_of_another_kind_is_named(tmp_path):
     torch.save(torch.ones(1), "x.pt")
     (tmp_path / "x.csv").write_text("1,2\n")
-    with pytest.raises(FormatError, match="is a PyTorch checkpoint"):
+    np.save("pickled.npy", {"x": VALUES})
+    with pytest.raises(FormatError, match="Python objects, which are never unpickled"):
+        gather([X], "pickled.npy")
+    with pytest.raises(FormatError, match=r"is a PyTorch checkpoint.*save_file"):
         gather([X], "x=x.pt")
     with pytest.raises(FormatError, match=r"nor valid JSON .*line 1"):
         gather([X], "x=x.csv")

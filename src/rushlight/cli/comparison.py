@@ -44,7 +44,7 @@ def compare_file(
     hosted = (each.name for each in program.executable.operators if each.kind is OperatorKind.HOST)
     operators = {name: torch_operator(name) for name in hosted}
 
-    trials = []
+    trials: list[dict[str, Any]] = []
     with load(path, weights_file=weights_file, operators=operators) as model:
         for sizes in chosen:
             trial: dict[str, Any] = {"sizes": {symbol.name: n for symbol, n in sizes.items()}}

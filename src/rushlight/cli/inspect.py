@@ -10,7 +10,7 @@ from rushlight.cli.options import (
     Dimensions,
     PagePath,
     ProgramPath,
-    check_output,
+    check_report,
     parse_dims,
 )
 from rushlight.cli.terminal import print_heading, print_json, print_table, print_text
@@ -45,7 +45,7 @@ def command(
         raise InputError("--dims sets the sizes of the report, so it needs --html REPORT.html.")
     program = bundle.read(model)
     if page_path:
-        check_output(page_path, [model])
+        check_report(page_path, ".html", [model])
         write_text(page_path, _page(model.name, program, dims or []))
     description = program.describe() | {"weights_file": program.weights_file}
     if bytecode:

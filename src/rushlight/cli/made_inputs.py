@@ -11,7 +11,7 @@ from rushlight.cli.options import parse_dims
 from rushlight.cli.run_inputs import read_inputs
 from rushlight.errors import InputError, RunError, ShapeError
 from rushlight.format.program import Method
-from rushlight.report.sizes import evaluate, names_in
+from rushlight.report.sizes import evaluate, names_in, typical_sizes
 from rushlight.runtime import Model
 from rushlight.runtime.arrays import visible_type
 
@@ -28,16 +28,17 @@ class InputMaker:
     def __init__(self, method: Method, dims: Sequence[str], options: Sequence[str]) -> None:
         self._method = method
         self._given = read_inputs(method.inputs, options)
-        ports = method.signature["description"]["inputs"]
+        description = method.signature["description"]
+        ports = description["inputs"]
         self._ports = [port for port in ports if port["name"] not in self._given]
-        self.sizes = parse_dims(dims, names_in(ports), method.name)
+        sizes = parse_dims(dims, names_in(ports), method.name)
         for port in ports:
             if (array := self._given.get(port["name"])) is not None:
-                found = zip(port["shape"], array.shape, strict=False)
-                self.sizes = {name: n for name, n in found if isinstance(name, str)} | self.sizes
-        if missing := [name for name in names_in(self._ports) if name not in self.sizes]:
-            example = ",".join(f"{name}=N" for name in missing)
-            raise InputError(f"No size for {', '.join(missing)}. Add --dims {example}.")
+                found = [*zip(port["shape"], array.shape, strict=False)]
+                if "value" in port and array.size == 1 and array.dtype.kind in "iu":
+                    found.append((port["value"], int(array.item())))
+                sizes = _solved(found) | sizes
+        self.sizes = typical_sizes(description, sizes)
 
     def first_valid(self, model: Model, attempt: Callable[[Call], object]) -> Call:
         """A call that `attempt` makes without an error.
@@ -89,6 +90,18 @@ class InputMaker:
         if (value := evaluate(size, self.sizes)) is None:
             raise InputError(f"The size {size} cannot be worked out. Use --input.")
         return value
+
+
+def _solved(dimensions: Sequence[tuple[int | str, int]]) -> dict[str, int]:
+    """The value of each name that stands alone in a dimension, or as in `2*k + 1`."""
+    sizes: dict[str, int] = {}
+    for size, actual in dimensions:
+        match names_in([{"shape": [size]}]):
+            case [name]:
+                offset, at_one = (evaluate(size, {name: n}) or 0 for n in (0, 1))
+                guess = (actual - offset) // (at_one - offset or 1)
+                sizes |= {name: guess} if evaluate(size, {name: guess}) == actual else {}
+    return sizes
 
 
 def _takes_fill(port: dict[str, Any]) -> bool:

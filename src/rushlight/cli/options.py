@@ -64,3 +64,10 @@ def check_output(output: Path, inputs: Iterable[str | Path]) -> None:
         raise OSError(errno.ENOENT, "No such folder", str(output.parent))
     if any(os.path.realpath(output) == os.path.realpath(path) for path in inputs):
         raise InputError(f"{output} is also an input. Write to another file.")
+
+
+def check_report(output: Path, suffix: str, inputs: Iterable[str | Path]) -> None:
+    """As `check_output`. A report replaces only a file of its own kind, never a model."""
+    check_output(output, inputs)
+    if output.is_file() and output.stat().st_size and output.suffix.lower() != suffix:
+        raise InputError(f"{output} exists, and is not a {suffix} file. Write to another file.")

@@ -1,6 +1,5 @@
 """`rushlight profile`."""
 
-import dataclasses
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -16,7 +15,7 @@ from rushlight.cli.options import (
     Seconds,
     Threads,
     WeightsFile,
-    check_output,
+    check_report,
 )
 from rushlight.cli.terminal import print_error, print_json, print_table, print_text
 from rushlight.errors import InputError
@@ -57,6 +56,7 @@ def command(
     from rushlight.cli import limits, timings
     from rushlight.cli.calls import find_method
     from rushlight.cli.made_inputs import InputMaker
+    from rushlight.cli.run_inputs import files_in
     from rushlight.format import bundle
     from rushlight.format.files import write_text
     from rushlight.report.dry_run import recorded_run
@@ -67,8 +67,10 @@ def command(
 
     if page_path and page_path == trace_path:
         raise InputError(f"--html and --trace both name {page_path}. Give each its own file.")
-    for output in filter(None, (page_path, trace_path)):
-        check_output(output, filter(None, (model, weights_file)))
+    read: list[str | Path] = [model, *filter(None, [weights_file]), *files_in(inputs or [])]
+    for output, suffix in ((page_path, ".html"), (trace_path, ".json")):
+        if output:
+            check_report(output, suffix, read)
     program = bundle.read(model)
     method = find_method(program.executable, method_name, model)
     maker = InputMaker(method, dims or [], inputs or [])
@@ -80,10 +82,10 @@ def command(
     most_flops = max(most_flops, limits.flop_limit(used))
 
     def rated(timing: "Timing") -> dict[str, Any]:
-        return dataclasses.asdict(timing) | _rates(timing, most_flops, most_bytes)
+        return timing.as_json() | _rates(timing, most_flops, most_bytes)
 
     total = sum(step.seconds for step in steps.values())
-    flops = sum(step.flops or 0 for step in steps.values())
+    flops = sum(timing.step.flops or 0 for timing in steps.values())
     step_rows = [{"instruction": place} | rated(step) for place, step in steps.items()]
     operator_rows = [rated(operator) for operator in timings.by_operator(steps.values())]
     if any(row["limit"] == "flops" and row["share_of_limit"] > 1 for row in operator_rows):
@@ -134,7 +136,7 @@ def _rates(timing: "Timing", most_flops: float, most_bytes: float) -> dict[str, 
     """The limit that counts is the one under which the work would take longer."""
     flops, size = (
         work / timing.seconds if work and timing.seconds else None
-        for work in (timing.flops, timing.bytes)
+        for work in (timing.step.flops, timing.step.bytes)
     )
     share, limit = max(((flops or 0) / most_flops, "flops"), ((size or 0) / most_bytes, "memory"))
     return {

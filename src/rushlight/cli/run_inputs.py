@@ -1,7 +1,10 @@
 """Turns the `--input` options of `rushlight run` into an array for each input of a method."""
 
+import ast
+import contextlib
 import json
 import os
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,6 +17,8 @@ from rushlight.errors import FormatError, InputError
 from rushlight.format import foreign
 from rushlight.format.files import map_source
 from rushlight.format.program import Input
+
+_LITERAL = re.compile(r"(?is)\[.*|true|false|[-+]?(nan|inf|infinity)|[-+.\d][-+.\de,\s]*(?<!\.)")
 
 
 def gather_inputs(inputs: Sequence[Input], options: Sequence[str]) -> list[NDArray[Any]]:
@@ -45,6 +50,9 @@ def _read_option(option: str, names: list[str]) -> tuple[str, dict[str, Any]]:
     name, equals, source = option.partition("=")
     if not equals or (name not in names and os.path.exists(option)):
         content = _read_file(option)
+        by_position = [f"arr_{position}" for position in range(len(names))]  # as np.savez has them
+        if isinstance(content, dict) and list(content) == by_position:
+            return option, dict(zip(names, content.values(), strict=True))
         if isinstance(content, dict) and content.keys() != {tensor_files.UNNAMED}:
             return option, content
         if len(names) != 1:
@@ -55,10 +63,10 @@ def _read_option(option: str, names: list[str]) -> tuple[str, dict[str, Any]]:
         name, source = names[0], option
     elif name not in names:
         return f"--input {option}", {name: None}
-    elif os.path.exists(source) or not _is_literal(source):
+    elif os.path.exists(source) or not _LITERAL.fullmatch(source.strip()):
         content = _read_file(source)
     else:
-        return "--input", {name: _parse_json(source.encode(), f"--input {name}")}
+        return "--input", {name: _parse_literal(source, name)}
 
     if not isinstance(content, dict):
         return source, {name: content}
@@ -67,12 +75,25 @@ def _read_option(option: str, names: list[str]) -> tuple[str, dict[str, Any]]:
     return source, {name: content[name] if name in content else next(iter(content.values()))}
 
 
-def _is_literal(text: str) -> bool:
-    try:
-        float(text)
-    except ValueError:
-        return text in ("true", "false") or text.lstrip().startswith("[")
-    return True
+def _parse_literal(text: str, name: str) -> Any:
+    """JSON, or the same as Python prints it."""
+    with contextlib.suppress(ValueError, RecursionError):
+        return json.loads(text)
+    with contextlib.suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+        # "1,5" could be a list or a decimal fraction.
+        if not isinstance(value := ast.literal_eval(text.strip()), tuple):
+            return value
+    with contextlib.suppress(ValueError):
+        return float(text)
+    raise InputError(
+        f"--input gives {name} as {text[:60]!r}, which is no file. Write a value as a number or "
+        "as nested lists, as in 2.5 or [[1, 2], [3, 4]]."
+    )
+
+
+def files_in(options: Sequence[str]) -> list[str]:
+    """All that the options may name as a file."""
+    return [*options, *(option.partition("=")[2] for option in options if "=" in option)]
 
 
 def _read_file(path: str) -> Any:
@@ -122,7 +143,7 @@ def _json_array(value: Any, wanted: Input, subject: str) -> NDArray[Any]:
         stranger = next((item for item in items if not isinstance(item, int | float)), items[0])
         raise InputError(
             f"{subject} must be a number or nested lists of numbers of at most 64 bits, "
-            f"but holds {json.dumps(stranger, ensure_ascii=False)[:60]}."
+            f"but holds {json.dumps(stranger, ensure_ascii=False, default=repr)[:60]}."
         )
     # JSON has one kind of number, so the input's type decides wherever no value would change.
     dtype = np.dtype("float32" if wanted.dtype == "bfloat16" else wanted.dtype)

@@ -68,8 +68,10 @@ def parse(data: memoryview, name: str) -> dict[str, Tensor]:
         return {key: Tensor(*entry) for key, entry in safetensors_file.parse(data, name).items()}
     if kind in (foreign.NUMPY_ARRAY, foreign.NUMPY_ARCHIVE):
         return _parse_numpy(data, name)
+    way_out = " safetensors.torch.save_file writes one." if kind == foreign.CHECKPOINT else ""
     raise FormatError(
         f"{name} is {f'{kind}, ' if kind else ''}not a .ptd, .safetensors, .npz or .npy file."
+        + way_out
     )
 
 
@@ -81,7 +83,9 @@ def _parse_numpy(data: memoryview, name: str) -> dict[str, Tensor]:
         with content:
             return {key: from_array(np.asarray(content[key])) for key in content}
     except (ValueError, EOFError, zipfile.BadZipFile, zlib.error, tokenize.TokenError) as error:
-        raise FormatError(f"{name} cannot be read as arrays of numbers: {error}") from None
+        pickled = "it holds Python objects, which are never unpickled. np.savez saves a dict."
+        reason = pickled if "allow_pickle" in str(error) else error
+        raise FormatError(f"{name} cannot be read as arrays of numbers: {reason}") from None
 
 
 def check_destination(path: Path, count: int) -> None:

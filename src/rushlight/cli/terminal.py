@@ -6,11 +6,7 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from rushlight.report.wording import format_count as format_count
-from rushlight.report.wording import format_seconds as format_seconds
-from rushlight.report.wording import format_size as format_size
-from rushlight.report.wording import format_type as format_type
-from rushlight.report.wording import printable as printable
+from rushlight.report.wording import printable
 
 _LARGE_FILE = 64 << 20  # bytes from which work is slow enough to deserve a progress bar
 

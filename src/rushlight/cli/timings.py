@@ -2,9 +2,9 @@
 
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from time import perf_counter
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from rushlight.cli.made_inputs import Call
 from rushlight.format.bundle import Bundle
 from rushlight.format.program import Method
-from rushlight.report.steps import steps_of
+from rushlight.report.steps import Step, steps_of
 from rushlight.report.trace import Event
 from rushlight.runtime import Model
 
@@ -20,19 +20,16 @@ _FEWEST_CALLS = 3
 _MOST_CALLS = 1000
 
 
-@dataclass(frozen=True)
-class Timing:
+class Timing(NamedTuple):
     """What one instruction, or all those of one operator, took in one call of the method."""
 
-    operator: str
+    step: Step  # with the work of all its calls
     calls: int
     seconds: float
-    flops: int | None = None
-    bytes: int | None = None
-    module: str = ""
-    line: str = ""
-    fused: list[str] = field(default_factory=list)
-    result: str = ""
+
+    def as_json(self) -> dict[str, Any]:
+        times = {"operator": self.step.operator, "calls": self.calls, "seconds": self.seconds}
+        return times | self.step.as_json()
 
 
 class Measurement(NamedTuple):
@@ -59,22 +56,21 @@ def time_steps(
     for place, calls in Counter(place for place, _, _ in events).items():
         step = steps[place]
         flops, size = (amount and amount * calls for amount in (step.flops, step.bytes))
-        origin = step.module, step.line, step.fused, step.result
-        timings[place] = Timing(step.operator, calls, float(medians[place]), flops, size, *origin)
+        whole = replace(step, flops=flops, bytes=size)
+        timings[place] = Timing(whole, calls, float(medians[place]))
     return Measurement(timings, len(runs), runs[typical].tolist(), registers)
 
 
-def by_operator(steps: Iterable[Timing]) -> list[Timing]:
+def by_operator(timings: Iterable[Timing]) -> list[Timing]:
     """The sums for each operator, slowest first, each with the origin of its first step."""
-    totals: dict[str, Timing] = {}
-    for step in steps:
-        total = totals.setdefault(step.operator, step)
-        if total is not step:
-            totals[step.operator] = replace(
-                total,
-                calls=total.calls + step.calls,
-                seconds=total.seconds + step.seconds,
-                flops=step.flops if total.flops is None else total.flops + (step.flops or 0),
-                bytes=step.bytes if total.bytes is None else total.bytes + (step.bytes or 0),
-            )
-    return sorted(totals.values(), key=lambda total: -total.seconds)
+    groups: dict[str, list[Timing]] = {}
+    for timing in timings:
+        groups.setdefault(timing.step.operator, []).append(timing)
+    return sorted(map(_total, groups.values()), key=lambda total: -total.seconds)
+
+
+def _total(timings: list[Timing]) -> Timing:
+    steps, calls, seconds = zip(*timings, strict=True)
+    works = zip(*((step.flops, step.bytes) for step in steps), strict=True)
+    flops, size = (None if None in amounts else sum(amounts) for amounts in works)
+    return Timing(replace(steps[0], flops=flops, bytes=size), sum(calls), sum(seconds))

@@ -8,7 +8,8 @@ from rushlight.errors import FormatError
 # `identify` tells a weight file from a program only if it sees the whole table.
 HEAD_SIZE = 1 << 20
 
-# The kinds that some command reads.
+# The kinds that callers tell apart.
+CHECKPOINT = "a PyTorch checkpoint"
 EXPORTED_PROGRAM = "a PyTorch exported program (.pt2)"
 JSON = "a JSON file"
 NUMPY_ARCHIVE = "a NumPy archive (.npz)"
@@ -30,7 +31,7 @@ _SIGNATURES = (
     (rb"\x89HDF", "an HDF5 file"),
     (rb"\x7fELF", "an ELF executable or shared library"),
     (rb"\x1f\x8b", "a gzip archive"),
-    (rb"\x80\x02\x8a\x0al\xfc\x9cF", "a PyTorch checkpoint"),
+    (rb"\x80\x02\x8a\x0al\xfc\x9cF", CHECKPOINT),
     (rb"\x80(\x02|\x03|[\x04\x05]\x95)[^\0]", "a Python pickle"),
     # A protocol buffer that starts with `ir_version`, and then another of ModelProto's fields.
     (rb"\x08[\x01-\x1f][\x12\x1a\x22\x28\x32\x3a\x42]", "an ONNX model"),
@@ -86,7 +87,7 @@ def _identify_archive(head: bytes) -> str:
     if first_member.endswith(b".npy"):
         return NUMPY_ARCHIVE
     if first_member.endswith(b"/data.pkl"):
-        return "a PyTorch checkpoint"
+        return CHECKPOINT
     if re.search(rb"/(archive_format|models/|data/(weights|constants|sample_))", first_member):
         return EXPORTED_PROGRAM
     if re.search(rb"/data/\d+$", first_member):

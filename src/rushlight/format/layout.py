@@ -104,6 +104,7 @@ class Layout:
 
     @property
     def has_valid_order(self) -> bool:
+        """Whether `dim_order` names each dimension once."""
         return sorted(self.dim_order) == list(range(len(self.sizes)))
 
     def fault(self, byte_count: int) -> str | None:

@@ -96,8 +96,8 @@ def _method_parts(
     yield "Signature", _signature(method)
     yield "Constraints", _constraints(program, method)
     yield "Steps", (where, _steps(program, method, setting))
-    plan = run and plan_of(method, run, steps_of(program, method, run.registers))
-    yield "Memory", (where, plan and memory_section(plan))
+    plan = plan_of(method, run, steps_of(program, method, run.registers)) if run else None
+    yield "Memory", (where, memory_section(plan) if plan else None)
 
 
 def _signature(method: Method) -> Content:

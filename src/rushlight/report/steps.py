@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from rushlight.format.bundle import Bundle
 from rushlight.format.opcodes import Instruction, Opcode
@@ -25,6 +26,11 @@ class Step:
     line: str = ""
     fused: list[str] = field(default_factory=list)
     result: str = ""
+
+    def as_json(self) -> dict[str, Any]:
+        """Its work and its origin."""
+        keys = ("flops", "bytes", "module", "line", "fused", "result")
+        return {key: getattr(self, key) for key in keys}
 
 
 def steps_of(program: Bundle, method: Method, registers: Registers) -> dict[int, Step]:

@@ -23,9 +23,8 @@ def trace(name: str, method: str, events: Sequence[Event], steps: Mapping[int, S
             shared += 1
         opened = [{"name": each, "cat": "module", "ts": start} for each in names[shared:]]
         around[shared:] = opened
-        said = ("module", "line", "fused", "result", "flops", "bytes")
-        own = {"name": step.operator, "cat": kind_of(step.operator), "ts": start}
-        own["args"] = {key: getattr(step, key) for key in said}
+        own: dict[str, Any] = {"name": step.operator, "cat": kind_of(step.operator), "ts": start}
+        own["args"] = step.as_json()
         slices += (*opened, own)
         for each in (*around, own):
             each["dur"] = end - each["ts"]
