@@ -181,8 +181,12 @@ def test_classifiers_of_other_families(tmp_path, family):
     }
     model_class = getattr(transformers, f"{family}ForSequenceClassification")
     eager = folders.save_bert(tmp_path, model_class, **own.get(family, {}))
-    inputs = encoded("a fine film", return_token_type_ids=False)
-    assert_close(compiled(tmp_path)(**inputs), eager(**inputs).logits, 1e-4)
+    model, inputs = compiled(tmp_path), encoded("a fine film", return_token_type_ids=False)
+    if family == "GPT2":  # It would add an embedding for types of zero, and adds none for no types.
+        with pytest.raises(rushlight.InputError, match="is missing token_type_ids"):
+            model(**inputs)
+        inputs = encoded("a fine film")
+    assert_close(model(**inputs), eager(**inputs).logits, 1e-4)
 
 
 RESNET = {"embedding_size": 8, "hidden_sizes": [8, 16], "depths": [1, 1]}

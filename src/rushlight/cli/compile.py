@@ -16,7 +16,7 @@ import typer
 from rushlight.cli import compile_coreml
 from rushlight.cli.options import AsJson, check_output
 from rushlight.cli.terminal import print_json, print_text, stage_display
-from rushlight.errors import CompileError, FormatError, InputError, RushlightError
+from rushlight.errors import CompileError, InputError, RushlightError
 from rushlight.report.wording import format_count, format_size
 
 
@@ -95,7 +95,11 @@ def command(
     """
     shapes = _parse_shapes(shape or [])
     if kind is Format.COREML:
-        given = {"--target": target, "--dump": dump, "--weights-file": weights_file}
+        given: dict[str, object] = {
+            "--target": target,
+            "--dump": dump,
+            "--weights-file": weights_file,
+        }
         given |= {"--weights": weights}
         if unused := [option for option, value in given.items() if value]:
             raise InputError(f"{unused[0]} does not apply to --format coreml.")
@@ -172,13 +176,7 @@ def _resolve(source: str) -> tuple[Any, ...]:
         return (source,)
     function = re.fullmatch(r"(\w+(?:\.\w+)*):(\w+)", source)
     if function is None or os.path.exists(source):
-        with open(source, "rb") as file:
-            kind = foreign.identify(file.read(foreign.HEAD_SIZE))
-        if kind not in (foreign.EXPORTED_PROGRAM, foreign.ZIP_ARCHIVE):
-            raise FormatError(
-                f"{source} is {f'{kind}, ' if kind else ''}not {foreign.EXPORTED_PROGRAM}. "
-                "torch.export.save writes one."
-            )
+        foreign.require_exported_program(source)
         return (source,)
     result = _call(function[1].removesuffix(".py"), function[2])
     if isinstance(result, rushlight.Method):

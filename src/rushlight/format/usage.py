@@ -50,8 +50,8 @@ class Usage:
         try:
             stored = json.loads(data)
             known = {entry.name: stored[entry.name] for entry in fields(Usage)}
-            choices = {"task": Task(stored["task"]), "scoring": Scoring(stored["scoring"])}
-            return Usage(**known | choices)
+            known.update(task=Task(stored["task"]), scoring=Scoring(stored["scoring"]))
+            return Usage(**known)
         except (LookupError, TypeError, ValueError) as error:
             raise FormatError(
                 f"The model's {USAGE} cannot be read ({error!r}). Upgrade Rushlight, or compile "

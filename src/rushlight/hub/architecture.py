@@ -46,7 +46,7 @@ class Architecture(NamedTuple):
 
 def read_config(repository: Repository, folder: str) -> Any:
     stored = repository.required_json(f"{folder}config.json")
-    model_type = stored.get("model_type")
+    model_type: Any = stored.get("model_type")
     names = stored.get("architectures") or []
     is_known = isinstance(model_type, str) and model_type in transformers.CONFIG_MAPPING
     if "auto_map" in stored and not (is_known and all(map(_built_in_class, names))):

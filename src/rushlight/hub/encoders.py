@@ -15,6 +15,7 @@ TOKEN_TYPES = "token_type_ids"
 
 # Above 1 and unlike each other, so that a trace takes the general path.
 _BATCH, _TOKENS, _SAMPLES = 2, 13, 8000
+_LEAST_VOCABULARY = 100  # for a config that states none
 _USUAL_SIDE = 224
 _LEAST_SIDE = 32  # the usual stride of a convolutional network
 
@@ -68,7 +69,7 @@ def text_method(module: Encoder, tokenizer: Any, has_fixed_batch: bool) -> Metho
     model: Any = module.model
     limit = position_limit(model)
     batch, length = 1 if has_fixed_batch else _BATCH, min(_TOKENS, limit or _TOKENS)
-    vocabulary = model.get_input_embeddings().num_embeddings
+    vocabulary = getattr(model.config, "vocab_size", None) or _LEAST_VOCABULARY
     ids = torch.randint(vocabulary, (batch, length), generator=_generator())
     mask = torch.ones_like(ids)
     mask[1:, length // 2 + 1 :] = 0

@@ -60,7 +60,7 @@ class Pretrained:
             names = ["forward"] if forward_only else list(methods)
             refined = {name: refine(methods[name], self._request) for name in names}
             module, oracles = trace_request(Method(refined))
-            functions = tuple(map(_as_in_transformers, module.functions))
+            functions = tuple(_as_in_transformers(f, self._model.config) for f in module.functions)
             return replace(module, functions=functions), oracles
 
         *preferred, last = self._choices()
@@ -160,12 +160,16 @@ def _scoring(config: Any) -> Scoring:
     return Scoring.SOFTMAX
 
 
-def _as_in_transformers(function: Function) -> Function:
-    """Inputs may be passed by position, and the token types left out."""
+def _as_in_transformers(function: Function, config: Any) -> Function:
+    """Inputs may be passed by position, and the token types left out where that means zeros.
+
+    It does in a model with a table for them. To GPT-2 and XLNet, zeros are not the same as none.
+    """
+    optional = encoders.TOKEN_TYPES if hasattr(config, "type_vocab_size") else None
     parameters = [
         parameter
         | {"keyword_only": False}
-        | ({"zeros_like": "input_ids"} if parameter["name"] == encoders.TOKEN_TYPES else {})
+        | ({"zeros_like": "input_ids"} if parameter["name"] == optional else {})
         for parameter in function.signature["parameters"]
     ]
     return replace(function, signature=function.signature | {"parameters": parameters})

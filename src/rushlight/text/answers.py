@@ -102,9 +102,10 @@ class Reader:
         """A word takes the label of its first token, and `I-X` continues `B-X` or `I-X`."""
         scores = _softmax(_first(self._call(encoding))[: len(encoding)])
         words: dict[tuple[int, int], list[int]] = {}
-        for at, key in enumerate(zip(encoding.sequence_ids, encoding.word_ids, strict=True)):
-            if None not in key:
-                words.setdefault(key, []).append(at)
+        places = zip(encoding.sequence_ids, encoding.word_ids, strict=True)
+        for at, (side, word) in enumerate(places):
+            if side is not None and word is not None:
+                words.setdefault((side, word), []).append(at)
         offsets, groups = encoding.offsets, list[dict[str, Any]]()
         for (side, _), tokens in words.items():
             label = self._usage.labels[scores[tokens[0]].argmax()]
