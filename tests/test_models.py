@@ -149,6 +149,7 @@ def test_a_program_saves_what_it_loads(tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@pytest.mark.skipif(not hasattr(torch.jit, "script"), reason="this PyTorch has no TorchScript")
 @pytest.mark.parametrize("how", ["script", "trace"])
 def test_torchscript_is_converted(how):
     net = nn.Sequential(nn.Conv1d(2, 3, 3), nn.BatchNorm1d(3), nn.ReLU(), nn.Flatten()).eval()

@@ -10,8 +10,15 @@ from tests.cross.emulation import OTHER_ARCHITECTURE
 pytestmark = pytest.mark.slow
 
 
-@pytest.mark.parametrize("target", sorted({*OTHER_ARCHITECTURE, "x86-64-v2"}))
-@pytest.mark.parametrize("name", CASES)
+def cases():
+    """Only narrow weights make a target's optional features matter."""
+    for name, case in CASES.items():
+        for target in sorted({*OTHER_ARCHITECTURE, "x86-64-v2"}):
+            if "+" not in target or case.dynamic().form:
+                yield name, target
+
+
+@pytest.mark.parametrize(("name", "target"), list(cases()))
 def test_every_schedule_is_right(name, target, emulate, tmp_path):
     machine, graph, path = emulate(target), CASES[name].dynamic(), tmp_path / "model.rush"
     graph.compile(parse_target(target)).save(path)

@@ -211,10 +211,17 @@ for length in (8, 1000):
     print(len(workers()))
 while any(state(thread) != "S" for thread in workers()):
     time.sleep(0.01)
+def switches():
+    lines = (line for t in sorted(workers()) for line in open(f"/proc/self/task/{t}/status"))
+    return [line for line in lines if "ctxt_switches" in line]
+time.sleep(0.05)
+asleep = switches()
+time.sleep(0.3)
+print(len(asleep), switches() == asleep)
 os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
 print(rushlight.load(path).threads)
 """
-    assert run_script(tmp_path, samples.lookup(), script) == ["0", "2", "1"]
+    assert run_script(tmp_path, samples.lookup(), script) == ["0", "2", "4", "True", "1"]
 
 
 def test_python_can_exit_while_daemon_threads_are_calling(tmp_path):

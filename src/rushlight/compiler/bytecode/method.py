@@ -15,6 +15,8 @@ from rushlight.compiler.graph.module import Case, Function
 from rushlight.compiler.site import NOWHERE, Site
 from rushlight.compiler.symbolic.dimensions import Dimension
 from rushlight.compiler.symbolic.expr import symbols_in
+from rushlight.errors import CompileError
+from rushlight.format.abi import MAX_RANK
 from rushlight.format.opcodes import Instruction, Opcode
 from rushlight.format.program import Input, Message, Method, Output
 
@@ -30,6 +32,13 @@ def write_method(
 ) -> WrittenMethod:
     """There is one schedule for each case."""
     code, graph = Assembler(len(tables.weights)), schedules[-1].graph
+    names = (*function.input_names, *function.output_names)
+    for name, x in zip(names, (*graph.inputs, *graph.outputs), strict=True):
+        if x.rank > MAX_RANK:
+            raise CompileError(
+                f"{name} has rank {x.rank}, but an input or output may have at most {MAX_RANK} "
+                "dimensions, as in NumPy. Reshape it to fewer."
+            )
     writer = MethodWriter(
         tables, code, Prologue(code), [[code.new_scalar() for _ in x.shape] for x in graph.outputs]
     )

@@ -9,6 +9,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from rushlight.compiler.frontend import internals
+from rushlight.errors import CompileError
+
+# Well within Python's recursion limit, for every reader of a signature.
+MAX_NESTING = 100
 
 Path = tuple[Any, ...]  # the keys and positions that lead to a leaf
 
@@ -54,13 +58,18 @@ def spell(root: str, path: Path) -> str:
     return root + "".join(f".{key}" if isinstance(key, str) else f"[{key}]" for key in path)
 
 
-def flatten(value: Any, leaves: list[Any]) -> Tree:
+def flatten(value: Any, leaves: list[Any], depth: int = 0) -> Tree:
     """Appends the leaves of `value` to `leaves`."""
 
     def node(
         kind: str, items: Mapping[Any, Any], make: Callable[[list[Any]], Any], name: str = ""
     ) -> Tree:
-        children = tuple(flatten(item, leaves) for item in items.values())
+        if depth == MAX_NESTING:
+            raise CompileError(
+                f"An argument or a result is nested more than {MAX_NESTING} levels deep, or holds "
+                "itself. Wrap the model in a module that takes and returns flatter values."
+            )
+        children = tuple(flatten(item, leaves, depth + 1) for item in items.values())
         return Tree(kind, tuple(items), children, name, make)
 
     if isinstance(value, tuple) and (names := _field_names(type(value))):

@@ -5,6 +5,8 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
+import torch
+
 from rushlight.compiler.frontend.aten.dimensions import broadcast_to, positions
 from rushlight.compiler.frontend.aten.promotion import Operand, as_tensor, result_type
 from rushlight.compiler.frontend.aten.registry import rule
@@ -14,6 +16,9 @@ from rushlight.compiler.graph.graph import Graph, Node
 from rushlight.compiler.graph.types import DType
 from rushlight.compiler.symbolic import expr
 from rushlight.compiler.symbolic.expr import Kind, Scalar, Size
+
+# PyTorch 2.13 truncates the bounds of an int64 range before it counts. Later releases do not.
+_TRUNCATES_BOUNDS = len(torch.arange(0, 1.5, dtype=torch.int64, device="cpu")) == 1
 
 
 @rule(
@@ -90,7 +95,7 @@ rule("ones_like")(partial(_filled_like, 1.0))
 def arange(graph: Graph, start: Any, end: Any, step: Any, dtype: DType | None) -> Node:
     dtype = dtype or result_type(start, end, step)
     facts = graph.facts
-    if dtype is DType.INT64:  # For this type alone, PyTorch truncates before it counts.
+    if dtype is DType.INT64 and _TRUNCATES_BOUNDS:
         start, end, step = map(expr.to_integer, (start, end, step))
     rising = facts.decide(expr.less(0, step))
     facts.require(expr.at_most(start, end) if rising else expr.at_most(end, start))
