@@ -37,7 +37,8 @@ def _attend(
 
 
 def _mask(*arguments: Any, **options: Any) -> torch.Tensor | None:
-    return sdpa_mask(*arguments, **options | {"allow_is_causal_skip": False})
+    options["allow_is_causal_skip"] = False
+    return sdpa_mask(*arguments, **options)
 
 
 AttentionInterface.register(NAME, _attend)

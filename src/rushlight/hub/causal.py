@@ -74,7 +74,7 @@ def _traceable(model: PreTrainedModel) -> Iterator[None]:
             setattr(owner, name, value)
 
         config = model.config.get_text_config(decoder=True)
-        if config._attn_implementation == "sdpa" and model.is_backend_compatible():
+        if config._attn_implementation == "sdpa" and model._supports_attention_backend:
             replace(config, "_attn_implementation", attention.NAME)
         replace(config, "_experts_implementation", experts.NAME)
         # These kinds of rotary embedding read the positions' values, to act beyond the context.
@@ -93,7 +93,7 @@ def _fixed(rope_type: str) -> str:
 
 def _example(model: PreTrainedModel) -> tuple[torch.Tensor, Past]:
     """Tokens and their past, on which the cache is shown to give what the plain model gives."""
-    vocabulary = model.get_input_embeddings().weight.shape[0]
+    vocabulary = model.config.get_text_config(decoder=True).vocab_size
     ids = torch.linspace(0.1, 0.6, _EXAMPLE_PAST + _EXAMPLE_SEQ).mul(vocabulary).long()[None]
     first, rest = ids[:, :_EXAMPLE_PAST], ids[:, _EXAMPLE_PAST:]
     refusal = f"{type(model).__name__} cannot be compiled with a key-value cache"

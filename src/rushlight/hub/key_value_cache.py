@@ -52,9 +52,11 @@ class RowCache(DynamicCache):
         *_: Any,
         **__: Any,
     ) -> tuple[torch.Tensor, torch.Tensor]:
-        self.layers += (DynamicLayer() for _ in range(len(self.layers), layer_idx + 1))
+        while len(self.layers) <= layer_idx:
+            self.layers.append(DynamicLayer())  # type: ignore[no-untyped-call]
         # A model whose layers share keys reads them from the layer that made them.
         layer = self.layers[layer_idx]
+        assert isinstance(layer, DynamicLayer)
         layer.keys = self._append(f"keys.{layer_idx}", key_states)
         layer.values = self._append(f"values.{layer_idx}", value_states)
         layer.is_initialized = True
