@@ -130,7 +130,10 @@ def test_programs_of_one_module_share_its_state(stored):
 
 def test_a_file_of_another_kind_is_refused(tmp_path):
     (tmp_path / "model.pt2").write_bytes(b"not a program")
-    with pytest.raises(rushlight.FormatError, match="not an exported program"):
+    with pytest.raises(rushlight.FormatError, match="is not a PyTorch exported program"):
+        compiled(tmp_path / "model.pt2")
+    torch.save({}, tmp_path / "model.pt2")
+    with pytest.raises(rushlight.FormatError, match="is a PyTorch checkpoint, not"):
         compiled(tmp_path / "model.pt2")
     with pytest.raises(FileNotFoundError):
         compiled(tmp_path / "missing.pt2")

@@ -85,6 +85,7 @@ def test_sizes_from_data_are_known_only_after_a_real_call(tmp_path):
     # Each turn of the loop reads the table, so it outlives the values of the loop's body.
     line = Searching.forward.__code__.co_firstlineno
     (table,) = (x for x in plan.blocks if x.step.line.endswith(f":{line + 1}"))
+    assert all(step.line.startswith("test_memory.py:") for step in steps.values() if step.fused)
     code = method.instructions
     loop_end = next(n for n, x in enumerate(code) if x.opcode is Opcode.JUMP and x.a < n)
     assert table.end == sum(place < loop_end for place in steps)

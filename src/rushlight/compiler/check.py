@@ -15,6 +15,7 @@ from rushlight.compiler.program import Program
 from rushlight.compiler.weight_form import WeightForm
 from rushlight.errors import CompileError, FormatError, RunError, ShapeError
 from rushlight.runtime import Model
+from rushlight.runtime.trees import nested, outputs_in
 
 # Of a tensor's largest magnitude. A larger difference passes only if rounding can explain it: if it
 # is within `_MARGIN` times what PyTorch's own result moves in one of `_NOISY_RUNS` disturbed runs.
@@ -87,14 +88,14 @@ class Trial:
 
     def _call(self) -> Outcome:
         signature, inputs = self._function.signature, self._oracle.inputs(self._sizes)
-        kwargs = {p["name"]: _nested(p["tree"], inputs) for p in signature["parameters"]}
+        kwargs = {p["name"]: nested(p["tree"], inputs) for p in signature["parameters"]}
         try:
             result = self._model.methods[self._function.name](**kwargs)
         except (RunError, ShapeError) as error:
             if isinstance(error, ShapeError) and not self._is_example:
                 raise RejectedError(f"ShapeError: {error}") from error
             raise CompileError(self.failure(0, f"it raises {error}")) from error
-        outputs = [np.asarray(leaf) for leaf in _leaves(signature["result"], result)]
+        outputs = [np.asarray(leaf) for _, leaf in outputs_in(signature["result"], result)]
         return Outcome(outputs, [*map(np.asarray, inputs)], dict(self._model.state))
 
     def _named(self, outcome: Outcome) -> Iterator[tuple[str, Array]]:
@@ -136,25 +137,6 @@ class Trial:
             f"The check failed: the compiled {self._function.name} differs from PyTorch for "
             f"{given or 'no inputs'}: {problem}\n{cause} check=False compiles it all the same."
         )
-
-
-def _nested(tree: dict[str, Any], leaves: Sequence[Any]) -> Any:
-    kind, content = next(iter(tree.items()))
-    if kind in ("dict", "namedtuple"):
-        return {key: _nested(child, leaves) for key, child in content}
-    if kind in ("tuple", "list"):
-        return [_nested(child, leaves) for child in content]
-    return content if kind == "constant" else leaves[content]
-
-
-def _leaves(tree: dict[str, Any], value: Any) -> Iterator[Any]:
-    kind, content = next(iter(tree.items()))
-    if kind in ("tensor", "number"):
-        yield value
-    elif kind != "constant":
-        children = content if kind in ("tuple", "list") else [child for _, child in content]
-        for child, item in zip(children, value.values() if kind == "dict" else value, strict=True):
-            yield from _leaves(child, item)
 
 
 def _magnitude(x: Array) -> float:

@@ -14,10 +14,11 @@ from rushlight.coreml.sizes import Sizes
 
 class Context:
     def __init__(
-        self, facts: Facts, constants: Constants, wide: Container[Node], zeros: bool
+        self, facts: Facts, constants: Constants, wide: Container[Node], may_spell_zero: bool
     ) -> None:
-        """`wide` has the nodes that compute in float32, and `zeros` allows 0 in a reshape."""
-        self.facts, self.constants, self._wide, self._zeros = facts, constants, wide, zeros
+        """`wide` has the nodes that compute in float32."""
+        self.facts, self.constants = facts, constants
+        self._wide, self._may_spell_zero = wide, may_spell_zero
         self.program = Program()
         self.sizes = Sizes(self.program, facts)
         self.broadcasting = Broadcasting(self.program, facts, self.sizes)
@@ -43,5 +44,5 @@ class Context:
         return [self.value(x, self.dtype(node, x), scalar) for x in node.operands]
 
     def reshape(self, x: Value, old: Shape, new: Shape) -> Value:
-        spelled = constant_reshape(x, old, new, self.facts, self._zeros)
+        spelled = constant_reshape(x, old, new, self.facts, self._may_spell_zero)
         return spelled or x.apply("reshape", shape=self.sizes.vector(new))

@@ -4,6 +4,7 @@ from collections.abc import Container, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
+from rushlight.compiler.frontend.refusals import Refusals
 from rushlight.compiler.graph import operators as ops
 from rushlight.compiler.graph.graph import Graph, Node
 from rushlight.compiler.graph.types import DType, TensorType
@@ -16,7 +17,6 @@ from rushlight.coreml.program import MAX_RANK, Program, UnsupportedError, Value
 from rushlight.coreml.rules import RULES
 from rushlight.errors import CompileError
 
-_PLACES_SHOWN = 3
 _REASONS = {
     ops.Item: "a size or a number that comes from data is not exported",
     ops.Cond: "a branch at run time is not exported",
@@ -34,12 +34,12 @@ def lower(
     outputs: Sequence[Feature],
     constants: Constants,
     wide: Container[Node],
-    zeros: bool,
+    may_spell_zero: bool,
 ) -> Program:
-    """`wide` and `zeros` are as in `Context`."""
-    context = Context(graph.facts, constants, wide, zeros)
+    """`wide` has the nodes that compute in float32."""
+    context = Context(graph.facts, constants, wide, may_spell_zero)
     program = context.program
-    refused: dict[tuple[str, str], dict[tuple[str, int], Site]] = {}
+    refused = Refusals()
 
     @contextmanager
     def at(site: Site) -> Iterator[None]:
@@ -47,8 +47,7 @@ def lower(
         try:
             yield
         except UnsupportedError as error:
-            places = refused.setdefault((site.operator or "the model", str(error)), {})
-            places.setdefault((site.file, site.line), site)
+            refused.add(replace(site, operator=site.operator or "the model"), str(error))
 
     for feature, node in zip(inputs, graph.inputs, strict=True):
         x = program.inputs[feature.name] = program.add("input", feature.dtype, name=feature.name)
@@ -79,7 +78,9 @@ def lower(
             _check_shape(node)
             program.outputs[feature.name] = context.value(node, feature.dtype)
     if refused:
-        raise CompileError(_message(refused))
+        raise CompileError(
+            "\n".join(["The model cannot be exported to Core ML:", *refused.lines()])
+        )
     return program
 
 
@@ -108,14 +109,3 @@ def _lowered(context: Context, node: Node, known: set[expr.Expr]) -> Value | Non
     result = RULES[type(op)](context, node, op)
     assert result.dtype is context.dtype(node) or result.dtype is DType.BOOL, node
     return result
-
-
-def _message(refused: dict[tuple[str, str], dict[tuple[str, int], Site]]) -> str:
-    lines = ["The model cannot be exported to Core ML:"]
-    for (operator, reason), places in refused.items():
-        lines.append(f"  {operator}: {reason}.")
-        known = [replace(site, operator="") for site in places.values() if site.file]
-        lines += (f"    at {site}" for site in known[:_PLACES_SHOWN])
-        if len(known) > _PLACES_SHOWN:
-            lines.append(f"    and at {len(known) - _PLACES_SHOWN} more lines")
-    return "\n".join(lines)

@@ -13,8 +13,9 @@ from rushlight.compiler.symbolic.facts import Facts
 from rushlight.coreml.program import MAX_RANK, Value
 
 
-def constant_reshape(x: Value, old: Shape, new: Shape, facts: Facts, zeros: bool) -> Value | None:
-    """`zeros` says whether 0 may be used."""
+def constant_reshape(
+    x: Value, old: Shape, new: Shape, facts: Facts, may_spell_zero: bool
+) -> Value | None:
     old, new = old or (1,), new or (1,)
     if old == new:
         return x
@@ -22,7 +23,7 @@ def constant_reshape(x: Value, old: Shape, new: Shape, facts: Facts, zeros: bool
         return x.reshape(*(-1 if isinstance(size, Expr) else size for size in new))
     if _core(old) == _core(new):
         return _move_ones(x, old, new)
-    if not zeros:
+    if not may_spell_zero:
         return None
     return _with_zeros(x, old, new) or _group_by_group(x, old, new, facts)
 

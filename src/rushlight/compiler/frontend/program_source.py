@@ -26,6 +26,7 @@ from rushlight.compiler.site import Site
 from rushlight.compiler.symbolic import expr, parser
 from rushlight.compiler.symbolic.expr import Expr, Size
 from rushlight.errors import CompileError, FormatError, InputError, ShapeError
+from rushlight.format.foreign import require_exported_program
 
 EXPORTED = Site("the exported program")
 # PyTorch records this least size for every dimension, and enforces only a greater one.
@@ -33,6 +34,7 @@ _ASSUMED_MINIMUM = 2
 
 
 def load_program(path: str | os.PathLike[str]) -> ExportedProgram:
+    require_exported_program(path)
     with open(path, "rb") as file:
         try:
             with internals.quiet():

@@ -33,7 +33,7 @@ class Refusals:
         places = self._sites.setdefault((site.operator, reason.rstrip(".")), {})
         places.setdefault((site.file, site.line), site)
 
-    def error(self) -> CompileError:
+    def lines(self) -> list[str]:
         lines = []
         for (operator, reason), places in self._sites.items():
             lines.append(f"  {operator}: {reason}.")
@@ -41,6 +41,10 @@ class Refusals:
             lines += (f"    at {site}" for site in known[:_PLACES_SHOWN])
             if len(known) > _PLACES_SHOWN:
                 lines.append(f"    and at {len(known) - _PLACES_SHOWN} more lines")
+        return lines
+
+    def error(self) -> CompileError:
+        lines = self.lines()
         count = len({operator for operator, _ in self._sites})
         operators = "an operator" if count == 1 else f"{count} operators"
         if all(reason == TRAINING for _, reason in self._sites):

@@ -75,5 +75,7 @@ def site_of(node: torch.fx.Node, prefix: str, outer: Site) -> Site:
     stack = list((node.meta.get("nn_module_stack") or {}).values())
     module = f"{stack[-1][0]}.".removeprefix(prefix).strip(".") if stack else outer.module
     place = _place_in(node.meta.get("stack_trace") or "")
-    place = place if place[0] else (outer.file, outer.line)
+    # PyTorch calls the body of a branch or a loop through code that it makes from a string.
+    if not place[0] or (outer.file and place[0] == "<string>"):
+        place = outer.file, outer.line
     return site_at(place, operator_name(node.target), module)
