@@ -88,7 +88,9 @@ def command(
     flops = sum(timing.step.flops or 0 for timing in steps.values())
     step_rows = [{"instruction": place} | rated(step) for place, step in steps.items()]
     operator_rows = [rated(operator) for operator in timings.by_operator(steps.values())]
-    if any(row["limit"] == "flops" and row["share_of_limit"] > 1 for row in operator_rows):
+    # Products of integers are not held to the limit for floats.
+    in_floats = program.describe()["weights"]["form"] not in ("int8", "int4")
+    if in_floats and any(x["limit"] == "flops" and x["share_of_limit"] > 1 for x in operator_rows):
         print_error("The machine was busy while its limits were measured, so they are too low.")
     result = {
         "method": method_name,

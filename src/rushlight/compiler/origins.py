@@ -25,7 +25,7 @@ from rushlight.compiler.symbolic.printer import Printer, SizePrinter, format_siz
 from rushlight.format.program import Debug
 
 _LONGEST_SIZE = 60  # characters; a longer part of a size is left out
-_LONGEST_CONSTRAINT = 120
+_LONGEST_CONSTRAINT = 200
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from rushlight.report.memory import Block, Plan
 from rushlight.report.wording import format_count, format_size
 
 _WIDTH, _HEIGHT, _LEFT, _TOP, _BOTTOM = 1100, 260, 70, 10, 26
-_NARROWEST_STEP = 3.0  # a longer plan scrolls
+_NARROWEST_STEP = 2.0  # a longer plan scrolls
 
 
 def memory_section(plan: Plan) -> Content:
@@ -28,6 +28,8 @@ def memory_section(plan: Plan) -> Content:
         "Each block is a value, from the step that writes it to the last that reads it. Weights, "
         "state, inputs, outputs and the threads' scratch lie elsewhere."
     )
+    if plan.steps * _NARROWEST_STEP > _WIDTH - _LEFT:
+        note += f" Scroll sideways for all {plan.steps} steps."
     picture = tag("div.scroll", _picture(plan))
     return figures(totals.items()), picture, legend(), tag("p.note", note), unsized or None
 

@@ -164,7 +164,8 @@ def _file_parts(program: Bundle, description: dict[str, Any]) -> Iterator[tuple[
         largest = max(sizes.values()) or 1
         by_type: Counter[str] = Counter()
         for weight, size in sizes.items():
-            by_type[weight.dtype] += size
+            form = weight.key.rpartition(":")[2]  # integers are packed several to a word
+            by_type[form if form in ("int4", "int8") else weight.dtype] += size
         rows = [
             (
                 tag("code", weight.key),
@@ -173,10 +174,12 @@ def _file_parts(program: Bundle, description: dict[str, Any]) -> Iterator[tuple[
             )
             for weight, size in Counter(sizes).most_common()
         ]
-        note = "A key with a suffix, such as :panels, was packed or folded for its kernel."
+        note = (
+            "A key with a suffix, such as :panels, was packed, folded or narrowed for its kernel."
+        )
         if program.weights_file:
             note += f" The weights are in {program.weights_file}."
-        totals = figures((dtype, format_size(size)) for dtype, size in by_type.most_common())
+        totals = figures((dtype, format_size(size)) for dtype, size in (+by_type).most_common())
         yield "Weights", (totals, table(("Key", "As stored", "Size"), rows), tag("p.note", note))
     if state := description["state"]:
         listed = [(tag("code", each["name"]), tag("code", format_type(each))) for each in state]

@@ -25,7 +25,8 @@ def time_section(profile: dict[str, Any]) -> Content:
     setting = (
         f"Medians of {format_count(profile['calls'], 'call')} on "
         f"{format_count(profile['threads'], 'thread')}, {profile['target']}. The limits were "
-        "measured in the same run. An operator passes the memory limit if its data is in cache."
+        "measured in the same run. An operator can pass the memory limit if its data is in cache, "
+        "and the arithmetic one, which is for float32, if its weights are integers."
     )
     heading = "Operator", "First used in", "Calls.number", "Time", "Of its limit", "Bound by"
     rows = [
