@@ -3,9 +3,10 @@
 Each lane of a vector of words is a column, and holds four steps of its depth.
 """
 
-from collections.abc import Sequence
-from functools import reduce
+from collections.abc import Callable, Sequence
+from functools import cache, reduce
 
+from rushlight.compiler.graph.operators.quantised import GROUP_WORDS
 from rushlight.compiler.graph.types import DType
 from rushlight.compiler.kernels.ir import ByteDot, Value, VectorUnit
 
@@ -33,20 +34,34 @@ def _add_neighbours(x: Value) -> Value:
     return even + odd
 
 
-def group_products(
-    columns: Sequence[Sequence[Value]], row: Sequence[Value], bits: int
-) -> list[Value]:
-    """The int32 sums for each vector of columns, from its words and the addresses of the row's."""
-    builder, lanes = row[0].builder, columns[0][0].lanes
-    kind = builder.unit.byte_dot
+def _row_words(record: Value, lanes: int) -> Callable[[int], Value]:
+    """Gives a step's word in every lane. The narrowest units pick a lane faster than they load."""
+    builder = record.builder
+
+    @cache
+    def load(step: int, count: int) -> Value:
+        return builder.load(builder.offset(record, step, DType.INT32), DType.INT32, count)
+
+    def word(step: int) -> Value:
+        if lanes > 4:
+            return builder.coerce(load(step, 1), DType.INT32, lanes)
+        words = load(step - step % lanes, lanes)
+        return builder.shuffle(words, words, [step % lanes] * lanes)
+
+    return word
+
+
+def group_products(columns: Sequence[Sequence[Value]], record: Value, bits: int) -> list[Value]:
+    """The int32 sums for each vector of columns, from its words and the address of the row's."""
+    builder, lanes = record.builder, columns[0][0].lanes
+    kind, word = builder.unit.byte_dot, _row_words(record, lanes)
 
     def operands(step: int) -> list[tuple[Value, Value]]:
-        word = builder.coerce(builder.load(row[step], DType.INT32), DType.INT32, lanes)
-        return [(_bytes(words[step]), _bytes(word)) for words in columns]
+        return [(_bytes(words[step]), _bytes(word(step))) for words in columns]
 
     if kind in (ByteDot.MIXED, ByteDot.SIGNED):
         sums = [builder.constant(0, DType.INT32, lanes)] * len(columns)
-        for step in range(len(row)):
+        for step in range(GROUP_WORDS):
             sums = [
                 builder.pure(kind.value, (total, *pair), DType.INT32, lanes)
                 for total, pair in zip(sums, operands(step), strict=True)
@@ -69,5 +84,5 @@ def group_products(
 
     # A row's scale leaves room in 16 bits for every other step. Small weights leave room for all.
     parts = bits // 4
-    halves = [short_sums(range(first, len(row), parts)) for first in range(parts)]
+    halves = [short_sums(range(first, GROUP_WORDS, parts)) for first in range(parts)]
     return [reduce(Value.__add__, sums) for sums in zip(*halves, strict=True)]

@@ -112,8 +112,7 @@ class _IntegerMatmul:
             loaded = [self._load(panel, group, column) for column in columns]
             with body.loop(MAX_STRIP_ROWS, 0, count) as r:
                 record = body.offset(records, body.get(self.starts, r), DType.INT32)
-                row = [body.offset(record, step, DType.INT32) for step in range(GROUP_WORDS)]
-                products = byte_products.group_products([x for x, _ in loaded], row, self.bits)
+                products = byte_products.group_products([x for x, _ in loaded], record, self.bits)
                 for column, product, (_, scale) in zip(columns, products, loaded, strict=True):
                     before = body.get_run(self.sums, (r, column), self.lanes)
                     body.put_run(self.sums, (r, column), self._add(before, product, record, scale))
