@@ -47,7 +47,7 @@ class Kernel:
         quiet = (ops.Input, ops.View, ops.Full, ops.Iota)
         words = [step.op.name for step in self.steps if not isinstance(step.op, quiet)]
         words = list(dict.fromkeys(words))
-        if product := next((word for word in words if word.endswith("contract")), None):
+        if product := next((w for w in words if w.endswith(("contract", "attention"))), None):
             sliding = any(isinstance(step.op, ops.Windows) for step in self.steps)
             words.remove(product)
             words.insert(0, product.replace("contract", "conv" if sliding else "matmul"))
