@@ -57,7 +57,7 @@ def _source(method: Method) -> Source:
         raise InputError("shapes and dynamic_shapes say the same thing, so pass only one of them.")
     model, example = method.module, as_arguments(method.args, method.kwargs)
     if isinstance(model, str) and model.startswith("hf:"):
-        raise InputError(f"{model} cannot be a source. Load the model, and pass the module.")
+        raise InputError(f"{model} brings its own methods, so pass it alone as the source.")
     if isinstance(model, str | os.PathLike):
         model = load_program(model)
     source: Source
