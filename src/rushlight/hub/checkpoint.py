@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import pickle
+import threading
 from collections.abc import Iterator
 from typing import Any
 
@@ -15,6 +16,8 @@ from rushlight.errors import CompileError, FormatError
 from rushlight.hub.repository import Repository
 
 _MAX_LISTED = 4
+# Loading changes the libraries' globals, so threads take turns.
+_LOADING = threading.RLock()
 
 
 class Checkpoint:
@@ -92,13 +95,14 @@ def reading(what: str) -> Iterator[None]:
 @contextlib.contextmanager
 def quiet() -> Iterator[None]:
     """Silences the libraries' advice, and the bar for loading. Downloads keep theirs."""
-    level = logging.root.manager.disable
-    hook = transformers.logging.set_tqdm_hook(
-        lambda factory, args, kwargs: factory(*args, **kwargs | {"disable": True})
-    )
-    logging.disable(max(level, logging.WARNING))
-    try:
-        yield
-    finally:
-        logging.disable(level)
-        transformers.logging.set_tqdm_hook(hook)
+    with _LOADING:
+        level = logging.root.manager.disable
+        hook = transformers.logging.set_tqdm_hook(
+            lambda factory, args, kwargs: factory(*args, **kwargs | {"disable": True})
+        )
+        logging.disable(max(level, logging.WARNING))
+        try:
+            yield
+        finally:
+            logging.disable(level)
+            transformers.logging.set_tqdm_hook(hook)
