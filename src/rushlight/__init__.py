@@ -65,3 +65,8 @@ def __getattr__(name: str) -> Any:
     _require(f"rushlight.{name}", packages, "coreml" if home == "coreml" else "compile")
     module = importlib.import_module(f"rushlight.{home}")
     return module if name == home else getattr(module, name)
+
+
+def __dir__() -> list[str]:
+    """The public names, for completion."""
+    return sorted({*__all__, *_LAZY})

@@ -49,6 +49,20 @@ def test_a_function_compiles_and_what_it_prints_stays_out_of_the_json(cli, compi
     np.testing.assert_allclose(output["values"], expected(), atol=1e-5)
 
 
+def test_a_function_may_be_named_by_the_path_of_its_file(cli):
+    Path("my scripts").mkdir()
+    Path("my scripts/to-rush.py").write_text("from tests.cli.models import with_example")
+    assert cli("compile", "my scripts/to-rush.py:with_example", "-o", "m.rush").code == 0
+    (output,) = cli("run", "m.rush", "-i", f"input={X[:2].tolist()}", "--json").json["outputs"]
+    np.testing.assert_allclose(output["values"], expected()[:2], atol=1e-5)
+
+
+def test_outputs_are_not_written_over_an_input(cli, compiled):
+    np.savez("x.npz", input=X)
+    for option in ("x.npz", "input=x.npz"):
+        assert "x.npz is also an input" in cli("run", "m.rush", "-i", option, "-o", "x.npz").err
+
+
 def test_a_broken_constraint_and_an_unknown_method_are_reported(cli, compiled):
     result = cli("run", "m.rush", "-i", f"input={[[0, 0, 0]] * 9}")
     assert result.code == 2 and result.err.startswith("ShapeError: batch is 9")
@@ -89,6 +103,9 @@ def test_packing_names_a_missing_tensor_and_writes_nothing(cli, compiled):
         (["absent.module:build"], 2, "no module absent.module"),
         (["tests.cli.models:absent"], 2, "has no function absent"),
         (["tests.cli.models:broken"], 4, "raised KeyError at "),
+        (["tests.cli.models:network"], 2, "returns a module with no example inputs"),
+        (["export.py"], 2, "as in export.py:build"),
+        (["absent/json.py:build"], 6, "absent/json.py: No such file"),
         (["m.pt2", "--shape", "batch, 3"], 2, "must be NAME=SPEC"),
         (["m.pt2", "--weights-file", "absent/w.ptd"], 6, "absent: No such folder"),
         (["m.rush"], 2, "is also an input"),

@@ -10,7 +10,7 @@ from rushlight.cli import main
 from rushlight.errors import FormatError
 
 COMMANDS = ["", "compile", "run", "inspect", "check", "bench", "profile", "weights", "cache"]
-COMMANDS += ["cache info", "cache clear"]
+COMMANDS += ["generate", "cache info", "cache clear"]
 COMMANDS += [f"weights {name}" for name in ("list", "diff", "convert", "pack")]
 
 

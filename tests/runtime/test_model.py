@@ -1,6 +1,7 @@
 """The life of a model: methods, state, clones, closing and pickling."""
 
 import copy
+import multiprocessing
 import pickle
 
 import numpy as np
@@ -78,6 +79,13 @@ def test_a_model_pickles_by_its_path_with_its_options_and_state(tmp_path, monkey
     restored = pickle.loads(pickled)
     assert len(pickled) < size
     assert (restored.threads, restored([1, 1]).tolist()) == (3, [12, 22])
+
+
+def test_a_method_can_be_given_to_a_pool_of_processes(tmp_path):
+    model = rushlight.load(samples.counter().save(tmp_path / "model.rush"))
+    model([1, 1])
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        assert pool.apply(model.methods["forward"], ([1, 1],)).tolist() == [12, 22]
 
 
 def test_a_model_without_a_path_pickles_by_its_bytes():

@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib
+import inspect
 import os
 import re
 import sys
@@ -174,20 +175,41 @@ def _resolve(source: str) -> tuple[Any, ...]:
 
     if source.startswith("hf:"):
         return (source,)
-    function = re.fullmatch(r"(\w+(?:\.\w+)*):(\w+)", source)
+    if source.endswith(".py"):
+        raise InputError(f"Name the function that returns the model, as in {source}:build.")
+    function = re.fullmatch(r"(.+\.py|\w+(?:\.\w+)*):(\w+)", source)
     if function is None or os.path.exists(source):
         foreign.require_exported_program(source)
         return (source,)
-    result = _call(function[1].removesuffix(".py"), function[2])
+    folder, module_name = os.path.split(function[1].removesuffix(".py"))
+    sys.path.insert(0, os.getcwd())  # as `python -m` does
+    if folder:
+        os.stat(function[1])  # else a module of that name from elsewhere would stand in for it
+        sys.path.insert(0, os.path.abspath(folder))
+    result = _call(module_name, function[2])
     if isinstance(result, rushlight.Method):
         return ({"forward": result},)
     if isinstance(result, tuple) and len(result) in (2, 3):
         return result
+    if result is None or _needs_example(result):
+        returned = "nothing" if result is None else "a module with no example inputs"
+        raise InputError(f"{source} returns {returned}. Return both, as in `return model, (x,)`.")
     return (result,)
 
 
+def _needs_example(result: object) -> bool:
+    import torch
+
+    if not isinstance(result, torch.nn.Module) or isinstance(result, torch.jit.ScriptModule):
+        return False
+    try:
+        inspect.signature(result.forward).bind()
+    except TypeError:
+        return True
+    return False
+
+
 def _call(module_name: str, function_name: str) -> object:
-    sys.path.insert(0, os.getcwd())  # as `python -m` does
     try:
         function = getattr(importlib.import_module(module_name), function_name, None)
         if not callable(function):

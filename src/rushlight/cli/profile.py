@@ -67,10 +67,9 @@ def command(
 
     if page_path and page_path == trace_path:
         raise InputError(f"--html and --trace both name {page_path}. Give each its own file.")
-    read: list[str | Path] = [model, *filter(None, [weights_file]), *files_in(inputs or [])]
     for output, suffix in ((page_path, ".html"), (trace_path, ".json")):
         if output:
-            check_report(output, suffix, read)
+            check_report(output, suffix, [model, *files_in(inputs or []), weights_file or model])
     program = bundle.read(model)
     method = find_method(program.executable, method_name, model)
     maker = InputMaker(method, dims or [], inputs or [])

@@ -1,8 +1,7 @@
 """`rushlight run`."""
 
-from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -59,8 +58,9 @@ def command(
     import rushlight
     from rushlight.cli import tensor_files
     from rushlight.cli.calls import arguments_of, find_method
-    from rushlight.cli.run_inputs import gather_inputs
+    from rushlight.cli.run_inputs import files_in, gather_inputs
     from rushlight.format import bundle
+    from rushlight.runtime.trees import outputs_in
 
     if pair and not text:
         raise InputError("--pair is the second of two texts. Give the first with --text.")
@@ -70,7 +70,7 @@ def command(
         )
     method = find_method(bundle.read(model).executable, method_name, model)
     if output is not None:
-        check_output(output, [model] if weights_file is None else [model, weights_file])
+        check_output(output, [model, *files_in(inputs or []), weights_file or model])
         tensor_files.check_destination(output, 1 if text else len(method.outputs))
     if text:
         from rushlight.cli import run_text
@@ -84,7 +84,7 @@ def command(
         result = loaded.methods[method_name](*args, **kwargs)
     outputs = {
         method.outputs[index].name: np.asarray(value)
-        for index, value in _flatten(method.signature["result"], result)
+        for index, value in outputs_in(method.signature["result"], result)
     }
 
     summaries = [
@@ -106,17 +106,3 @@ def command(
         for summary, array in zip(summaries, outputs.values(), strict=True):
             print_heading(f"{summary['name']}: {format_type(summary)}")
             print(array)
-
-
-def _flatten(tree: dict[str, Any], result: Any) -> Iterator[tuple[int, Any]]:
-    """Each of the method's outputs in a nested result, with its index."""
-    match tree:
-        case {"tensor": index} | {"number": index}:
-            yield index, result
-        case {"tuple": items} | {"list": items}:
-            for item, part in zip(items, result, strict=True):
-                yield from _flatten(item, part)
-        case {"dict": pairs} | {"namedtuple": pairs}:
-            parts = result.values() if isinstance(result, dict) else result
-            for (_, item), part in zip(pairs, parts, strict=True):
-                yield from _flatten(item, part)

@@ -34,9 +34,16 @@ class _Origin(NamedTuple):
 class BoundMethod(_native.Caller):
     """One method of a model. Call it as the module's method was called."""
 
-    def __init__(self, handle: _native.Handle, index: int, signature: Signature) -> None:
-        super().__init__(handle, index, signature.json, named_tuple_class)
-        self._signature = signature
+    def __init__(
+        self, handle: _native.Handle, index: int, signatures: Sequence[Signature], origin: _Origin
+    ) -> None:
+        self._signature = signatures[index]
+        # Not the model itself: the cycle would keep its file mapped until a garbage collection.
+        self._model_parts = handle, signatures, origin
+        super().__init__(handle, index, self._signature.json, named_tuple_class)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Model._method, (Model(*self._model_parts), self._signature.name)
 
     def _convert_and_call(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         with stored_inputs(self._signature, args, kwargs) as stored:
@@ -61,7 +68,9 @@ class Model(_native.Caller):
         self._signatures = signatures
         self._origin = origin
         self._state = State(handle)
-        self._methods = {s.name: BoundMethod(handle, i, s) for i, s in enumerate(signatures)}
+        self._methods = {
+            s.name: BoundMethod(handle, i, signatures, origin) for i, s in enumerate(signatures)
+        }
         if "forward" in self._methods:
             index = list(self._methods).index("forward")
             super().__init__(handle, index, signatures[index].json, named_tuple_class)
