@@ -79,4 +79,4 @@ def _embeddings(rows: Rows) -> Iterator[str]:
     seconds = {(x["engine"], x["form"]): median(x["seconds"]) for x in rows}
     peer = min(seconds["ONNX Runtime", form] for form in embeddings.ONNX_NARROW)
     ratio = peer / seconds["Rushlight", "int8"]
-    yield f"In int8, Rushlight has {ratio:.2f} times the better speed of ONNX Runtime."
+    yield f"In int8, Rushlight is {ratio:.2f} times as fast as the quicker form of ONNX Runtime."
