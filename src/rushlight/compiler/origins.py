@@ -149,7 +149,7 @@ def _constraints(function: Function) -> Iterator[tuple[str, Site, str]]:
     """Each with its site, and with its case unless the general one has it too."""
     print_size = Printer(lambda text: "…" if len(text) > _LONGEST_CONSTRAINT else None)
     general: set[str] = set()
-    names = ["", *function.signature["description"].get("cases", ())]
+    names = ["", *function.signature.get("description", {}).get("cases", ())]
     for name, case in zip(names, reversed(function.cases), strict=False):
         constraints = (each for graph in _within([case.graph]) for each in graph.facts.constraints)
         found: dict[str, Site] = {}
