@@ -104,3 +104,10 @@ def test_an_install_compiles_a_model_that_the_base_install_runs(
     run(base / "rushlight", "run", "model.rush", "--input", "x=x.npy", "-o", "z.npz", cwd=tmp_path)
     (actual,) = np.load(tmp_path / "z.npz").values()
     np.testing.assert_allclose(actual, np.load(tmp_path / "y.npy"), atol=1e-4, strict=True)
+
+    refusal = run(with_torch / "rushlight", "compile", "hf:.", "-o", "x", cwd=tmp_path, status=6)
+    assert "pip install '.[hub]'" in refusal
+    plan = run(with_torch / "pip", "install", "--dry-run", f"rushlight[hub] @ {url}")
+    assert all(
+        name in plan.rpartition("Would install")[2] for name in ("transformers", "tokenizers")
+    )
