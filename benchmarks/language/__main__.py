@@ -54,6 +54,11 @@ def measure(options: argparse.Namespace) -> dict[str, Any]:
         files = smollm2.files(options.forms, peers, options.reuse)
     if "perplexity" in options.parts:
         results["perplexity"] = smollm2.perplexities(files, threads)
+    if "speed" in options.parts and smollm2.LLAMA_CPP in peers:
+        features = llama_cpp.cpu_features()
+        notes.append(f"This build of llama.cpp uses {', '.join(features) or 'no CPU features'}.")
+        if not {"AVX2", "NEON"} & set(features):
+            notes[-1] += " Without AVX2 it is slower than a build for this machine would be."
     if "speed" in options.parts:
         limit = memory_limit(threads, trials=20)
         results["speed"] = smollm2.speeds(files, peers, threads, rounds)

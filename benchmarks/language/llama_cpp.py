@@ -5,6 +5,7 @@ import json
 import platform
 import re
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
@@ -25,6 +26,16 @@ def missing_programs() -> list[str]:
 def version() -> str:
     found = re.search(r"version: .*\((\w+)\)", output_of("llama-perplexity", "--version").stderr)
     return found[1] if found else "unknown"
+
+
+@functools.cache
+def cpu_features() -> list[str]:
+    """Those that the build uses. A packaged one may use far fewer than the machine has."""
+    command = ["llama-perplexity", "--model", str(model_file(QUANTISED[-1])), "--prompt", "a"]
+    # It names them, and then fails for want of text.
+    log = subprocess.run(command, capture_output=True, text=True, errors="replace").stderr
+    found = re.search(r"CPU : (.*)", log)
+    return re.findall(r"(\w+) = 1\b", found[1]) if found else []
 
 
 def _folder() -> Path:
@@ -50,8 +61,9 @@ def model_file(kind: str) -> Path:
 
 
 def perplexity(kind: str, threads: int) -> float:
-    # The text comes with Python, and changes with its version.
-    result = _folder() / f"perplexity-{kind}-python-{platform.python_version()}.json"
+    # The text changes with Python's version, and the arithmetic with the build's features.
+    settings = "-".join([kind, platform.python_version(), *cpu_features()])
+    result = _folder() / f"perplexity-{settings}.json"
     if not result.exists():
         text = _folder() / "text.txt"
         text.write_text(subject.text(), "utf-8")

@@ -121,7 +121,7 @@ class Generation:
             token = self._sampler.choose(self._logits_after(ids))
             self.new.append(token)
             piece = "" if token in ends else pieces.add(token)
-            ids = np.append(ids, token)
+            ids = np.concatenate((ids, [token]))
             self.seconds.append(time.perf_counter() - start)
             if token in ends:
                 self.stop = Stop.END_OF_TEXT
@@ -145,8 +145,8 @@ class Generation:
         with self._kit.lock:
             cached = state["tokens"]
             kept = min(len(cached), len(ids) - 1)
-            if (differing := np.flatnonzero(cached[:kept] != ids[:kept])).size:
-                kept = int(differing[0])
+            if cached[:kept].tobytes() != ids[:kept].tobytes():
+                kept = int((cached[:kept] != ids[:kept]).argmax())
             if kept < len(cached):
                 state._cut(kept)
             for start in range(kept, len(ids), self._chunk):
