@@ -1,4 +1,4 @@
-"""A process that uses `model.rush` for long, and prints what it holds early on and at the end.
+"""A process that uses `model.rush` for long, and prints what it holds after each stage.
 
 It runs apart from pytest and PyTorch, whose own allocations would hide a small leak.
 """
@@ -14,6 +14,7 @@ import numpy as np
 import rushlight
 
 CALLERS = 8
+STAGES = 10  # and one before them, to warm up
 
 
 def holdings():
@@ -46,17 +47,16 @@ def calls(cases, count):
                 raise AssertionError("a bad index was accepted")
 
     with ThreadPoolExecutor(CALLERS) as callers:
-        # Arenas only grow, so they reach their full size once all callers are in the largest case.
-        list(callers.map(use, [model] * 5000, [cases[-1]] * 5000))
-        for each in (count // CALLERS // 5, count // CALLERS):
-            list(callers.map(caller, range(CALLERS), [each] * CALLERS))
+        for stage in range(STAGES + 1):
+            seeds = range(stage * CALLERS, (stage + 1) * CALLERS)
+            list(callers.map(caller, seeds, [count // STAGES // CALLERS] * CALLERS))
             yield holdings()
 
 
 def loads(cases, count):
     sources = "model.rush", Path("model.rush").read_bytes()
-    for cycles in (count // 10, count):
-        for cycle in range(cycles):
+    for _ in range(STAGES + 1):
+        for cycle in range(count // STAGES):
             with rushlight.load(sources[cycle % 2], threads=2) as model, model.clone() as clone:
                 use(clone, cases[cycle // 2 % len(cases)])
         yield holdings()

@@ -15,10 +15,8 @@ from tests.compiling import assert_close, program
 
 pytestmark = pytest.mark.slow
 
-# The largest, which comes last, is shared among threads, and the others are not.
+# The largest is shared among threads, and the others are not.
 SHAPES = [(batch, seq) for batch in (0, 1, 2, 5) for seq in (1, 2, 7, 16, 33)] + [(3, 150)]
-# Less than the smallest block that malloc gives, 32 bytes, would come to if each call lost one.
-ALLOWED_GROWTH = {"calls": 1 << 20, "loads": 1 << 18}
 
 
 class Encoder(nn.Module):
@@ -52,12 +50,16 @@ def test_answers_stay_right_and_nothing_piles_up(folder, scenario, count):
     command = [sys.executable, Path(__file__).with_name("server.py"), scenario, str(count)]
     result = subprocess.run(command, cwd=folder, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
-    early, late = json.loads(result.stdout)
-    print(early, late)
-    assert late.pop("bytes") - early.pop("bytes") < ALLOWED_GROWTH[scenario]
-    # malloc maps and unmaps large blocks as it sees fit.
-    assert late.pop("mappings") - early.pop("mappings") < 10
-    assert late == early
+    stages = json.loads(result.stdout)
+    growth = {name: np.diff([stage[name] for stage in stages]) for name in stages[0]}
+    print(growth)
+    assert not growth["descriptors"].any()
+    assert not growth["threads"].any()
+    # Memory steps up when more calls overlap than ever before. A leak would show in every stage,
+    # and the least that malloc can lose is 32 bytes a time.
+    assert np.median(growth["bytes"]) < 16 * count / len(growth["bytes"])
+    assert np.median(growth["mappings"]) == 0
+    assert growth["bytes"].sum() < 4 << 20
 
 
 def test_every_truncation_is_a_format_error(folder):
