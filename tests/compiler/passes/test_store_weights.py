@@ -79,12 +79,29 @@ def test_integer_weights_may_be_of_any_size(form, factor):
     [
         (None, {"w0:panels": ("float32", (7, 64, 16))}),
         (FLOAT16, {"w0:float16": ("float16", (7, 64, 16))}),
-        (INT8, {"w0:int8": ("int32", (7, 16, 16)), "w0:scales": ("float32", (100, 1))}),
-        (INT4, {"w0:int8": ("int32", (7, 16, 16)), "w0:scales": ("float32", (100, 1))}),
+        (INT8, {"w0:int8": ("int32", (7, 16, 16))}),
+        (INT4, {"w0:int8": ("int32", (7, 16, 16))}),
     ],
 )
 def test_an_embedding_that_is_also_the_output_layer_is_stored_once(form, expected):
-    assert stored(tied, form) == expected
+    weights = stored(tied, form)
+    assert {key: x for key, x in weights.items() if np.prod(x[1]) > 100} == expected
+
+
+def test_a_huge_input_that_meets_one_weight_in_every_row_does_not_drown_an_output_layer():
+    def write(g, n):
+        table = g.weight(100, 64)
+        g.tensors["w0"][:, 5] = 2
+        x = (
+            g.input(n, 64)
+            + build.cast(build.apply("equal", build.iota(g, 64), 5), table.dtype) * 300
+        )
+        scores = build.matmul(
+            x + build.gather(table, 0, g.indices(n, below=100)), build.transpose(table)
+        )
+        return scores - build.mean(scores, [1])
+
+    assert relative_error(sketch(write, "n"), INT8) < 0.02
 
 
 def test_a_tied_embedding_is_looked_up_in_its_panels():

@@ -14,8 +14,10 @@ from functools import partial
 from rushlight.compiler.graph import build
 from rushlight.compiler.graph import operators as ops
 from rushlight.compiler.graph.graph import Graph, Node, ancestors
-from rushlight.compiler.graph.operators.quantised import GROUP, zero_code
+from rushlight.compiler.graph.operators.quantised import GROUP
 from rushlight.compiler.graph.types import DType
+from rushlight.compiler.passes import integer_weights
+from rushlight.compiler.passes.panels import panels_of, rows_of
 from rushlight.compiler.passes.rewrite import Plan, rewrite
 from rushlight.compiler.passes.simplify import simplify_node
 from rushlight.compiler.weight_form import WeightForm
@@ -47,18 +49,27 @@ def _plan(graph: Graph, form: WeightForm | None, exact: frozenset[str]) -> Plan:
         chosen = _usable(form, panels, exact)
         if chosen and chosen.bits and not _suits_integers(node):
             chosen = WeightForm.FLOAT16
-        if (table := _transposed(panels)) in tables:
-            assert table is not None
+        if (table := _transposed(panels)) is not None and table in tables:
             # It decides between tokens, and is where four bits cost a language model the most.
             chosen = tied[table] = WeightForm.INT8 if chosen is WeightForm.INT4 else chosen
-        if chosen:
-            plan[node] = partial(_product, node, chosen)
+        if table and table in tied and chosen is WeightForm.INT8:
+            plan[node] = partial(integer_weights.output_layer, node, table)
+        elif chosen and chosen.bits:
+            plan[node] = partial(integer_weights.product, node, chosen.bits)
+        elif chosen:
+            plan[node] = partial(_float_product, node, chosen)
     for node in lookups:
         table = node.operands[0]
-        if table in tied and (_takes_rows(node) or not tied[table]):
-            plan[node] = partial(_lookup, node, tied[table], True)
+        if tied.get(table) is WeightForm.INT8 and _takes_rows(node):
+            plan[node] = partial(integer_weights.tied_lookup, node)
+        elif table in tied and tied[table] is not WeightForm.INT8:
+            plan[node] = partial(_float_lookup, node, tied[table], True)
         elif _takes_rows(node) and (chosen := _usable(form, table, exact)):
-            plan[node] = partial(_lookup, node, _table_form(chosen, table), False)
+            chosen = _table_form(chosen, table)
+            if chosen.bits:
+                plan[node] = partial(integer_weights.lookup, node, chosen.bits)
+            else:
+                plan[node] = partial(_float_lookup, node, chosen, False)
     return plan
 
 
@@ -111,85 +122,18 @@ def _as_float(weight: Node, form: WeightForm | None) -> Node:
     return weight if dtype is weight.dtype else weight.graph.add(ops.StoreAs(dtype), weight)
 
 
-def _in_whole_groups(x: Node) -> Node:
-    return build.pad(x, [*[(0, 0)] * (x.rank - 1), (0, -x.shape[-1] % GROUP)])
-
-
-def _quantised(columns: Node, bits: int) -> tuple[Node, Node]:
-    """The words and the scales of `[columns, ..., depth]`."""
-    padded = _in_whole_groups(columns)
-    matrix = build.reshape(padded, (padded.shape[0], math.prod(padded.type.static_shape[1:])))
-    scales = matrix.graph.add(ops.WeightScales(bits), matrix)
-    return matrix.graph.add(ops.WeightCodes(bits), matrix, scales), scales
-
-
-def _panels(columns: Node) -> Node:
-    return columns.graph.add(ops.Pack(), build.transpose(columns))
-
-
-def _product(node: Node, form: WeightForm, graph: Graph, copies: Mapping[Node, Node]) -> Node:
-    assert isinstance(node.op, ops.Contract)
+def _float_product(node: Node, form: WeightForm, graph: Graph, copies: Mapping[Node, Node]) -> Node:
     left, panels = (copies[x] for x in node.operands)
-    if not form.bits:
-        if isinstance(panels.op, ops.Expand):
-            stored = build.expand(_as_float(panels.operands[0], form), panels.shape)
-        else:
-            stored = _as_float(panels, form)
-        return graph.add(node.op, left, stored)
-    columns, depth_rank = build.transpose(panels.operands[0]), node.op.depth_rank
-    count = columns.type.static_shape[0]
-    columns = build.reshape(columns, (count, *left.shape[-depth_rank:]))
-    op = ops.IntegerContract(form.bits, depth_rank - 1, count)
-    if form.bits == 4:
-        # Trained weights differ in size from one input to the next, and a group has one scale for
-        # 32 inputs. Moving those differences over to the rows leaves less error in both.
-        factors = graph.add(ops.DepthScales(), columns)
-        words, scales = _quantised(build.cast(columns, DType.FLOAT32) / factors, form.bits)
-        result = graph.add(op, _records(left, factors), _panels(words), _panels(scales))
-    else:
-        words, scales = _quantised(columns, form.bits)
-        result = graph.add(op, _records(left), _panels(words)) * build.reshape(scales, (count,))
-    return build.cast(result, node.dtype)
+    unrepeated = panels.operands[0] if isinstance(panels.op, ops.Expand) else panels
+    return graph.add(node.op, left, build.expand(_as_float(unrepeated, form), panels.shape))
 
 
-def _records(rows: Node, factors: Node | None = None) -> Node:
-    """An image is quantised once for each pixel, rather than for each window that holds it."""
-    if isinstance(op := rows.op, ops.Windows) and op.axis + 2 * len(op.window) < rows.rank:
-        return rows.graph.add(op, _records(rows.operands[0], factors))
-    rows = build.cast(rows, DType.FLOAT32)
-    return rows.graph.add(ops.QuantiseRows(), _in_whole_groups(rows * factors if factors else rows))
-
-
-def _lookup(
+def _float_lookup(
     node: Node, form: WeightForm | None, tied: bool, graph: Graph, copies: Mapping[Node, Node]
 ) -> Node:
     table, *indices = (copies[x] for x in node.operands)
-
-    def gather(rows: Node) -> Node:
-        return graph.add(node.op, rows, *indices)
-
-    if not form or not form.bits:
-        stored = _as_float(_panels(table) if tied else table, form)
-        return build.cast(gather(_rows_of(stored, table) if tied else stored), node.dtype)
-    words, scales = _quantised(table, form.bits)
-    values = _restored(gather(_rows_of(_panels(words), table) if tied else words), gather(scales))
-    return build.cast(build.take_range(values, -1, 0, table.shape[1]), node.dtype)
-
-
-def _rows_of(panels: Node, table: Node) -> Node:
-    count, depth, width = panels.shape
-    rows = build.reshape(build.transpose(panels), (count * width, depth))
-    return build.take_range(rows, 0, 0, table.shape[0])
-
-
-def _restored(words: Node, scales: Node) -> Node:
-    """The float32 values of rows of words."""
-    *outer, count = words.shape
-    bits, groups = 8 if scales.dtype is DType.FLOAT32 else 4, scales.shape[-1]
-    halves, bytes_ = (build.iota(words.graph, n, axis, 3) for n, axis in ((8 // bits, 0), (4, 2)))
-    shifts = build.cast(halves * 4 + bytes_ * 8, DType.INT32)
-    spread = build.reshape(words, (*outer, groups, 1, count // groups, 1))
-    codes = build.apply("shift_right", spread, shifts) & (1 << bits) - 1
-    scales = build.reshape(build.cast(scales, DType.FLOAT32), (*outer, groups, 1, 1, 1))
-    values = build.cast(codes - zero_code(bits), DType.FLOAT32) * scales
-    return build.reshape(values, (*outer, count * 32 // bits))
+    if tied:
+        stored = rows_of(_as_float(panels_of(table), form), table.shape[0])
+    else:
+        stored = _as_float(table, form)
+    return build.cast(graph.add(node.op, stored, *indices), node.dtype)
