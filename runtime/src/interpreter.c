@@ -13,14 +13,14 @@ enum {
     EFFORT_PER_CLOCK_READ = 1024,
     SMALL_OPERATOR_EFFORT = 64,
     JUMP_EFFORT = 1,
-    /* A kernel that may be long runs in rounds. These are for each thread. A grain of several
-     * tiles takes microseconds, but a tile that is a grain by itself may take any time. */
-    FIRST_ROUND_GRAINS = 1024,
-    FIRST_ROUND_LARGE_TILES = 64,
-    MIN_ROUND_GRAINS = 8,  /* so that threads seldom wait for each other */
-    MAX_ROUND_GROWTH = 32, /* since later tiles may cost more, as in causal attention */
     CONCATENATE_GRAIN_BYTES = 128 * 1024,
 };
+
+/* A kernel that may be long runs in rounds. These sizes are for each thread. A grain of several
+ * tiles takes microseconds, but a tile that is a grain by itself may take any time. */
+static const double FIRST_ROUND_GRAINS = 1024, FIRST_ROUND_LARGE_TILES = 64;
+static const double MIN_ROUND_GRAINS = 8;  /* so that threads seldom wait for each other */
+static const double MAX_ROUND_GROWTH = 32; /* since later tiles may cost more, as when causal */
 
 /* What an empty input or state points at, if it has no memory. */
 static _Alignas(RL_ALIGNMENT) const uint8_t nothing[RL_ALIGNMENT];
@@ -134,7 +134,7 @@ static rl_status run_in_rounds(rl_frame *frame, rl_job job, double size) {
         job.end = (double)(tiles - job.begin) < 2 * size ? tiles : job.begin + (int64_t)size;
         int64_t start = rl_nanoseconds();
         RL_TRY(run_round(frame, &job));
-        double growth = POLL_NANOSECONDS / (double)(rl_nanoseconds() - start + 1);
+        double growth = (double)POLL_NANOSECONDS / (double)(rl_nanoseconds() - start + 1);
         RL_TRY(poll_interrupt(frame));
         if (job.end == tiles)
             return RL_OK;
