@@ -57,7 +57,7 @@ def test_token_types_may_be_left_out_as_in_transformers(classifier):
 
 def test_length_is_limited_to_the_positions(classifier):
     ids = np.ones((1, 25), np.int64)
-    with pytest.raises(rushlight.ShapeError, match="at most 24"):
+    with pytest.raises(rushlight.ShapeError, match=r"at most 24.\s+Required by the model, which"):
         classifier[2].load()(ids, ids)
 
 

@@ -3,14 +3,15 @@ import pytest
 import torch
 
 from rushlight import InputError, Method
+from rushlight.compiler.method import LimitedMethod
 from rushlight.hub.refine import refine
 
 IDS = torch.arange(26).reshape(2, 13)
-DEFAULT = Method(
+DEFAULT = LimitedMethod(
     None,
     kwargs={"ids": IDS, "mask": torch.ones_like(IDS)},
     shapes={"ids": "batch, seq", "mask": "batch, seq"},
-    where=["ids.shape[1] <= 4096"],
+    limits={"ids.shape[1] <= 4096": "the model"},
 )
 
 
@@ -32,7 +33,7 @@ def test_examples_fit_what_the_user_asks_for(options, shape):
     refined = refine(DEFAULT, Method("hf:x", **options))
     assert [tuple(x.shape) for x in refined.kwargs.values()] == [shape, shape]
     assert refined.shapes["ids"] == refined.shapes["mask"]
-    assert refined.where[0] == DEFAULT.where[0]
+    assert refined.limits == DEFAULT.limits
 
 
 @pytest.mark.parametrize(

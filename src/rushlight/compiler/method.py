@@ -23,7 +23,14 @@ class Method:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class GrowingMethod(Method):
+class LimitedMethod(Method):
+    """A method with constraints that the model has, and that its user did not ask for."""
+
+    limits: Mapping[str, str] = field(default_factory=dict)  # as `where`, each with who needs it
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class GrowingMethod(LimitedMethod):
     """A method over a sequence whose past is kept as state that grows, as a key-value cache is.
 
     The module's last argument is a dict of the past, by the name of each state. Each tensor there
@@ -32,4 +39,3 @@ class GrowingMethod(Method):
     """
 
     last_position: str  # the name of a second method, which gives only the last position's result
-    limits: Mapping[str, str] = field(default_factory=dict)  # as `where`, each with who needs it

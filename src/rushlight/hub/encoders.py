@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from rushlight.compiler.method import Method
+from rushlight.compiler.method import LimitedMethod
 from rushlight.errors import CompileError
 
 TOKEN_TYPES = "token_type_ids"
@@ -65,7 +65,7 @@ def position_limit(model: Any) -> int | None:
     return limit
 
 
-def text_method(module: Encoder, tokenizer: Any, has_fixed_batch: bool) -> Method:
+def text_method(module: Encoder, tokenizer: Any, has_fixed_batch: bool) -> LimitedMethod:
     model: Any = module.model
     limit = position_limit(model)
     batch, length = 1 if has_fixed_batch else _BATCH, min(_TOKENS, limit or _TOKENS)
@@ -80,11 +80,13 @@ def text_method(module: Encoder, tokenizer: Any, has_fixed_batch: bool) -> Metho
     if _takes_token_types(model, tokenizer):
         kinds = min(getattr(model.config, "type_vocab_size", None) or 1, 2)
         inputs[TOKEN_TYPES] = (torch.arange(length) * kinds // length).repeat(batch, 1)
-    return Method(
+    return LimitedMethod(
         module,
         kwargs=inputs,
         shapes=dict.fromkeys(inputs, "1, seq" if has_fixed_batch else "batch, seq"),
-        where=[f"input_ids.shape[1] <= {limit}"] if limit else [],
+        limits={f"input_ids.shape[1] <= {limit}": f"the model, which has {limit} positions"}
+        if limit
+        else {},
     )
 
 
@@ -96,7 +98,7 @@ def _takes_token_types(model: Any, tokenizer: Any) -> bool:
     return TOKEN_TYPES in tokenizer.model_input_names
 
 
-def image_methods(module: Encoder, preprocessor: Mapping[str, Any]) -> list[Method]:
+def image_methods(module: Encoder, preprocessor: Mapping[str, Any]) -> list[LimitedMethod]:
     """In order of preference. Without attention there are no positions, so any size may do."""
     config: Any = module.model.config
     channels = getattr(config, "num_channels", 3)
@@ -107,15 +109,15 @@ def image_methods(module: Encoder, preprocessor: Mapping[str, Any]) -> list[Meth
     )
     height, width = next(filter(None, map(_sides, sizes)), (_USUAL_SIDE, _USUAL_SIDE))
     inputs = {"pixel_values": torch.randn(_BATCH, channels, height, width, generator=_generator())}
-    fixed = Method(module, kwargs=inputs, shapes={"pixel_values": "batch, ..."})
+    fixed = LimitedMethod(module, kwargs=inputs, shapes={"pixel_values": "batch, ..."})
     if any("Attention" in type(layer).__name__ for layer in module.modules()):
         return [fixed]
     least = min(_LEAST_SIDE, height, width)
-    free = Method(
+    free = LimitedMethod(
         module,
         kwargs=inputs,
         shapes={"pixel_values": "batch, _, height, width"},
-        where=[f"pixel_values.shape[{axis}] >= {least}" for axis in (2, 3)],
+        limits={f"pixel_values.shape[{axis}] >= {least}": "the model's strides" for axis in (2, 3)},
     )
     return [free, fixed]
 
@@ -129,16 +131,16 @@ def _sides(size: Any) -> tuple[int, int] | None:
     return None
 
 
-def speech_method(module: Encoder, name: str) -> Method:
+def speech_method(module: Encoder, name: str) -> LimitedMethod:
     """`name` is that of the model's input."""
     config: Any = module.model.config
-    where = []
+    limits = {}
     if name == "input_values" and hasattr(config, "conv_kernel"):
         # The samples under one frame of the convolutions.
         spans = enumerate(config.conv_kernel)
         least = 1 + sum((size - 1) * math.prod(config.conv_stride[:at]) for at, size in spans)
         sizes, shape = [max(_SAMPLES, 8 * least)], "batch, samples"
-        where = [f"{name}.shape[1] >= {least}"]
+        limits = {f"{name}.shape[1] >= {least}": "the model's convolutions"}
     elif hasattr(config, "num_mel_bins") and name == "input_values":
         sizes, shape = [config.max_length, config.num_mel_bins], "batch, ..."
     elif hasattr(config, "num_mel_bins") and hasattr(config, "max_source_positions"):
@@ -149,7 +151,7 @@ def speech_method(module: Encoder, name: str) -> Method:
             "yourself, and pass the module to rushlight.compile with example inputs."
         )
     inputs = {name: torch.randn(_BATCH, *sizes, generator=_generator())}
-    return Method(module, kwargs=inputs, shapes={name: shape}, where=where)
+    return LimitedMethod(module, kwargs=inputs, shapes={name: shape}, limits=limits)
 
 
 def _generator() -> torch.Generator:

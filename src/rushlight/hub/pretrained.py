@@ -7,7 +7,7 @@ from typing import Any
 from rushlight.compiler.frontend.oracle import Oracle
 from rushlight.compiler.frontend.tracing import trace_request
 from rushlight.compiler.graph.module import Function, Module
-from rushlight.compiler.method import Method
+from rushlight.compiler.method import LimitedMethod, Method
 from rushlight.errors import CompileError, InputError, ShapeError
 from rushlight.format import usage
 from rushlight.format.usage import Scoring, Task, Usage
@@ -56,7 +56,7 @@ class Pretrained:
         return replace(causal.request(self._model), where=given.where)
 
     def _trace_encoder(self, forward_only: bool) -> tuple[Module, list[Oracle]]:
-        def trace(methods: dict[str, Method]) -> tuple[Module, list[Oracle]]:
+        def trace(methods: dict[str, LimitedMethod]) -> tuple[Module, list[Oracle]]:
             names = ["forward"] if forward_only else list(methods)
             refined = {name: refine(methods[name], self._request) for name in names}
             module, oracles = trace_request(Method(refined))
@@ -72,7 +72,7 @@ class Pretrained:
                     raise
         return trace(last)
 
-    def _choices(self) -> list[dict[str, Method]]:
+    def _choices(self) -> list[dict[str, LimitedMethod]]:
         """Sets of methods to compile, in order of preference."""
         model, task = self._model, self.task
         if task is Task.SPEECH and hasattr(model.base_model, "decoder"):

@@ -11,7 +11,7 @@ from rushlight.compiler.frontend import shapes as spelling
 from rushlight.compiler.frontend.declaration import Declaration, linear_form
 from rushlight.compiler.frontend.interface import as_arguments, bind, suggestion
 from rushlight.compiler.frontend.source import resized
-from rushlight.compiler.method import Method
+from rushlight.compiler.method import LimitedMethod, Method
 from rushlight.compiler.symbolic import expr
 from rushlight.compiler.symbolic.expr import Expr, Size
 from rushlight.errors import InputError
@@ -19,20 +19,20 @@ from rushlight.errors import InputError
 _LARGEST_EXAMPLE = 1 << 20
 
 
-def refine(default: Method, request: Method) -> Method:
+def refine(default: LimitedMethod, request: Method) -> Method:
     """`default` takes only tensors, by name. `request` holds the arguments of `compile`."""
     if request.dynamic_shapes is not None:
         raise InputError(f"{request.module} takes `shapes` and `where`, not dynamic_shapes.")
     inputs = dict(default.kwargs or {})
     given = _given_inputs(list(inputs), request)
     shapes = _shapes(default, list(inputs), request.shapes)
-    where = [*_constraints(default.where), *_constraints(request.where)]
+    where = _constraints(request.where)
     if given:
         inputs = {name: given.get(name, tensor) for name, tensor in inputs.items()}
         like = next(iter(given.values())).shape
         inputs |= {name: resized(inputs[name], list(like)) for name in inputs.keys() - given.keys()}
     elif request.shapes or request.where:
-        inputs = _fitted(inputs, shapes, where)
+        inputs = _fitted(inputs, shapes, [*default.limits, *where])
     return replace(default, kwargs=inputs, shapes=shapes, where=where)
 
 

@@ -17,7 +17,7 @@ from rushlight.compiler.frontend.program_source import ProgramSource, load_progr
 from rushlight.compiler.frontend.script_source import ScriptSource, script_forward
 from rushlight.compiler.frontend.shapes import read_shapes, read_where
 from rushlight.compiler.frontend.source import Source
-from rushlight.compiler.method import GrowingMethod, Method
+from rushlight.compiler.method import LimitedMethod, Method
 from rushlight.compiler.site import Site
 from rushlight.errors import InputError
 
@@ -90,7 +90,7 @@ def _module_source(method: Method, args: tuple[Any, ...], kwargs: dict[str, Any]
     if method.dynamic_shapes is not None:
         read_dynamic_shapes(declaration, forward, method.dynamic_shapes)
     declaration.finish()
-    for condition, reason in method.limits.items() if isinstance(method, GrowingMethod) else ():
+    for condition, reason in method.limits.items() if isinstance(method, LimitedMethod) else ():
         read_where(declaration, condition, Site(reason))
     read_where(declaration, method.where)
     if isinstance(function, torch.jit.ScriptModule):
