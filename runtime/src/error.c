@@ -34,3 +34,7 @@ rl_status rl_fail_memory(rl_error *error, size_t bytes) {
     return rl_fail(error, RL_ERROR_MEMORY, "out of memory: %zu bytes could not be allocated.",
                    bytes);
 }
+
+rl_status rl_fail_division(rl_error *error) {
+    return rl_fail(error, RL_ERROR_RUN, "an integer is divided by zero.");
+}

@@ -2,25 +2,10 @@
 
 #include <inttypes.h>
 
-#include "cpu.h"
 #include "error.h"
-#include "pool.h"
+#include "job.h"
 
-enum {
-    POLL_NANOSECONDS = 50 * 1000 * 1000,
-    /* The clock is read once this much effort has been spent: at each operator that is worth
-     * threads, after 16 small ones, or after 1024 turns of a loop. */
-    EFFORT_PER_CLOCK_READ = 1024,
-    SMALL_OPERATOR_EFFORT = 64,
-    JUMP_EFFORT = 1,
-    CONCATENATE_GRAIN_BYTES = 128 * 1024,
-};
-
-/* A kernel that may be long runs in rounds. These sizes are for each thread. A grain of several
- * tiles takes microseconds, but a tile that is a grain by itself may take any time. */
-static const double FIRST_ROUND_GRAINS = 1024, FIRST_ROUND_LARGE_TILES = 64;
-static const double MIN_ROUND_GRAINS = 8;  /* so that threads seldom wait for each other */
-static const double MAX_ROUND_GROWTH = 32; /* since later tiles may cost more, as when causal */
+enum { CONCATENATE_GRAIN_BYTES = 128 * 1024 };
 
 /* What an empty input or state points at, if it has no memory. */
 static _Alignas(RL_ALIGNMENT) const uint8_t nothing[RL_ALIGNMENT];
@@ -35,40 +20,6 @@ static int64_t as_bits(double value) {
     int64_t bits;
     memcpy(&bits, &value, sizeof bits);
     return bits;
-}
-
-/* ---- Leaving the runtime ---- */
-
-/* The host's code may run for long, call another model or fork, so it never holds the pool. */
-static void leave(rl_frame *frame) {
-    if (frame->has_pool)
-        rl_pool_give_back();
-    frame->has_pool = false;
-    rl_swap_float_mode(frame->host_float_mode);
-}
-
-static void enter(rl_frame *frame) {
-    frame->host_float_mode = rl_swap_float_mode(RL_DEFAULT_FLOAT_MODE);
-}
-
-static rl_status poll_interrupt(rl_frame *frame) {
-    frame->effort = 0;
-    if (!frame->options || !frame->options->interrupted)
-        return RL_OK;
-    int64_t now = rl_coarse_nanoseconds();
-    frame->last_poll = frame->last_poll ? frame->last_poll : now;
-    if (now - frame->last_poll < POLL_NANOSECONDS)
-        return RL_OK;
-    frame->last_poll = now;
-    leave(frame);
-    bool interrupted = frame->options->interrupted(frame->options->user);
-    enter(frame);
-    return interrupted ? rl_fail(frame->error, RL_ERROR_INTERRUPTED, "the call was interrupted.")
-                       : RL_OK;
-}
-
-static rl_status spend(rl_frame *frame, unsigned effort) {
-    return (frame->effort += effort) < EFFORT_PER_CLOCK_READ ? RL_OK : poll_interrupt(frame);
 }
 
 /* ---- Failures ---- */
@@ -88,82 +39,7 @@ static rl_status fail_overflow(const rl_frame *frame, int64_t left, const char *
                    left, sign, right);
 }
 
-static rl_status fail_division(const rl_frame *frame) {
-    return rl_fail(frame->error, RL_ERROR_RUN, "an integer is divided by zero.");
-}
-
-static rl_status fail_kernel(const rl_frame *frame, int32_t status, const void *scratch) {
-    int64_t details[2];
-    memcpy(details, scratch, sizeof details);
-    switch (status) {
-    case RL_KERNEL_INDEX_OUT_OF_RANGE:
-        return rl_fail(frame->error, RL_ERROR_RUN,
-                       "index %" PRId64 " is out of range for a dimension of size %" PRId64 ".",
-                       details[0], details[1]);
-    case RL_KERNEL_DIVISION_BY_ZERO:
-        return fail_division(frame);
-    case RL_KERNEL_BAD_OFFSET:
-        return rl_fail(frame->error, RL_ERROR_RUN,
-                       "row offset %" PRId64 " is not valid: offsets must not fall, and must lie "
-                       "between 0 and %" PRId64 ".",
-                       details[0], details[1]);
-    default:
-        return rl_fail(frame->error, RL_ERROR_RUN, "a kernel failed with status %" PRId32 ".",
-                       status);
-    }
-}
-
 /* ---- Operators ---- */
-
-static rl_status run_round(rl_frame *frame, const rl_job *job) {
-    uint32_t threads = frame->context->module->threads;
-    int32_t status;
-    if (job->end - job->begin > job->grain && threads > 1 &&
-        (frame->has_pool || (frame->has_pool = rl_pool_take())))
-        status = rl_pool_run(job, threads);
-    else
-        status = job->kernel(job->buffers, job->sizes, job->begin, job->end, job->scratch, rl_libm);
-    return status == RL_KERNEL_OK ? RL_OK : fail_kernel(frame, status, job->scratch);
-}
-
-/* Polls between rounds. Each is sized by the pace of the last, and takes in a short remainder. */
-static rl_status run_in_rounds(rl_frame *frame, rl_job job, double size) {
-    const int64_t tiles = job.end;
-    const double least = (double)job.grain * MIN_ROUND_GRAINS * frame->context->module->threads;
-    for (;; job.begin = job.end) {
-        job.end = (double)(tiles - job.begin) < 2 * size ? tiles : job.begin + (int64_t)size;
-        int64_t start = rl_nanoseconds();
-        RL_TRY(run_round(frame, &job));
-        double growth = (double)POLL_NANOSECONDS / (double)(rl_nanoseconds() - start + 1);
-        RL_TRY(poll_interrupt(frame));
-        if (job.end == tiles)
-            return RL_OK;
-        size *= growth < MAX_ROUND_GROWTH ? growth : MAX_ROUND_GROWTH;
-        size = size > least ? size : least;
-    }
-}
-
-static rl_status run_job(rl_frame *frame, rl_kernel kernel, int64_t tiles, int64_t grain) {
-    rl_context *context = frame->context;
-    if (tiles <= 0)
-        return RL_OK;
-    rl_job job = {.kernel = kernel,
-                  .buffers = context->kernel_buffers,
-                  .sizes = context->kernel_sizes,
-                  .end = tiles,
-                  .grain = grain > 1 ? grain : 1,
-                  .scratch = context->scratch.data,
-                  .scratch_stride = context->scratch_stride};
-    if (tiles > job.grain && frame->options && frame->options->interrupted) {
-        double each = grain > 1 ? (double)grain * FIRST_ROUND_GRAINS : FIRST_ROUND_LARGE_TILES;
-        double first_round = each * context->module->threads;
-        if ((double)tiles >= 2 * first_round)
-            return run_in_rounds(frame, job, first_round);
-    }
-    RL_TRY(run_round(frame, &job));
-    /* One tile that is a whole grain may be of any size. */
-    return spend(frame, tiles >= job.grain ? EFFORT_PER_CLOCK_READ : SMALL_OPERATOR_EFFORT);
-}
 
 static rl_status run_kernel(rl_frame *frame, const rl_operator *operator,
                             const uint32_t *arguments) {
@@ -173,8 +49,8 @@ static rl_status run_kernel(rl_frame *frame, const rl_operator *operator,
         context->kernel_buffers[i] = context->buffers[buffers[i]];
     for (uint32_t i = 0; i < operator->sizes; i++)
         context->kernel_sizes[i] = context->scalars[sizes[i]];
-    return run_job(frame, operator->kernel, context->scalars[arguments[0]],
-                   context->scalars[arguments[1]]);
+    return rl_run_job(frame, operator->kernel, context->scalars[arguments[0]],
+                      context->scalars[arguments[1]]);
 }
 
 static rl_status run_concatenation(rl_frame *frame, size_t inputs, const uint32_t *arguments) {
@@ -192,8 +68,8 @@ static rl_status run_concatenation(rl_frame *frame, size_t inputs, const uint32_
     context->kernel_buffers[0] = context->buffers[arguments[0]];
     context->kernel_sizes[0] = (int64_t)inputs;
     context->kernel_sizes[1] = row_bytes;
-    return run_job(frame, rl_concatenate, context->scalars[arguments[1]],
-                   CONCATENATE_GRAIN_BYTES / row_bytes);
+    return rl_run_job(frame, rl_concatenate, context->scalars[arguments[1]],
+                      CONCATENATE_GRAIN_BYTES / row_bytes);
 }
 
 static rl_status run_operator(rl_frame *frame, const rl_instruction *instruction) {
@@ -206,11 +82,11 @@ static rl_status run_operator(rl_frame *frame, const rl_instruction *instruction
     if (operator->kind == RL_OPERATOR_CONCATENATE)
         return run_concatenation(frame, variadic ? instruction->b : (size_t)operator->inputs,
                                  context->method->arguments.items + position);
-    leave(frame);
+    rl_leave(frame);
     rl_status status =
         rl_call_host(context, operator, &context->method->host_calls[position], frame->error);
-    enter(frame);
-    return status == RL_OK ? poll_interrupt(frame) : status;
+    rl_enter(frame);
+    return status == RL_OK ? rl_poll_interrupt(frame) : status;
 }
 
 static rl_status run_copy(rl_frame *frame, const rl_instruction *instruction) {
@@ -221,7 +97,7 @@ static rl_status run_copy(rl_frame *frame, const rl_instruction *instruction) {
                        bytes);
     if (buffers[instruction->a] != buffers[instruction->b])
         memcpy(buffers[instruction->a], buffers[instruction->b], (size_t)bytes);
-    return spend(frame, bytes > 65536 ? EFFORT_PER_CLOCK_READ : SMALL_OPERATOR_EFFORT);
+    return rl_spend(frame, bytes > 65536 ? RL_EFFORT_PER_CLOCK_READ : RL_SMALL_OPERATOR_EFFORT);
 }
 
 static rl_status run_timed(rl_frame *frame, const rl_instruction *instruction) {
@@ -298,7 +174,7 @@ static rl_status grow_state(const rl_frame *frame, uint32_t index, int64_t rows)
 static rl_status divide(const rl_frame *frame, bool want_remainder, int64_t left, int64_t right,
                         int64_t *result) {
     if (right == 0)
-        return fail_division(frame);
+        return rl_fail_division(frame->error);
     if (left == INT64_MIN && right == -1) {
         *result = 0;
         return want_remainder ? RL_OK : fail_overflow(frame, left, "//", right);
@@ -323,11 +199,11 @@ static rl_status execute(rl_frame *frame, const rl_instruction **current) {
             return finish(frame);
         case RL_OP_JUMP:
             next = method->instructions + a;
-            RL_TRY(spend(frame, JUMP_EFFORT));
+            RL_TRY(rl_spend(frame, RL_JUMP_EFFORT));
             break;
         case RL_OP_JUMP_UNLESS:
             next = scalars[a] ? next : method->instructions + b;
-            RL_TRY(spend(frame, JUMP_EFFORT));
+            RL_TRY(rl_spend(frame, RL_JUMP_EFFORT));
             break;
         case RL_OP_CHECK:
             if (!scalars[a])
@@ -440,9 +316,9 @@ rl_status rl_interpret(rl_frame *frame) {
     for (uint32_t i = 0; i < module->program.state_count; i++)
         frame->states[i].pending = frame->states[i].length;
     const rl_instruction *last;
-    enter(frame);
+    rl_enter(frame);
     rl_status status = execute(frame, &last);
-    leave(frame);
+    rl_leave(frame);
     for (uint32_t i = 0; status == RL_OK && i < module->program.state_count; i++)
         frame->states[i].length = frame->states[i].pending;
     if (status != RL_OK) {

@@ -217,7 +217,7 @@ static int32_t take_failure(uint32_t threads) {
     return status;
 }
 
-static int32_t run_round(uint32_t tiles, uint32_t threads) {
+static int32_t share_and_run(uint32_t tiles, uint32_t threads) {
     uint32_t grain = pool.job.grain < tiles ? (uint32_t)pool.job.grain : tiles;
     unsigned target = atomic_load_explicit(&pool.finished, memory_order_relaxed) + tiles;
     atomic_store_explicit(&pool.failed_at, MAX_TILES + 1, memory_order_relaxed);
@@ -256,7 +256,7 @@ int32_t rl_pool_run(const rl_job *job, uint32_t threads) {
     for (int64_t left = job->end - job->begin; left > 0 && status == RL_KERNEL_OK;
          left -= MAX_TILES) {
         pool.first_tile = job->end - left;
-        status = run_round(left < MAX_TILES ? (uint32_t)left : MAX_TILES, threads);
+        status = share_and_run(left < MAX_TILES ? (uint32_t)left : MAX_TILES, threads);
     }
     return status;
 }
