@@ -1,5 +1,6 @@
 """What a page presumes that its reader has. Each function is named for its page, writes files to
-the current folder, and may give variables."""
+the current folder, and may give variables. One that ends in `_slow` adds what only the page's slow
+examples need."""
 
 import functools
 import io
@@ -8,10 +9,13 @@ from pathlib import Path
 import numpy as np
 import safetensors.torch
 import torch
+import transformers
 from torch import nn
 from torch.export import Dim
 
 import rushlight
+from tests.docs.blocks import ROOT
+from tests.hub import folders
 
 IDS = torch.tensor([[101, 2023, 2003, 102], [101, 2008, 102, 0]])
 MASK = (IDS > 0).long()
@@ -50,6 +54,11 @@ def _encoder_files():
         safetensors.torch.save_file(Encoder(seed).state_dict(), f"{name}.safetensors")
 
 
+def _compiled_encoder():
+    _encoder_files()
+    rushlight.compile("model.pt2", shapes={"ids": "batch, seq"}, check=False).save("model.rush")
+
+
 def _encoder():
     """Variables, as after `import torch, rushlight` and loading a model."""
     return {"rushlight": rushlight, "torch": torch, "model": Encoder(), "ids": IDS, "mask": MASK}
@@ -67,6 +76,12 @@ def command_line():
     Path("my_package/export.py").write_text("from tests.docs.scenes import build\n")
 
 
+def command_line_slow():
+    tokenizer = folders.chat_tokenizer()
+    folders.save("smol", transformers.LlamaForCausalLM, tokenizer, **folders.SIZES)
+    rushlight.compile("hf:smol", check=False).save("smol.rush")
+
+
 def weights():
     _encoder_files()
 
@@ -80,6 +95,11 @@ def coreml():
     return _encoder()
 
 
-def performance():
-    shapes = dict.fromkeys(("ids", "mask"), "batch, seq")
-    rushlight.compile(*build(), shapes=shapes, check=False).save("model.rush")
+def performance_slow():
+    _compiled_encoder()
+
+
+def embedding_slow():
+    _compiled_encoder()
+    for name in ("CMakeLists.txt", "runtime"):
+        Path(name).symlink_to(ROOT / name)

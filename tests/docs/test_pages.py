@@ -1,16 +1,13 @@
-"""Every example in the manual runs as it is written, and every link leads somewhere."""
+"""Every example in the manual runs as it is written."""
 
 import os
-import re
 import sys
 import types
 
 import pytest
 
 from tests.docs import scenes
-from tests.docs.blocks import ROOT, Block, blocks_of, run
-
-PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
+from tests.docs.blocks import PAGES, ROOT, Block, blocks_of, run
 
 
 def cases():
@@ -36,8 +33,10 @@ def namespace(monkeypatch, tmp_path):
 @pytest.mark.parametrize(("page", "with_slow"), list(cases()))
 def test_the_examples_run(page, with_slow, namespace, monkeypatch):
     monkeypatch.setenv("RUSHLIGHT_CACHE_DIR", "cache")  # a page may empty it
-    if scene := getattr(scenes, page.stem.lower().replace("-", "_"), None):
-        namespace |= scene() or {}
+    name = page.stem.lower().replace("-", "_")
+    for suffix in ("", "_slow") if with_slow else ("",):
+        if scene := getattr(scenes, name + suffix, None):
+            namespace |= scene() or {}
     for block in blocks_of(page):
         if with_slow or block.mark != "slow":
             run(block, namespace)
@@ -59,15 +58,3 @@ def test_the_examples_run(page, with_slow, namespace, monkeypatch):
 def test_an_untrue_example_fails(namespace, language, mark, text):
     with pytest.raises((AssertionError, SyntaxError)):
         run(Block(ROOT / "page.md", 1, language, mark, text), namespace)
-
-
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
-def test_links_lead_to_files_and_headings(page):
-    prose = re.sub(r"(?s)```.*?```|`[^`\n]*`", "code", page.read_text())
-    for link in re.findall(r"\]\((?!https?:)([^)]+)\)", prose):
-        name, _, anchor = link.partition("#")
-        target = page.parent / (name or page.name)
-        assert target.exists(), link
-        if anchor:
-            headings = re.findall(r"(?m)^#+ (.*)", target.read_text().lower())
-            assert anchor in [re.sub(r"[^\w -]", "", x).replace(" ", "-") for x in headings], link
