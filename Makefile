@@ -8,7 +8,8 @@ VENV := .venv
 BIN := $(VENV)/bin
 STAMPS := $(VENV)/stamps
 PIP := $(BIN)/python -m pip --disable-pip-version-check install --quiet
-PYTEST := $(BIN)/python -m pytest
+# pytest's capture of logs would switch on PyTorch's trace log, which slows every export.
+PYTEST := $(BIN)/python -m pytest -p no:logging
 
 # Folders are listed too, so that deleting or renaming a file counts as a change.
 NATIVE := CMakeLists.txt pyproject.toml $(shell find runtime)
@@ -25,7 +26,7 @@ endif
 export PATH := $(abspath $(BIN)):$(PATH)
 
 .PHONY: demo test lint format test-slow zoo random-graphs bench bench-shapes bench-compile setup clean
-.PHONY: bench-language conformance test-cross cross-tools test-install dist fuzz
+.PHONY: bench-language bench-weights conformance test-cross cross-tools test-install dist fuzz
 .NOTPARALLEL:
 
 demo: $(STAMPS)/rushlight
@@ -87,6 +88,9 @@ bench-compile: $(STAMPS)/rushlight
 
 bench-language: $(STAMPS)/rushlight $(STAMPS)/bench
 	$(BIN)/python -m benchmarks.language --json build/bench/language.json $(ARGS)
+
+bench-weights: $(STAMPS)/rushlight $(STAMPS)/bench
+	$(BIN)/python -m benchmarks.weight_files $(ARGS)
 
 setup: $(STAMPS)/rushlight $(STAMPS)/test
 
