@@ -48,7 +48,8 @@ format: $(STAMPS)/test
 	$(BIN)/ruff format .
 	$(BIN)/clang-format -i $(C_SOURCES)
 
-test-slow: setup
+# The page on migrating runs the peers.
+test-slow: setup $(STAMPS)/bench
 	$(PYTEST) -m "slow and not install" $(ARGS)
 
 test-cross: setup cross-tools $(STAMPS)/cross
