@@ -1,7 +1,14 @@
+import json
 import os
+import sys
 import tempfile
+from typing import NamedTuple
 
 import pytest
+
+from rushlight.cli import main
+from rushlight.format import bundle
+from tests.format.sample_program import DEBUG, EXECUTABLE, weights
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -10,3 +17,39 @@ def pytest_configure(config: pytest.Config) -> None:
         folder = tempfile.TemporaryDirectory(prefix="rushlight-cache-")
         config.add_cleanup(folder.cleanup)
         os.environ["RUSHLIGHT_CACHE_DIR"] = folder.name
+
+
+class Result(NamedTuple):
+    code: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        def refuse(constant):
+            raise AssertionError(f"{constant} is not JSON")
+
+        assert self.out, self.err
+        return json.loads(self.out, parse_constant=refuse)
+
+
+@pytest.fixture
+def cli(capsys, monkeypatch, tmp_path):
+    """Runs a command line in this process, in an empty folder."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", sys.path.copy())
+    monkeypatch.setenv("RUSHLIGHT_CACHE_DIR", str(tmp_path / "cache"))
+
+    def run(*arguments):
+        with pytest.raises(SystemExit) as exit_info:
+            main([str(argument) for argument in arguments])
+        return Result(exit_info.value.code, *capsys.readouterr())
+
+    return run
+
+
+@pytest.fixture
+def sample(tmp_path):
+    """A program to look at: its code is not real."""
+    bundle.write(tmp_path / "m.rush", EXECUTABLE, DEBUG, weights())
+    return tmp_path / "m.rush"

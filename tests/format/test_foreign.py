@@ -2,6 +2,7 @@ import io
 import re
 
 import numpy as np
+import onnx
 import pytest
 import safetensors.numpy
 import torch
@@ -17,7 +18,6 @@ LFS_POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:4d7a\nsiz
 
 
 def save_onnx(file):
-    onnx = pytest.importorskip("onnx")
     file.write(onnx.helper.make_model(onnx.helper.make_graph([], "g", [], [])).SerializeToString())
 
 

@@ -10,7 +10,6 @@ import transformers
 import rushlight
 from rushlight.format.usage import USAGE, Usage
 from rushlight.hub.encoders import position_limit
-from tests.cli.conftest import cli  # noqa: F401
 from tests.compiling import assert_close, described, rand, shapes_of
 from tests.hub import folders
 from tests.hub.folders import SIZES
@@ -79,7 +78,7 @@ def test_attachments_go_wherever_the_program_does(classifier, tmp_path):
     assert [x["name"] for x in model.describe()["attachments"]] == ["tokenizer.json", USAGE]
 
 
-def test_run_gives_labels_for_texts_and_pairs(classifier, cli):  # noqa: F811
+def test_run_gives_labels_for_texts_and_pairs(classifier, cli):
     folder, eager, _ = classifier
     run = ("run", folder / "m.rush", "--json", "--text", "A fine FILM")
     first, second = cli(*run, "--text", "").json["results"]
@@ -90,7 +89,7 @@ def test_run_gives_labels_for_texts_and_pairs(classifier, cli):  # noqa: F811
         assert_labels(result, scores(eager, "A fine FILM", pair))
 
 
-def test_run_prints_the_best_label_first_and_as_text(classifier, cli):  # noqa: F811
+def test_run_prints_the_best_label_first_and_as_text(classifier, cli):
     folder, eager, _ = classifier
     result = cli("run", folder / "m.rush", "--text", "a film")
     expected = scores(eager, "a film")
@@ -99,7 +98,7 @@ def test_run_prints_the_best_label_first_and_as_text(classifier, cli):  # noqa: 
     assert result.err == ""
 
 
-def test_long_text_is_cut_with_a_warning(classifier, cli):  # noqa: F811
+def test_long_text_is_cut_with_a_warning(classifier, cli):
     folder, eager, _ = classifier
     text = "a b c d " * 10
     result = cli("run", folder / "m.rush", "--text", text, "--json")
@@ -118,7 +117,7 @@ def test_long_text_is_cut_with_a_warning(classifier, cli):  # noqa: F811
         (["generate", "a"], "does not generate text"),
     ],
 )
-def test_wrong_use_of_text_is_explained(classifier, cli, arguments, message):  # noqa: F811
+def test_wrong_use_of_text_is_explained(classifier, cli, arguments, message):
     result = cli(arguments[0], classifier[0] / "m.rush", *arguments[1:])
     assert result.code == 2
     assert message in result.err
@@ -129,7 +128,7 @@ def compiled(folder, **options):
 
 
 @pytest.mark.slow
-def test_fixed_shape_is_padded_to(tmp_path, cli):  # noqa: F811
+def test_fixed_shape_is_padded_to(tmp_path, cli):
     eager = folders.save_bert(tmp_path, transformers.BertForSequenceClassification, id2label=LABELS)
     assert cli("compile", f"hf:{tmp_path}", "-o", "m.rush", "--shape", "input_ids=3,8").code == 0
     for text in ("a film", "a b c d e f g h i"):
@@ -138,7 +137,7 @@ def test_fixed_shape_is_padded_to(tmp_path, cli):  # noqa: F811
 
 
 @pytest.mark.slow
-def test_masked_model_fills_masks_and_embeds_other_texts(tmp_path, cli):  # noqa: F811
+def test_masked_model_fills_masks_and_embeds_other_texts(tmp_path, cli):
     eager = folders.save_bert(tmp_path, transformers.BertForMaskedLM)
     assert cli("compile", f"hf:{tmp_path}", "-o", "m.rush").code == 0
     filled, plain = cli("run", "m.rush", "--json", "--text", "a [MASK]", "--text", "a").json[

@@ -8,14 +8,13 @@ import transformers
 import rushlight
 from benchmarks.models import MINILM, pretrained
 from rushlight.text import generate
-from tests.cli.conftest import cli  # noqa: F401
 from tests.compiling import assert_close, rand
 
 pytestmark = pytest.mark.slow
 
 
 @pytest.fixture
-def run(cli):  # noqa: F811
+def run(cli):
     def run(name, *arguments):
         compiled = cli("compile", f"hf:{name}", "-o", "m.rush")
         assert compiled.code == 0, compiled.err

@@ -7,7 +7,6 @@ import transformers
 import rushlight
 from rushlight.hub.repository import Repository
 from rushlight.hub.sentence_modules import SentenceModules
-from tests.cli.conftest import cli  # noqa: F401
 from tests.compiling import rand
 from tests.hub import folders
 
@@ -71,7 +70,7 @@ def test_module_outside_the_repository_is_refused(tmp_path):
         read(tmp_path)
 
 
-def test_every_module_and_setting_is_compiled_in(tmp_path, cli):  # noqa: F811
+def test_every_module_and_setting_is_compiled_in(tmp_path, cli):
     # The head that a repository names is not the one that sentence-transformers uses.
     encoder = folders.save_bert(tmp_path, transformers.BertForMaskedLM).bert
     folders.list_modules(tmp_path, "Pooling", "Dense", "Normalize")

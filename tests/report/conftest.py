@@ -3,7 +3,6 @@ import torch
 from torch import nn
 
 import rushlight
-from tests.cli.conftest import cli, sample  # noqa: F401 (fixtures)
 from tests.report.models import HOSTILE, Block, Network
 
 

@@ -12,7 +12,6 @@ import transformers
 import rushlight
 from rushlight import InputError, ShapeError
 from rushlight.text import generate, generation
-from tests.cli.conftest import cli  # noqa: F401
 from tests.hub import folders
 
 CONTEXT = 64
@@ -140,7 +139,7 @@ def test_wrong_argument_is_refused_at_the_call(model, prompt, options, message):
         generate(model, prompt, **options)
 
 
-def test_command_streams_plain_text_and_ends_with_the_speed(saved, cli, monkeypatch):  # noqa: F811
+def test_command_streams_plain_text_and_ends_with_the_speed(saved, cli, monkeypatch):
     prompt = next(p for p in "bcdefghijk" if min(saved.expected(p, 20), default=" ") < "\t")
     expected = saved.expected(prompt, 20)
     result = cli("generate", saved.path, prompt, "--max-new-tokens", 20)
@@ -154,7 +153,7 @@ def test_command_streams_plain_text_and_ends_with_the_speed(saved, cli, monkeypa
     )
 
 
-def test_command_says_when_the_context_is_full(saved, cli):  # noqa: F811
+def test_command_says_when_the_context_is_full(saved, cli):
     result = cli("generate", saved.path, "x" * 62, "--json")
     assert (result.code, result.json["stop"], result.json["new_tokens"]) == (2, "context full", 3)
     assert "is full" in result.err
