@@ -6,8 +6,6 @@ from enum import IntEnum
 from rushlight.format import abi, program
 from rushlight.format.opcodes import Opcode, Operand
 
-BINARY_FUNCTIONS = {"atan2", "pow", "fmod", "hypot"}
-
 
 def enumeration(name: str, prefix: str, members: Iterable[tuple[str, int]]) -> str:
     lines = [f"    RL_{prefix}_{member} = {number},\n" for member, number in members]
@@ -41,7 +39,7 @@ def header() -> str:
     }
     operands = ["UNUSED", *(operand.name for operand in Operand)]
     features = [name.upper().replace("-", "_").replace(".", "_") for name in abi.CPU_FEATURES]
-    functions = [f"{'BINARY' if f in BINARY_FUNCTIONS else 'UNARY'}({f})" for f in abi.LIBM]
+    functions = [f"{'BINARY' if f in abi.LIBM_BINARY else 'UNARY'}({f})" for f in abi.LIBM]
     sections = [
         "/* Generated from rushlight.format. To bring it up to date:\n"
         " *     python runtime/tools/generate_tables.py > runtime/src/tables.h */\n"

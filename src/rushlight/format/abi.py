@@ -34,6 +34,7 @@ LIBM = (
     *("exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "pow", "sqrt"),
     *("erf", "erfc", "lgamma", "fmod", "hypot", "floor", "ceil", "nearbyint"),
 )
+LIBM_BINARY = frozenset({"atan2", "pow", "fmod", "hypot"})  # those of two arguments
 
 # The CPU features that an image may need, by LLVM's names. Each one's position is its bit.
 CPU_FEATURES = (

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rushlight.errors import ShapeError
-from rushlight.format.abi import LIBM
+from rushlight.format.abi import LIBM, LIBM_BINARY
 from rushlight.format.opcodes import Opcode
 from rushlight.format.program import Failure, Method
 from rushlight.report.sizes import evaluate
@@ -54,7 +54,7 @@ _ARITHMETIC: dict[Opcode, Callable[..., Any]] = {
 
 def _call(name: str, first: int, second: int) -> int:
     function: Any = np.rint if name == "nearbyint" else getattr(math, name)
-    count = 2 if name in ("atan2", "pow", "fmod", "hypot") else 1
+    count = 2 if name in LIBM_BINARY else 1
     return _bits(function(*(_float(first), _float(second))[:count]))
 
 
