@@ -54,6 +54,21 @@ def test_a_gross_error_fails_the_check():
         rushlight.compile(Cancelling(), (torch.randn(4, 64),), weights="int4")
 
 
+def test_a_shape_that_comes_from_data_may_change_and_is_counted():
+    class Kept(nn.Module):
+        def __init__(self):
+            super().__init__()
+            torch.manual_seed(0)
+            self.score = nn.Linear(64, 64, bias=False)
+            self.register_buffer("limit", self.score.weight.detach().mT.abs() + 1e-4)
+
+        def forward(self, x):
+            return (self.score(x).abs() < self.limit).nonzero()
+
+    program = rushlight.compile(Kept(), (torch.eye(64),), weights="int4")
+    assert program.report["check"]["weights"]["changed_shapes"] > 0
+
+
 def test_each_form_is_a_program_of_its_own_in_the_cache(tmp_path):
     module, x = nn.Linear(64, 64), torch.randn(2, 64)
     reports = [

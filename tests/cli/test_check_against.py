@@ -18,6 +18,11 @@ class Scorer(nn.Module):
         return self.score(x) * (torch.arange(x.shape[1]) < self.rows_scored)[:, None]
 
 
+class Half(Scorer):
+    def forward(self, x):
+        return super().forward(x).half()
+
+
 def compile_to(path, module, **options):
     shapes, where = {"x": "batch, seq, 64"}, ["seq <= 100", "seq % 2 == 0", "batch >= 2"]
     rushlight.compile(module, EXAMPLE, shapes=shapes, where=where, check=False, **options).save(
@@ -78,3 +83,14 @@ def test_another_model_or_kind_of_file_is_named(cli, files):
     )
     result = cli("check", files[0], "--against", files[0])
     assert result.code == 3 and "is a Rushlight program, not a PyTorch exported" in result.err
+
+
+@pytest.mark.parametrize(
+    ("other", "difference"),
+    [(nn.Linear(64, 32), "should be float32[3, 4, 32]"), (Half(), "should be float16[3, 4, 64]")],
+)
+def test_narrowed_weights_explain_no_other_shape_or_type(cli, other, difference):
+    rushlight.compile(Scorer(), EXAMPLE, weights="int8", check=False).save("small.rush")
+    export_to("other.pt2", other, dynamic=False)
+    code, out, _ = cli("check", "small.rush", "--against", "other.pt2")
+    assert code == 1 and difference in out

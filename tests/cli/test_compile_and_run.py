@@ -63,6 +63,14 @@ def test_outputs_are_not_written_over_an_input(cli, compiled):
         assert "x.npz is also an input" in cli("run", "m.rush", "-i", option, "-o", "x.npz").err
 
 
+def test_a_models_own_weights_file_is_not_written_over(cli, compiled):
+    np.savez("x.npz", input=X)
+    safetensors.torch.save_file(models.network(1).state_dict(), "tuned.safetensors")
+    for command in ("run m.rush -i x.npz", "weights pack m.rush tuned.safetensors"):
+        assert "m.ptd is also an input" in cli(*command.split(), "-o", "m.ptd").err
+    np.testing.assert_allclose(run_on_x(cli), expected(), atol=1e-5)
+
+
 def test_a_broken_constraint_and_an_unknown_method_are_reported(cli, compiled):
     result = cli("run", "m.rush", "-i", f"input={[[0, 0, 0]] * 9}")
     assert result.code == 2 and result.err.startswith("ShapeError: batch is 9")

@@ -104,7 +104,7 @@ def test_an_interrupted_save_leaves_the_old_file_and_nothing_else(tmp_path):
     store = ptd.Store()
     store.add("new", b"2")
     with pytest.raises(KeyboardInterrupt):
-        store.save(tmp_path / "w.ptd", progress=interrupt)
+        store._write(tmp_path / "w.ptd", None, 128, interrupt)
     assert [list(ptd.open(path)) for path in tmp_path.iterdir()] == [["old"]]
 
 

@@ -137,7 +137,7 @@ def test_the_first_image_that_can_run_is_taken():
     foreign = replace(native, target="foreign", features=(other,), code=bytes(len(native.code)))
     images = (foreign, native, replace(foreign, target="worse", features=(ARCHITECTURE,)))
     model = rushlight.load(program.to_bytes(replace(executable, images=images)), verify=True)
-    assert (model.target, answer(model)) == (TARGET, 6)
+    assert (model._target, answer(model)) == (TARGET, 6)
     with pytest.raises(FormatError, match=f"foreign needs {other}.* --target {ARCHITECTURE}"):
         rushlight.load(program.to_bytes(replace(executable, images=(foreign,))))
 

@@ -61,7 +61,7 @@ def test_a_closed_model_refuses_everything_but_its_outputs_live_on():
     output, method, state = model(x), model.methods["forward"], model.state
     model.close()
     model.close()
-    uses = [lambda: model(x), lambda: method([1, 1]), lambda: state["total"], lambda: model.target]
+    uses = [lambda: model(x), lambda: method([1, 1]), lambda: state["total"], lambda: model._target]
     for use in (*uses, model.reset, model.clone, model.describe):
         with pytest.raises(RunError, match="the model is closed"):
             use()
@@ -78,7 +78,7 @@ def test_a_model_pickles_by_its_path_with_its_options_and_state(tmp_path, monkey
     pickled = pickle.dumps(model)
     restored = pickle.loads(pickled)
     assert len(pickled) < size
-    assert (restored.threads, restored([1, 1]).tolist()) == (3, [12, 22])
+    assert (restored._threads, restored([1, 1]).tolist()) == (3, [12, 22])
 
 
 def test_a_method_can_be_given_to_a_pool_of_processes(tmp_path):

@@ -219,7 +219,7 @@ asleep = switches()
 time.sleep(0.3)
 print(len(asleep), switches() == asleep)
 os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
-print(rushlight.load(path).threads)
+print(rushlight.load(path)._threads)
 """
     assert run_script(tmp_path, samples.lookup(), script) == ["0", "2", "4", "True", "1"]
 

@@ -63,7 +63,7 @@ def command(
         first, end = times.pop(), perf_counter() + seconds
         while len(times) < _FEWEST_CALLS or perf_counter() < end:
             timed(call)
-        target, used = loaded.target, loaded.threads
+        target, used = loaded._target, loaded._threads
 
     figures = {
         "load": loading,

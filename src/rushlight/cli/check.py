@@ -11,7 +11,7 @@ from rushlight.cli.options import AsJson, Dimensions, MethodName, WeightsFile
 from rushlight.cli.terminal import print_json, print_table, print_text
 from rushlight.errors import FormatError, InputError
 from rushlight.format import foreign
-from rushlight.report.wording import format_count, format_dims
+from rushlight.report.wording import format_count, format_dims, format_narrowing
 
 
 def command(
@@ -67,11 +67,7 @@ def _print_comparison(result: dict[str, Any]) -> None:
     ]
     print_table(rows, ("sizes", "outcome", "error", ""), indent="  ")
     if cost := result["narrowing"]:
-        print_text(
-            cost.get("reason")
-            or f"With {cost['form']} weights, results differ from PyTorch's by "
-            f"{cost['relative_error']:.2%} (root mean square)."
-        )
+        print_text(cost.get("reason") or format_narrowing(cost))
     compared = format_count(sum(trial["outcome"] != "skipped" for trial in trials), "size")
     verdict = "agrees with" if result["agrees"] else "differs from"
     print_text(f"{result['method']} {verdict} {result['against']}, compared at {compared}.")

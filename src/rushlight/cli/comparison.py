@@ -15,10 +15,9 @@ from rushlight.compiler.frontend.program_source import load_program
 from rushlight.compiler.frontend.tracing import trace_request
 from rushlight.compiler.graph.module import Function
 from rushlight.compiler.narrowing_cost import NarrowingCost
-from rushlight.compiler.weight_form import parse_form
 from rushlight.errors import CompileError, InputError, ShapeError
 from rushlight.format import bundle
-from rushlight.format.program import Method, OperatorKind
+from rushlight.format.program import Method
 from rushlight.report.sizes import allowed_near
 from rushlight.report.wording import format_type
 from rushlight.runtime import load
@@ -40,9 +39,8 @@ def compare_file(
     method = find_method(program.executable, method_name, path)
     function, oracle = _reference(against, method)
     chosen = list(_spread(function, oracle, dims, against))
-    cost = NarrowingCost.of(parse_form(program.describe()["weights"]["form"]), [function])
-    hosted = (each.name for each in program.executable.operators if each.kind is OperatorKind.HOST)
-    operators = {name: torch_operator(name) for name in hosted}
+    cost = NarrowingCost.of(program.executable.weight_form, [function])
+    operators = {name: torch_operator(name) for name in program.executable.host_operators}
 
     trials: list[dict[str, Any]] = []
     with load(path, weights_file=weights_file, operators=operators) as model:

@@ -1,13 +1,8 @@
 """`rushlight compile`."""
 
 import contextlib
-import importlib
-import inspect
-import os
-import re
 import sys
 import time
-import traceback
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
@@ -15,22 +10,17 @@ from typing import Annotated, Any
 import typer
 
 from rushlight.cli import compile_coreml
+from rushlight.cli.compile_source import resolve
 from rushlight.cli.options import AsJson, check_output
 from rushlight.cli.terminal import print_json, print_text, stage_display
-from rushlight.errors import CompileError, InputError, RushlightError
-from rushlight.report.wording import format_count, format_size
+from rushlight.errors import InputError
+from rushlight.format.weight_form import WeightForm
+from rushlight.report.wording import format_count, format_narrowing, format_size
 
 
 class Format(StrEnum):
     RUSH = "rush"
     COREML = "coreml"
-
-
-class Weights(StrEnum):
-    FLOAT32 = "float32"
-    FLOAT16 = "float16"
-    INT8 = "int8"
-    INT4 = "int4"
 
 
 class Precision(StrEnum):
@@ -62,7 +52,7 @@ def command(
         typer.Option("--target", metavar="TARGET", help="A CPU to build for, or all. Repeatable."),
     ] = None,
     weights: Annotated[
-        Weights | None,
+        WeightForm | None,
         typer.Option("--weights", help="How weights are stored; as in the model by default."),
     ] = None,
     check: Annotated[bool, typer.Option(help="Compare the result with PyTorch.")] = True,
@@ -96,17 +86,17 @@ def command(
     """
     shapes = _parse_shapes(shape or [])
     if kind is Format.COREML:
-        given: dict[str, object] = {
+        given = {
             "--target": target,
+            "--weights": weights,
             "--dump": dump,
             "--weights-file": weights_file,
         }
-        given |= {"--weights": weights}
         if unused := [option for option, value in given.items() if value]:
             raise InputError(f"{unused[0]} does not apply to --format coreml.")
         options: dict[str, Any] = {"shapes": shapes or None, "where": where or ()}
         options |= {"precision": precision.value} if precision else {}
-        compile_coreml.export(lambda: _resolve(source), output, options, as_json)
+        compile_coreml.export(source, output, options, as_json)
         return
     if precision or output.suffix == ".mlpackage":
         raise InputError(f"{'--precision' if precision else output} needs --format coreml.")
@@ -120,7 +110,7 @@ def command(
     # Whatever the model's code prints stays out of the result.
     with stage_display() as watcher, contextlib.redirect_stdout(sys.stderr):
         watcher("load", 0, 0)
-        arguments = _resolve(source)
+        arguments = resolve(source)
 
         from rushlight import Method
         from rushlight.compiler.driver import compile_request
@@ -128,7 +118,7 @@ def command(
         program = compile_request(
             Method(*arguments, shapes=shapes or None, where=where or ()),
             targets="all" if target and "all" in target else target or None,
-            weights=weights and weights.value,
+            weights=weights,
             check=check,
             cache=cache,
             watcher=watcher,
@@ -151,10 +141,7 @@ def command(
         f"{', from the cache' if program.report['program_cached'] else ''}."
     )
     if cost := program.report["check"].get("weights"):
-        print_text(
-            f"With {cost['form']} weights, results differ from PyTorch's by "
-            f"{cost['relative_error']:.2%} (root mean square)."
-        )
+        print_text(format_narrowing(cost))
 
 
 def _parse_shapes(options: list[str]) -> dict[str, str]:
@@ -166,64 +153,3 @@ def _parse_shapes(options: list[str]) -> dict[str, str]:
         if shapes.setdefault(name, dimensions) != dimensions:
             raise InputError(f"--shape gives {name} twice: {shapes[name]!r} and {dimensions!r}.")
     return shapes
-
-
-def _resolve(source: str) -> tuple[Any, ...]:
-    """The positional arguments of `rushlight.compile`."""
-    import rushlight
-    from rushlight.format import foreign
-
-    if source.startswith("hf:"):
-        return (source,)
-    if source.endswith(".py"):
-        raise InputError(f"Name the function that returns the model, as in {source}:build.")
-    function = re.fullmatch(r"(.+\.py|\w+(?:\.\w+)*):(\w+)", source)
-    if function is None or os.path.exists(source):
-        foreign.require_exported_program(source)
-        return (source,)
-    folder, module_name = os.path.split(function[1].removesuffix(".py"))
-    sys.path.insert(0, os.getcwd())  # as `python -m` does
-    if folder:
-        os.stat(function[1])  # else a module of that name from elsewhere would stand in for it
-        sys.path.insert(0, os.path.abspath(folder))
-    result = _call(module_name, function[2])
-    if isinstance(result, rushlight.Method):
-        return ({"forward": result},)
-    if isinstance(result, tuple) and len(result) in (2, 3):
-        return result
-    if result is None or _needs_example(result):
-        returned = "nothing" if result is None else "a module with no example inputs"
-        raise InputError(f"{source} returns {returned}. Return both, as in `return model, (x,)`.")
-    return (result,)
-
-
-def _needs_example(result: object) -> bool:
-    import torch
-
-    if not isinstance(result, torch.nn.Module) or isinstance(result, torch.jit.ScriptModule):
-        return False
-    try:
-        inspect.signature(result.forward).bind()
-    except TypeError:
-        return True
-    return False
-
-
-def _call(module_name: str, function_name: str) -> object:
-    try:
-        function = getattr(importlib.import_module(module_name), function_name, None)
-        if not callable(function):
-            raise InputError(f"{module_name} has no function {function_name}.")
-        return function()
-    except RushlightError:
-        raise
-    except Exception as error:
-        missing = error.name if isinstance(error, ModuleNotFoundError) else None
-        if f"{module_name}.".startswith(f"{missing}."):
-            raise InputError(f"There is no module {module_name} here or installed.") from None
-        frame = traceback.extract_tb(error.__traceback__)[-1]
-        is_theirs = frame.filename != __file__ and not frame.filename.startswith("<frozen")
-        place = f" at {frame.filename}:{frame.lineno}" if is_theirs else ""
-        raise CompileError(
-            f"{module_name}:{function_name} raised {type(error).__name__}{place}: {error}"
-        ) from error

@@ -2,23 +2,21 @@
 
 import contextlib
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import rushlight
+from rushlight.cli.compile_source import resolve
 from rushlight.cli.terminal import print_json, print_text
 from rushlight.report.wording import format_count, format_size
 
 
-def export(
-    resolve: Callable[[], tuple[Any, ...]], output: Path, options: Mapping[str, Any], as_json: bool
-) -> None:
-    """`resolve` gives the source and its example inputs."""
+def export(source: str, output: Path, options: Mapping[str, Any], as_json: bool) -> None:
     export_coreml = rushlight.export_coreml  # a missing extra is found before the model is loaded
     with contextlib.redirect_stdout(sys.stderr):
-        source, *example = resolve()
-        report = export_coreml(source, output, *example, **options)
+        model, *example = resolve(source)
+        report = export_coreml(model, output, *example, **options)
     size = sum(file.stat().st_size for file in output.rglob("*") if file.is_file())
     if as_json:
         print_json({"files": {str(output): size}, "report": report})

@@ -1,13 +1,12 @@
 """`rushlight generate`."""
 
-import sys
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from rushlight.cli.options import AsJson, ProgramPath, Threads, WeightsFile
+from rushlight.cli.options import AsJson, ProgramPath, Threads, WeightsFile, read_text
 from rushlight.cli.terminal import print_error, print_json
-from rushlight.errors import InputError, ShapeError
+from rushlight.errors import ShapeError
 from rushlight.report.wording import format_count, format_seconds
 
 if TYPE_CHECKING:
@@ -79,17 +78,6 @@ def command(
         _print_summary(summary)
     if full is not None:
         raise full
-
-
-def read_text(argument: str) -> str:
-    """The argument itself or, for `-`, standard input without its last line break."""
-    if argument != "-":
-        return argument
-    try:
-        text = sys.stdin.buffer.read().decode("utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise InputError(f"Standard input is not UTF-8, at byte {error.start}.") from None
-    return text.replace("\r\n", "\n").removesuffix("\n")
 
 
 def _summary(generation: "Generation") -> dict[str, Any]:

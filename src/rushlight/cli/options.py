@@ -2,6 +2,7 @@
 
 import errno
 import os
+import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Annotated
@@ -56,17 +57,28 @@ def parse_dims(options: Sequence[str], known: Sequence[str], owner: str) -> dict
     return sizes
 
 
-def check_output(output: Path, inputs: Iterable[str | Path]) -> None:
+def read_text(argument: str) -> str:
+    """The argument itself or, for `-`, standard input without its last line break."""
+    if argument != "-":
+        return argument
+    try:
+        text = sys.stdin.buffer.read().decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise InputError(f"Standard input is not UTF-8, at byte {error.start}.") from None
+    return text.replace("\r\n", "\n").removesuffix("\n")
+
+
+def check_output(output: Path, inputs: Iterable[str | Path | None]) -> None:
     """Refuse, before any slow work, an output that cannot be written or would replace an input."""
     if output.is_dir():
         raise OSError(errno.EISDIR, os.strerror(errno.EISDIR), str(output))
     if not output.parent.is_dir():
         raise OSError(errno.ENOENT, "No such folder", str(output.parent))
-    if any(os.path.realpath(output) == os.path.realpath(path) for path in inputs):
+    if any(path and os.path.realpath(output) == os.path.realpath(path) for path in inputs):
         raise InputError(f"{output} is also an input. Write to another file.")
 
 
-def check_report(output: Path, suffix: str, inputs: Iterable[str | Path]) -> None:
+def check_report(output: Path, suffix: str, inputs: Iterable[str | Path | None]) -> None:
     """As `check_output`. A report replaces only a file of its own kind, never a model."""
     check_output(output, inputs)
     if output.is_file() and output.stat().st_size and output.suffix.lower() != suffix:

@@ -69,12 +69,12 @@ def command(
         raise InputError(f"--html and --trace both name {page_path}. Give each its own file.")
     for output, suffix in ((page_path, ".html"), (trace_path, ".json")):
         if output:
-            check_report(output, suffix, [model, *files_in(inputs or []), weights_file or model])
+            check_report(output, suffix, [model, *files_in(inputs or []), weights_file])
     program = bundle.read(model)
     method = find_method(program.executable, method_name, model)
     maker = InputMaker(method, dims or [], inputs or [])
     with load(model, weights_file=weights_file, threads=threads) as loaded:
-        target, used, bound = loaded.target, loaded.threads, loaded.methods[method_name]
+        target, used, bound = loaded._target, loaded._threads, loaded.methods[method_name]
         most_flops, most_bytes = limits.flop_limit(used), limits.memory_limit(used)
         call = maker.first_valid(loaded, lambda call: bound(*call.args, **call.kwargs))
         steps, calls, events, registers = timings.time_steps(loaded, program, method, call, seconds)
@@ -88,7 +88,8 @@ def command(
     step_rows = [{"instruction": place} | rated(step) for place, step in steps.items()]
     operator_rows = [rated(operator) for operator in timings.by_operator(steps.values())]
     # Products of integers are not held to the limit for floats.
-    in_floats = program.describe()["weights"]["form"] not in ("int8", "int4")
+    form = program.executable.weight_form
+    in_floats = not (form and form.bits)
     if in_floats and any(x["limit"] == "flops" and x["share_of_limit"] > 1 for x in operator_rows):
         print_error("The machine was busy while its limits were measured, so they are too low.")
     result = {

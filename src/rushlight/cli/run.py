@@ -68,9 +68,10 @@ def command(
         raise InputError(
             "--text makes all the inputs of forward, so --input and --method do not apply."
         )
-    method = find_method(bundle.read(model).executable, method_name, model)
+    program = bundle.read(model)
+    method = find_method(program.executable, method_name, model)
     if output is not None:
-        check_output(output, [model, *files_in(inputs or []), weights_file or model])
+        check_output(output, [model, program.weights_path, weights_file, *files_in(inputs or [])])
         tensor_files.check_destination(output, 1 if text else len(method.outputs))
     if text:
         from rushlight.cli import run_text

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from rushlight.cli import tensor_files
-from rushlight.cli.generate import read_text
+from rushlight.cli.options import read_text
 from rushlight.cli.terminal import print_error, print_heading, print_json, print_table, print_text
 from rushlight.errors import InputError
 from rushlight.runtime import Model

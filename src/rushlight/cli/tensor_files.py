@@ -109,7 +109,7 @@ def write(
         store = ptd.Store()
         for key, tensor in tensors.items():
             store.add(key, tensor.data, layout=tensor.layout)
-        store.save(path, alignment=alignment, progress=progress)
+        store._write(path, None, alignment, progress)
         return
 
     def reporting(keys: list[str]) -> Iterator[str]:

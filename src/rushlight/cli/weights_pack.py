@@ -37,8 +37,8 @@ def command(
     from rushlight.cli.checkpoint_names import match_names
     from rushlight.format import bundle
 
-    check_output(output, [model, *checkpoints])
     program, saved = bundle.read(model), {}
+    check_output(output, [model, program.weights_path, *checkpoints])
     executable = program.executable
     for checkpoint in checkpoints:
         for key, tensor in tensor_files.read(checkpoint).items():

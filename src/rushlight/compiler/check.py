@@ -12,8 +12,8 @@ from rushlight.compiler.graph.module import Function
 from rushlight.compiler.graph.types import Array
 from rushlight.compiler.narrowing_cost import NarrowingCost
 from rushlight.compiler.program import Program
-from rushlight.compiler.weight_form import WeightForm
 from rushlight.errors import CompileError, FormatError, RunError, ShapeError
+from rushlight.format.weight_form import WeightForm
 from rushlight.runtime import Model
 from rushlight.runtime.trees import nested, outputs_in
 
@@ -79,7 +79,7 @@ class Trial:
             for name, expected in self._named(outcome):
                 error, scale = _difference(ours[name], expected), _magnitude(expected)
                 allowed = _TOLERANCE * scale if expected.dtype.kind == "f" else 0
-                if cost:
+                if cost and self._narrowing_explains(ours[name], expected):
                     cost.add(f"{name} of {self._function.name}", ours[name], expected)
                 elif error > allowed and not self._rounding_explains(turn, name, expected, error):
                     raise CompileError(self.failure(turn, _spell(name, ours[name], expected)))
@@ -109,6 +109,13 @@ class Trial:
         for name, value in outcome.state.items():
             if name in self._model.state:
                 yield f"the state {name}, after the call,", value
+
+    def _narrowing_explains(self, actual: Array, expected: Array) -> bool:
+        """It may change any value, but no type, and a shape only if sizes come from data."""
+        if (actual.dtype, actual.ndim) != (expected.dtype, expected.ndim):
+            return False
+        nodes = (node for case in self._function.cases for node in case.graph.live_nodes())
+        return actual.shape == expected.shape or any(node.op.bound_symbols for node in nodes)
 
     def _rounding_explains(self, turn: int, name: str, expected: Array, error: float) -> bool:
         for seed in range(_NOISY_RUNS):

@@ -14,8 +14,7 @@ from rushlight.compiler.frontend.tracing import trace_request
 from rushlight.compiler.method import Method
 from rushlight.compiler.program import Program
 from rushlight.compiler.progress import Progress, Watcher
-from rushlight.compiler.weight_form import parse_form
-from rushlight.format.program import OperatorKind
+from rushlight.format.weight_form import parse_form
 
 OBJECTS_PER_COLLECTION = 1_000_000
 
@@ -115,7 +114,8 @@ def compile_request(
         program = Program(executable, debug, values, report, attachments)
     report["check"] = {}
     if check:
-        hosted = [op.name for op in executable.operators if op.kind is OperatorKind.HOST]
         with progress.stage("check"):
-            report["check"] = compare(program, module.functions, oracles, hosted, form)
+            report["check"] = compare(
+                program, module.functions, oracles, executable.host_operators, form
+            )
     return program

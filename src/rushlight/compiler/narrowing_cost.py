@@ -10,8 +10,8 @@ import numpy as np
 from rushlight.compiler.graph import operators as ops
 from rushlight.compiler.graph.module import Function
 from rushlight.compiler.graph.types import Array, DType
-from rushlight.compiler.weight_form import WeightForm
 from rushlight.errors import CompileError
+from rushlight.format.weight_form import WeightForm
 
 # The relative error that is gross. A result of zeros has 1, and an unrelated one about 1.4.
 _GROSS = {

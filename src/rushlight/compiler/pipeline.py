@@ -34,21 +34,27 @@ from rushlight.compiler.passes.simplify import simplify
 from rushlight.compiler.passes.store_weights import store_weights
 from rushlight.compiler.progress import Progress, Watcher
 from rushlight.compiler.symbolic import expr
-from rushlight.compiler.weight_form import WeightForm
 from rushlight.format.program import Debug, Executable, OperatorKind, State
+from rushlight.format.weight_form import WeightForm
 
-# A pass must not read `facts.examples`: the example's sizes are no part of a program's cache key.
-# Each comes with the operators that it acts on, and is skipped for a graph that has none.
-PASSES: tuple[tuple[Callable[..., Graph], Any], ...] = (
-    (simplify, object),
-    (recognise_attention, ops.Softmax),
-    (group_heads, ops.Attention),
-    (fold_scales, ops.Conv | ops.Matmul),
-    (merge_projections, ops.Matmul),
-    (lower_products, ops.Conv | ops.Matmul | ops.Pool | ops.Permute),
-    (store_weights, ops.Contract | ops.Gather),
-    (expand_norms, ops.Softmax | ops.Normalize),
-)
+
+def passes(
+    form: WeightForm | None = None, exact: frozenset[str] = frozenset()
+) -> list[tuple[Any, ...]]:
+    """Each in order, with the operators that it acts on, and then its arguments after the graph.
+
+    A pass must not read `facts.examples`: the example's sizes are no part of a program's cache key.
+    """
+    return [
+        (simplify, object),
+        (recognise_attention, ops.Softmax),
+        (group_heads, ops.Attention),
+        (fold_scales, ops.Conv | ops.Matmul),
+        (merge_projections, ops.Matmul),
+        (lower_products, ops.Conv | ops.Matmul | ops.Pool | ops.Permute, form),
+        (store_weights, ops.Contract | ops.Gather, form, exact),
+        (expand_norms, ops.Softmax | ops.Normalize),
+    ]
 
 
 def optimise(
@@ -58,13 +64,9 @@ def optimise(
     exact: frozenset[str] = frozenset(),
 ) -> Graph:
     """With weights in the given form, but for the tensors whose paths are in `exact`."""
-    options: dict[object, tuple[Any, ...]] = {
-        lower_products: (form,),
-        store_weights: (form, exact),
-    }
-    for run, operators in PASSES:
+    for run, operators, *arguments in passes(form, exact):
         if any(isinstance(node.op, operators | ops.Cond | ops.While) for node in graph.nodes):
-            graph = run(graph, *options.get(run, ()))
+            graph = run(graph, *arguments)
         if dump:
             dump.graph(run.__name__, graph)
     return graph

@@ -1,7 +1,6 @@
 """A `.rush` file as a whole: `write` makes one, and `read` opens one without running any of it."""
 
 import copy
-import math
 import os
 import zlib
 from collections import Counter
@@ -17,15 +16,12 @@ from rushlight.format.attachments import Attachments
 from rushlight.format.bundle_writer import write, write_weights
 from rushlight.format.container import Container
 from rushlight.format.files import Source
-from rushlight.format.layout import SCALAR_TYPES, Layout
+from rushlight.format.layout import Layout
 from rushlight.format.opcodes import Opcode
 from rushlight.format.program import FORMAT_VERSION, VARIADIC, Debug, Executable
 from rushlight.format.records import Header, Manifest
 
 __all__ = ["Bundle", "describe", "is_program", "read", "write", "write_weights"]
-
-# Narrowest first. The key of a weight that `weights=` narrowed ends in its form.
-_NARROW_FORMS = ("int4", "int8", "float16")
 
 
 class Bundle:
@@ -72,6 +68,13 @@ class Bundle:
         return self._header.weights_file or None
 
     @property
+    def weights_path(self) -> str | None:
+        """Where that file is, if the program was read from a path."""
+        if self._folder is None or self.weights_file is None:
+            return None
+        return os.path.join(self._folder, self.weights_file)
+
+    @property
     def attachments(self) -> Attachments:
         return Attachments(self._container)
 
@@ -116,10 +119,10 @@ class Bundle:
 
     def _open_default_weights(self, name: str) -> Container:
         apart = f"The weights of {self._container.name} are in {name}"
-        if self._folder is None:
+        if self.weights_path is None:
             raise FormatError(f"{apart}, which must be named as its weights file.")
         try:
-            return Container(os.path.join(self._folder, name), "a weight file (.ptd)")
+            return Container(self.weights_path, "a weight file (.ptd)")
         except FileNotFoundError:
             raise FormatError(f"{apart}, which is not beside it.") from None
 
@@ -142,8 +145,7 @@ def describe(executable: Executable, attachment_sizes: Mapping[str, int]) -> dic
         for instruction in method.instructions
         if instruction.opcode in (Opcode.OP, Opcode.OPN)
     )
-    weights = executable.weights
-    suffixes = {weight.key.rpartition(":")[2] for weight in weights if ":" in weight.key}
+    weights, form = executable.weights, executable.weight_form
     return {
         "format": FORMAT_VERSION,
         "targets": [image.target for image in executable.images],
@@ -161,8 +163,8 @@ def describe(executable: Executable, attachment_sizes: Mapping[str, int]) -> dic
         ],
         "weights": {
             "count": len(weights),
-            "form": next((form for form in _NARROW_FORMS if form in suffixes), None),
-            "bytes": sum(math.prod(w.shape) * SCALAR_TYPES[w.dtype].size for w in weights),
+            "form": form and form.value,
+            "bytes": sum(weight.bytes for weight in weights),
         },
         "attachments": [
             {"name": name, "bytes": size} for name, size in sorted(attachment_sizes.items())

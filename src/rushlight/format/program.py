@@ -3,11 +3,14 @@
 Element types are named as NumPy names them, plus "bfloat16". All tensors are dense and row-major.
 """
 
+import math
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any
 
+from rushlight.format.layout import SCALAR_TYPES
 from rushlight.format.opcodes import Instruction
+from rushlight.format.weight_form import WeightForm, narrowest_form
 
 FORMAT_VERSION = 1
 VARIADIC = -1
@@ -150,6 +153,10 @@ class Weight:
     dtype: str
     shape: tuple[int, ...]
 
+    @property
+    def bytes(self) -> int:
+        return math.prod(self.shape) * SCALAR_TYPES[self.dtype].size
+
 
 @dataclass(frozen=True)
 class State:
@@ -185,6 +192,16 @@ class Executable:
     images: tuple[Image, ...]  # best first: the loader takes the first that the CPU can run
     recipe: bytes  # JSON, which the runtime never reads
     recipe_digest: str  # hexadecimal; every set of weights carries that of the recipe that made it
+
+    @property
+    def weight_form(self) -> WeightForm | None:
+        """The narrowest that any weight was given."""
+        return narrowest_form(weight.key for weight in self.weights)
+
+    @property
+    def host_operators(self) -> list[str]:
+        """The names of the custom operators that it must be loaded with."""
+        return [each.name for each in self.operators if each.kind is OperatorKind.HOST]
 
 
 @dataclass(frozen=True)

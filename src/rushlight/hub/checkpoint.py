@@ -14,8 +14,8 @@ from rushlight.compiler.graph.module import Module
 from rushlight.compiler.graph.operators.sources import Parameter
 from rushlight.errors import CompileError, FormatError
 from rushlight.hub.repository import Repository
+from rushlight.report.wording import format_names
 
-_MAX_LISTED = 4
 # Loading changes the libraries' globals, so threads take turns.
 _LOADING = threading.RLock()
 
@@ -67,10 +67,9 @@ class Checkpoint:
         }
         names = [name for name, tensor in self.missing.items() if tensor.data_ptr() in addresses]
         if names:
-            more = f" and {len(names) - _MAX_LISTED} more" if len(names) > _MAX_LISTED else ""
             raise CompileError(
                 f"{self._name} lacks weights that {type(self.model).__name__} needs: "
-                f"{', '.join(names[:_MAX_LISTED])}{more}. They would be random. Check "
+                f"{format_names(names)}. They would be random. Check "
                 '"architectures" in its config.json, or compile a model that was trained with them.'
             )
 

@@ -78,18 +78,14 @@ class Store:
             raise InputError(f"Expected a ptd.Store to merge, but got {type(other).__name__}.")
         self._items |= {key: self._combined(key, item) for key, item in other._items.items()}
 
-    def save(
-        self,
-        path: Path,
-        tag: str | None = None,
-        alignment: int = DEFAULT_ALIGNMENT,
-        *,
-        progress: Callable[[int, int], None] | None = None,
-    ) -> None:
-        """Write the entries that have `tag`. Equal bytes are stored once.
+    def save(self, path: Path, tag: str | None = None, alignment: int = DEFAULT_ALIGNMENT) -> None:
+        """Write the entries that have `tag`. Equal bytes are stored once."""
+        self._write(path, tag, alignment, lambda done, total: None)
 
-        `progress` is called after each segment, with the segments written and their total.
-        """
+    def _write(
+        self, path: Path, tag: str | None, alignment: int, progress: Callable[[int, int], None]
+    ) -> None:
+        """`progress` is called after each segment, with the segments written and their total."""
         alignment = _checked_alignment(alignment)
         items = {key: item for key, item in self._items.items() if item.tag == tag}
         if tag is not None and not items:
@@ -121,8 +117,7 @@ class Store:
             stream.write_at(base, [])
             for segment, payload in payloads.items():
                 stream.write_at(base + segments[segment].offset, chunks(payload.elements))
-                if progress:
-                    progress(segment + 1, len(segments))
+                progress(segment + 1, len(segments))
 
     def __repr__(self) -> str:
         return f"<ptd.Store, {len(self._items)} entries>"

@@ -2,7 +2,6 @@
 
 import base64
 import hashlib
-import math
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from importlib import resources
@@ -10,9 +9,9 @@ from typing import Any, NamedTuple
 from xml.etree.ElementTree import Element, tostring
 
 from rushlight.format.bundle import Bundle
-from rushlight.format.layout import SCALAR_TYPES
 from rushlight.format.opcodes import Opcode
 from rushlight.format.program import Method
+from rushlight.format.weight_form import narrowest_form
 from rushlight.report.dry_run import Run
 from rushlight.report.markup import Content, bar, figures, table, tag
 from rushlight.report.memory import plan_of
@@ -160,17 +159,17 @@ def _steps(program: Bundle, method: Method, setting: Setting) -> Iterator[Conten
 
 def _file_parts(program: Bundle, description: dict[str, Any]) -> Iterator[tuple[str, Content]]:
     if weights := program.executable.weights:
-        sizes = {each: math.prod(each.shape) * SCALAR_TYPES[each.dtype].size for each in weights}
+        sizes = {each: each.bytes for each in weights}
         largest = max(sizes.values()) or 1
         by_type: Counter[str] = Counter()
         for weight, size in sizes.items():
-            form = weight.key.rpartition(":")[2]  # integers are packed several to a word
-            by_type[form if form in ("int4", "int8") else weight.dtype] += size
+            form = narrowest_form([weight.key])  # integers are packed several to a word
+            by_type[form.value if form else weight.dtype] += size
         rows = [
             (
                 tag("code", weight.key),
                 tag("code", format_type({"dtype": weight.dtype, "shape": weight.shape})),
-                bar(size / (largest), format_size(size)),
+                bar(size / largest, format_size(size)),
             )
             for weight, size in Counter(sizes).most_common()
         ]

@@ -40,5 +40,18 @@ def format_type(tensor: dict[str, Any]) -> str:
     return f"{tensor['dtype']}[{', '.join(map(str, tensor['shape']))}]"
 
 
+def format_narrowing(cost: dict[str, Any]) -> str:
+    """What narrowed weights cost, from the "weights" of a check's report."""
+    text = (
+        f"With {cost['form']} weights, results differ from PyTorch's by "
+        f"{cost['relative_error']:.2%} (root mean square)."
+    )
+    if share := cost["changed_integers"]:
+        text += f" Of the integers and booleans, {100 * share:.3g}% differ."
+    if count := cost["changed_shapes"]:
+        text += f" {format_count(count, 'result')} had another shape."
+    return text
+
+
 def format_dims(sizes: dict[str, int]) -> str:
     return ", ".join(f"{name} = {size}" for name, size in sizes.items())

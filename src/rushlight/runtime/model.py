@@ -87,16 +87,6 @@ class Model(_native.Caller):
         """The buffers that the module mutates, as a mapping that copies them out and in."""
         return self._state
 
-    @property
-    def target(self) -> str:
-        """The target whose machine code runs here, as in "x86-64-v3"."""
-        return self._handle.target()
-
-    @property
-    def threads(self) -> int:
-        """The most threads that one call uses."""
-        return self._handle.threads()
-
     def describe(self) -> dict[str, Any]:
         """The targets, methods, operators and weights of the loaded file, as JSON values."""
         from rushlight.format import bundle
@@ -139,6 +129,16 @@ class Model(_native.Caller):
     def __repr__(self) -> str:
         closed = "closed " if self._handle.closed else ""
         return f"<{closed}rushlight.Model {'; '.join(map(str, self._signatures))}>"
+
+    @property
+    def _target(self) -> str:
+        """The target whose machine code runs here, as in "x86-64-v3"."""
+        return self._handle.target()
+
+    @property
+    def _threads(self) -> int:
+        """The most threads that one call uses."""
+        return self._handle.threads()
 
     def _attachments(self) -> "Attachments":
         from rushlight.format.attachments import Attachments

@@ -8,7 +8,7 @@ from rushlight.compiler.graph import operators as ops
 from rushlight.compiler.graph.types import DType
 from rushlight.compiler.passes.extract_weights import extract_weights
 from rushlight.compiler.recipe import Recipe
-from rushlight.compiler.weight_form import WeightForm
+from rushlight.format.weight_form import WeightForm
 from tests.compiler.sketch import sketch
 
 FLOAT32, FLOAT16, INT8, INT4 = WeightForm

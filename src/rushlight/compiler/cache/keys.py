@@ -15,7 +15,7 @@ from rushlight.compiler.graph.module import Case, Module
 from rushlight.compiler.graph.operator import structure
 from rushlight.compiler.kernels.kernel import Kernel
 from rushlight.compiler.version import SOURCE_DIGEST
-from rushlight.compiler.weight_form import WeightForm
+from rushlight.format.weight_form import WeightForm
 
 
 def _tools() -> tuple[Any, ...]:

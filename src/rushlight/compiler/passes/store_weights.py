@@ -9,7 +9,7 @@ A table that is also an output layer is looked up in that layer's panels, so it 
 
 import math
 from collections.abc import Mapping
-from functools import partial
+from functools import cache, partial
 
 from rushlight.compiler.graph import build
 from rushlight.compiler.graph import operators as ops
@@ -20,7 +20,7 @@ from rushlight.compiler.passes import integer_weights
 from rushlight.compiler.passes.panels import panels_of, rows_of
 from rushlight.compiler.passes.rewrite import Plan, rewrite
 from rushlight.compiler.passes.simplify import simplify_node
-from rushlight.compiler.weight_form import WeightForm
+from rushlight.format.weight_form import WeightForm
 
 # Smaller weights would add error and save next to nothing.
 MIN_NARROW_ELEMENTS = 1 << 10
@@ -31,7 +31,7 @@ MIN_INT4_TABLE_ELEMENTS = 1 << 20
 def store_weights(
     graph: Graph, form: WeightForm | None = None, exact: frozenset[str] = frozenset()
 ) -> Graph:
-    plan = partial(_plan, form=form, exact=exact)
+    plan = cache(partial(_plan, form=form, exact=exact))
     nested = any(isinstance(node.op, ops.Cond | ops.While) for node in graph.nodes)
     return rewrite(graph, simplify_node, plan=plan) if nested or plan(graph) else graph
 
