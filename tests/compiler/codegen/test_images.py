@@ -62,7 +62,7 @@ def test_one_file_holds_all_targets_and_the_host_takes_its_best():
     graph = sketch(lambda g, n: build.apply("tanh", g.input(n)), "n")
     program = graph.compile(*TARGETS.values())
     assert program.describe()["targets"] == list(TARGETS)
-    assert program.load().target == BEST.name
+    assert program.load()._target == BEST.name
 
 
 @pytest.mark.parametrize("name", slow_except(CASES, QUICK[:2]))

@@ -8,7 +8,7 @@ import numpy as np
 from rushlight.compiler.graph import build as b
 from rushlight.compiler.graph import operators as ops
 from rushlight.compiler.graph.types import DType
-from rushlight.compiler.weight_form import WeightForm
+from rushlight.format.weight_form import WeightForm
 from tests.compiler.sketch import sketch
 
 F16, BF16, F64 = DType.FLOAT16, DType.BFLOAT16, DType.FLOAT64

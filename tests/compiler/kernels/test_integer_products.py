@@ -18,7 +18,7 @@ from rushlight.compiler.kernels.ir import ByteDot
 from rushlight.compiler.kernels.lower import lower
 from rushlight.compiler.passes.extract_weights import extract_weights
 from rushlight.compiler.recipe import Recipe
-from rushlight.compiler.weight_form import WeightForm
+from rushlight.format.weight_form import WeightForm
 from tests.compiler.sketch import BEST, UNITS, assert_close, sketch
 
 FORMS = WeightForm.INT8, WeightForm.INT4

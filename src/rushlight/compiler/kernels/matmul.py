@@ -28,11 +28,14 @@ from rushlight.compiler.symbolic.expr import Size
 
 STRIP_ROWS = 24  # a multiple of every register tile's height
 BAND_BYTES = 224 << 10
-ONLY_BAND_BYTES = 900 << 10  # a left side up to this size is one band, so the panels are read once
+# Rows so few are one band if they fit, since a second would wait to read the panels again.
+ONLY_BAND_ROWS = 192
+ONLY_BAND_BYTES = 640 << 10
 SMALL_MATRIX_BYTES = 256 << 10
 MAX_BLOCK_BYTES = 400 << 10
 CHUNK_BYTES = 256 << 10
 MAX_CHUNKED_ROWS = 144
+MAX_EPILOGUE_VECTORS = 4
 
 
 def matmul(body: Body, product: Node) -> Tiling:
@@ -90,7 +93,8 @@ class _Matmul:
         row_bytes = expr.maximum(self.depth_shape[-1] * self.product.dtype.itemsize, 1)
         most = expr.maximum(BAND_BYTES // (row_bytes * STRIP_ROWS), 2)
         even = expr.ceil_divide(strips, expr.maximum(expr.ceil_divide(strips, most), 1))
-        return expr.select(expr.at_most(self.rows * row_bytes, ONLY_BAND_BYTES), strips, even)  # type: ignore[no-any-return]
+        few = expr.at_most(self.rows, expr.minimum(ONLY_BAND_BYTES // row_bytes, ONLY_BAND_ROWS))
+        return expr.select(few, strips, even)  # type: ignore[no-any-return]
 
     def build(self) -> Tiling:
         body, tile = self.body, self.tile
@@ -140,7 +144,7 @@ class _Matmul:
             slot = 0 if self.chunks == 1 else body.bind(row - first, MAX_CHUNKED_ROWS)
             if self.chunks == 1:
                 self._fetch_epilogue(batch, row, count, panel)
-            streams = tile.streams(ahead, self._next_rows(batch, row))
+            streams = ahead, self._next_rows(batch, row)
             self._multiply(batch, row, count, panel, chunk, slot, streams)
             with body.when(body.value(chunk).equals(self.chunks - 1)):
                 finish_rows(body, self.product, batch, self.sums, slot, row, count, panel)
@@ -194,7 +198,7 @@ class _Matmul:
         return Stream(address, body.value(expr.minimum(stride, CACHE_LINE)))
 
     def _fetch_epilogue(self, batch: Index, first: Value, count: Value, panel: Value) -> None:
-        """Asks early for what the epilogue reads at each element, such as a residual."""
+        """Asks early for what the epilogue touches at each element: the result, or a residual."""
         body = self.body
         factors = ancestors(self.product.operands)
         wanted = [
@@ -202,6 +206,8 @@ class _Matmul:
             for node, b in body.buffers.items()
             if b.shape == self.product.shape and node not in factors
         ]
+        if body.result.shape == self.product.shape:
+            wanted.append(body.result)
         for buffer in wanted:
             with body.loop(self.tile.height, 0, count) as r:
                 row = unravel(body.bind(first + body.value(r), self.rows), self.row_shape)
@@ -263,6 +269,8 @@ def finish_rows(
     stop = start + body.value(width)
     if not body.facts.proves_equal(columns % width, 0):
         stop = stop.at_most(body.value(columns))
+    elif isinstance(width, int) and width <= MAX_EPILOGUE_VECTORS * lanes:
+        lanes = width  # The vectors of a row go abreast, and so hide each other's latency.
     with body.loop(height, 0, count) as r:
         row = unravel(body.bind(first + body.value(r), expr.product(row_shape)), row_shape)
         for column in body.vectors(columns, lanes, start, stop):

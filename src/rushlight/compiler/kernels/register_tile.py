@@ -13,14 +13,13 @@ from rushlight.compiler.graph.operators import PANEL_WIDTH
 from rushlight.compiler.graph.types import DType, Shape
 from rushlight.compiler.kernels import ir
 from rushlight.compiler.kernels.index_functions import Body
-from rushlight.compiler.kernels.ir import Value, VectorUnit
+from rushlight.compiler.kernels.ir import Local, Value, VectorUnit
 from rushlight.compiler.kernels.nest import Buffer, Index, ravel
 from rushlight.compiler.symbolic import expr
 from rushlight.compiler.symbolic.expr import Size
 
 # The time for one multiplication in a block of so many panels, relative to the best.
 BLOCK_COSTS = {3: 1.0, 4: 1.03, 2: 1.06, 1: 1.3}
-UNROLLED_MULTIPLY_ADDS = 48
 PREFETCH_STEPS = 8  # how far ahead a panel is brought from the second-level cache to the first
 STREAMING_BYTES = 2048  # and how far ahead from memory, where it is read only once
 CACHE_LINE = 64
@@ -60,8 +59,6 @@ class RegisterTile:
         self.width = self.block if vectors == 1 else 1  # in panels
         self.vectors = vectors * self.width
         self.height = tile_height(body.unit, self.vectors)
-        # Narrow vectors make short steps, so they prefetch from afar at every other one.
-        self.pace = 2 if self.height * self.vectors <= UNROLLED_MULTIPLY_ADDS // 4 else 1
 
     def panel(self, batch: Index, number: Size, first_step: Size = 0) -> Buffer:
         place = self.body.addressed(self.right, (*batch, number, first_step, 0))
@@ -74,16 +71,21 @@ class RegisterTile:
         share = turn * stride.to(DType.INT64) * self.body.value(steps)
         return Stream(self.body.offset(start.address, share, DType.UINT8), stride.to(DType.INT64))
 
-    def streams(self, panels: Stream, rows: Stream) -> tuple[Stream, Stream]:
-        """Few rows take too few steps to fetch the next panels a line at a time. Then a second
-        stream fetches the lines in between, and otherwise the next rows.
+    def _paced(self, panels: Stream, rows: Stream, steps: int) -> list[tuple[Local, Value]]:
+        """Two cursors, and how far each moves in so many steps. Each fetches one line in that time,
+        since more would take the loop's spare instructions. Few rows take too few steps to fetch
+        the next panels with one, and then both fetch panels.
         """
-        stride = panels.stride * self.pace
-        between = self.body.offset(panels.address, stride >> 1, DType.UINT8)
+        body, stride = self.body, panels.stride * steps
+        between = body.offset(panels.address, stride >> 1, DType.UINT8)
         skips = stride > CACHE_LINE
-        return panels, Stream(
-            skips.select(between, rows.address), skips.select(panels.stride, rows.stride)
-        )
+        return [
+            (body.local(panels.address), stride),
+            (
+                body.local(skips.select(between, rows.address)),
+                skips.select(stride, rows.stride * steps),
+            ),
+        ]
 
     def heights(self) -> list[int]:
         """A ragged last tile takes the least of these heights that holds it."""
@@ -125,31 +127,31 @@ class RegisterTile:
         rows: Sequence[Size],
         loops: Shape,
         panels: Sequence[Buffer],
-        ahead: Sequence[Stream],
+        ahead: tuple[Stream, Stream],
     ) -> list[list[Value]]:
-        """The sums of some rows, over the `loops` that span the depth."""
+        """The sums of some rows, over the `loops` that span the depth. Meanwhile it fetches
+        `ahead`: the panels and the rows that come next.
+        """
         body = self.body
         sums = [[body.local(0, self.dtype, PANEL_WIDTH) for _ in panels] for _ in rows]
         *outer_loops, length = loops
-        wanted = (
-            UNROLLED_MULTIPLY_ADDS // (self.height * self.vectors)
-            if len(rows) == self.height
-            else 1
-        )
-        unroll = next(
-            (n for n in (4, 3, 2) if n <= wanted and isinstance(length, int) and length % n == 0), 1
-        )
-        pace = self.pace if unroll % self.pace == 0 else 1
-        stored, lead = self.right.dtype, PREFETCH_STEPS * PANEL_WIDTH
+        unroll = 1
+        if len(rows) == self.height and isinstance(length, int):
+            unroll = next(n for n in (4, 3, 2, 1) if length % n == 0)
+        stored = self.right.dtype
         if len(rows) < max(self.height / 2, 2):
             # So few rows wait for memory, and are done before the next panels could be fetched.
-            lead, ahead = STREAMING_BYTES // stored.itemsize, ()
-        cursors = [(body.local(stream.address), stream.stride * pace) for stream in ahead]
+            lead, cursors = STREAMING_BYTES // stored.itemsize, []
+        else:
+            lead, cursors = PREFETCH_STEPS * PANEL_WIDTH, self._paced(*ahead, unroll)
         with body.loops(outer_loops) as outer, body.loop(length // unroll) as group:
             across = body.value(ravel((*outer, group * unroll), loops) * PANEL_WIDTH)
             places = [body.offset(panel.address, across, stored) for panel in panels]
             along, stride = body.value(group * unroll * left.stride), body.value(left.stride)
             starts = [body.offset(left.start(row, outer), along, left.dtype) for row in rows]
+            for cursor, advance in cursors:
+                body.emit(ir.Prefetch(cursor.get(), 2))
+                cursor.set(body.offset(cursor.get(), advance, DType.UINT8))
             for u in range(unroll):
                 columns = [
                     body.get_at(place, u * PANEL_WIDTH, stored, PANEL_WIDTH).to(self.dtype)
@@ -157,9 +159,6 @@ class RegisterTile:
                 ]
                 for place in places:
                     body.emit(ir.Prefetch(body.offset(place, u * PANEL_WIDTH + lead, stored), 1))
-                for cursor, advance in cursors if u % pace == 0 else ():
-                    body.emit(ir.Prefetch(cursor.get(), 2))
-                    cursor.set(body.offset(cursor.get(), advance, DType.UINT8))
                 for start, row_sums in zip(starts, sums, strict=True):
                     factor = body.get_at(start, stride * u, left.dtype)
                     for column, total in zip(columns, row_sums, strict=True):

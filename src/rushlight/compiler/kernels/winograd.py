@@ -135,7 +135,7 @@ class _Winograd:
             )
             inputs = body.locate(self.inputs, (point + 1, body.bind(first, MAX_PATCHES), 0))[0]
             row_bytes = body.constant(tile.height * self.inputs.dtype.itemsize)
-            streams = tile.streams(ahead, Stream(inputs, row_bytes))
+            streams = ahead, Stream(inputs, row_bytes)
             for rows in tile.row_sets(first, (count - first).at_most(tile.height), MAX_PATCHES):
                 for row, sums in zip(
                     rows,

@@ -21,7 +21,7 @@ from rushlight.compiler.passes.rewrite import rewrite
 from rushlight.compiler.passes.simplify import simplify_node
 from rushlight.compiler.passes.sink_permutes import sink_permute
 from rushlight.compiler.symbolic import expr
-from rushlight.compiler.weight_form import WeightForm
+from rushlight.format.weight_form import WeightForm
 
 MIN_WINOGRAD_SIZE = 11
 MIN_WINOGRAD_CHANNELS = 32
