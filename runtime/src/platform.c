@@ -58,6 +58,8 @@ static rl_status map_descriptor(int file, const char *path, rl_bytes *mapping, r
     void *data = mmap(NULL, (size_t)facts.st_size, PROT_READ, MAP_PRIVATE, file, 0);
     if (data == MAP_FAILED)
         return fail_system(error, errno, "map", path);
+    /* Otherwise what is not yet in the page cache is read into small pages, and stays in them. */
+    rl_prefer_large_pages(data, (size_t)facts.st_size);
     *mapping = (rl_bytes){data, (size_t)facts.st_size};
     return RL_OK;
 }
