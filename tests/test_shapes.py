@@ -260,3 +260,12 @@ def test_a_table_of_positions_bounds_the_length():
     assert_matches(model, net, rand(5))
     with pytest.raises(rushlight.ShapeError, match="at most 5"):
         model(rand(6))
+
+
+def test_a_slice_may_end_at_a_negative_fraction_of_its_length():
+    def first_half(x):
+        return x[: -x.shape[0] // 2]
+
+    model = compiled(first_half, rand(6, 4), shapes={"x": "n, 4"}, check=False)
+    for size in (1, 2, 3, 7):
+        assert_matches(model, first_half, rand(size, 4))

@@ -65,13 +65,9 @@ class Expr:
         return format_size(self)
 
     def __add__(self, other: Size) -> Size:
-        if not isinstance(other, _OPERANDS):  # a tensor, which takes over
-            return NotImplemented
         return add(self, other) if isinstance(other, _SCALARS) else NotImplemented  # type: ignore[no-any-return]
 
     def __mul__(self, other: Size) -> Size:
-        if not isinstance(other, _OPERANDS):
-            return NotImplemented
         return multiply(self, other) if isinstance(other, _SCALARS) else NotImplemented  # type: ignore[no-any-return]
 
     def __radd__(self, other: Size) -> Size:
@@ -84,9 +80,7 @@ class Expr:
         return self * -1
 
     def __sub__(self, other: Size) -> Size:
-        if not isinstance(other, _OPERANDS):
-            return NotImplemented
-        return self + -other
+        return self + -other if isinstance(other, _SCALARS) else NotImplemented
 
     def __rsub__(self, other: Size) -> Size:
         return other + -self
@@ -109,7 +103,6 @@ _SCALARS = (int, Expr, Real)  # with anything else, such as a node, its own arit
 Size: TypeAlias = int | Expr
 Condition: TypeAlias = bool | Expr
 Scalar: TypeAlias = bool | int | float | Expr
-_OPERANDS = (int, Expr, float, Real)
 
 _FLOAT, _INTEGER = Kind.FLOAT, Kind.INTEGER  # for the hot paths: an enumeration is slow to look up
 

@@ -88,11 +88,13 @@ class Simplifier:
         forms = self._forms
         if value not in forms:
             for node in expr.walk(value, forms):
+                # A proof about this node may meet the node again, in a bound of its parts. There
+                # it stands for itself.
                 if node.kind is Kind.INTEGER:
-                    # A proof about this node may meet the node again, in a bound of its parts.
                     forms[node] = Polynomial.of(node)
                     forms[node] = self._integer(node)
                 else:
+                    forms[node] = node
                     forms[node] = self._other(node)
         return forms[value]
 
