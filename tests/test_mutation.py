@@ -85,6 +85,15 @@ def before_and_after(x):
     return copy, earlier, y.sum()
 
 
+def through_data_and_the_diagonal(x):
+    y = x + 1
+    y.data.mul_(2)
+    y.data += 1
+    y.data = y.data.to(x.device)
+    y[:, 1:].fill_diagonal_(0)
+    return y.data
+
+
 @pytest.mark.parametrize(
     "function",
     [
@@ -96,6 +105,7 @@ def before_and_after(x):
         with_out_and_other_types,
         changing_shape_in_place,
         before_and_after,
+        through_data_and_the_diagonal,
     ],
 )
 def test_writes_show_wherever_they_do_in_pytorch(function):
@@ -176,6 +186,34 @@ def test_compiling_leaves_the_module_as_it_was():
     assert net.log is log and not log and net.training
     assert all(buffer is before[name] for name, buffer in net.named_buffers())
     assert_close(values, before, tolerance=0)
+
+
+def test_a_write_to_a_tensor_that_is_no_buffer_is_not_carried_out_by_compiling():
+    class Counter(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.steps, self.listed = torch.zeros(2), [torch.ones(2)]
+
+        def forward(self, x):
+            self.steps += 1
+            self.listed[0] *= 2
+            return x + self.steps + self.listed[0]
+
+    net = Counter()
+    model = compiled(net, rand(2))
+    assert (net.steps.tolist(), net.listed[0].tolist()) == ([0, 0], [1, 1])
+    for _ in range(2):
+        assert_matches(model, net, rand(2))
+
+
+def test_an_assignment_to_data_is_refused():
+    def function(x):
+        y = x + 1
+        y.data = y * 3
+        return y
+
+    with pytest.raises(rushlight.CompileError, match=r"(?s)\.data at test_mutation.*copy_"):
+        program(function, rand(2), check=False)
 
 
 def test_a_program_does_not_follow_later_changes_to_the_module():

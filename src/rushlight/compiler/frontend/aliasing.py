@@ -7,11 +7,11 @@ as it did there.
 import itertools
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 
-from rushlight.compiler.frontend import custom, internals, mutation
+from rushlight.compiler.frontend import internals, mutation, schemas
 from rushlight.compiler.graph.types import Shape
 from rushlight.compiler.symbolic import expr
 from rushlight.compiler.symbolic.expr import Condition, Size
@@ -26,16 +26,11 @@ class _Family(NamedTuple):
     behind: frozenset[torch.fx.Node]  # those of them that this tensor comes from
 
 
-def _name(node: torch.fx.Node) -> str:
-    target: Any = node.target
-    return str(target.overloadpacket.__name__) if internals.is_operator(target) else ""
-
-
 def _written(node: torch.fx.Node) -> list[torch.fx.Node]:
-    if not _name(node) or not internals.schema(node.target).is_mutable:
+    if not schemas.name_of(node.target) or not internals.schema(node.target).is_mutable:
         return []
-    arguments = custom.named_arguments(node.target, node.args, node.kwargs)
-    written = [arguments[name] for name in custom.written_arguments(node.target)]
+    arguments = schemas.named_arguments(node.target, node.args, node.kwargs)
+    written = [arguments[name] for name in schemas.written_arguments(node.target)]
     return [x for x in internals.leaves_of(written) if x is not None]
 
 
@@ -52,7 +47,7 @@ def visible_choices(graph: torch.fx.Graph) -> set[torch.fx.Node]:
         written = _written(node)
         for choices, behind in (families[x] for x in written):
             written_sides.update((choice, choice in behind) for choice in choices)
-        if _name(node) in _RESHAPES + _COMPACTIONS:
+        if schemas.name_of(node.target) in _RESHAPES + _COMPACTIONS:
             choices, behind = families[node.all_input_nodes[0]]
             choices.append(node)
             families[node] = _Family(choices, behind | {node})
@@ -71,7 +66,7 @@ def require_same_choice(
     filled = facts.fork()
     for size in shape:
         filled.assume(expr.at_most(1, size))
-    if _name(node) in _COMPACTIONS:
+    if schemas.name_of(node.target) in _COMPACTIONS:
         order = list(range(len(shape)))
         if node.kwargs.get("memory_format", torch.contiguous_format) != torch.contiguous_format:
             order.append(order.pop(1))

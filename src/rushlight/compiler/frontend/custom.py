@@ -1,11 +1,11 @@
 """Custom `torch.library` operators, as calls of what the host supplies at load."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
 
-from rushlight.compiler.frontend import internals
+from rushlight.compiler.frontend import internals, schemas
 from rushlight.compiler.frontend.aten import UnsupportedError, dtype_of
 from rushlight.compiler.frontend.sizes import Translator
 from rushlight.compiler.graph import build
@@ -32,19 +32,6 @@ def is_only_composite(target: Any) -> bool:
     )
 
 
-def named_arguments(target: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
-    """Every argument of an operator's schema, in order."""
-    return {
-        entry.name: args[at] if at < len(args) else kwargs.get(entry.name, entry.default_value)
-        for at, entry in enumerate(internals.schema(target).arguments)
-    }
-
-
-def written_arguments(target: Any) -> list[str]:
-    arguments = internals.schema(target).arguments
-    return [entry.name for entry in arguments if entry.alias_info and entry.alias_info.is_write]
-
-
 def call_host(
     graph: Graph, target: Any, arguments: Mapping[str, Any], fake: Any, translate: Translator
 ) -> tuple[Any, list[Node]]:
@@ -63,7 +50,7 @@ def call_host(
             return value
         raise UnsupportedError(f"a {type(value).__name__} cannot be passed to a custom operator")
 
-    written = written_arguments(target)
+    written = schemas.written_arguments(target)
     encoded = tuple(encode(value, name in written) for name, value in arguments.items())
     fakes = [leaf for leaf in internals.leaves_of(fake) if leaf is not None]
     binds: list[ops.Binding] = []

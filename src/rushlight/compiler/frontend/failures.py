@@ -5,6 +5,7 @@ import traceback
 
 from rushlight.compiler.frontend import internals, sites
 from rushlight.compiler.frontend.declaration import Sizes
+from rushlight.compiler.frontend.internals.hooks import DataAssignedError
 from rushlight.compiler.frontend.source import Source
 from rushlight.errors import CompileError, RushlightError, ShapeError
 
@@ -62,6 +63,11 @@ def explain(error: Exception, source: Source, sizes: Sizes) -> RushlightError:
     at, line = _where(error)
     if any(isinstance(cause, internals.DataDependentError) for cause in _causes(error)):
         return data_dependent(error)
+    if isinstance(error, DataAssignedError):
+        return CompileError(
+            f"The model assigns to a tensor's .data{at}, which a trace cannot follow.{line}\n"
+            "Write x.copy_(y) to change its values, or x = y to use another tensor."
+        )
     if sizes == source.declaration.examples and (eager := source.failure()) is not None:
         eager_at, line = _where(eager)
         kind = ShapeError if _ABOUT_SHAPES.search(str(eager)) else CompileError

@@ -72,6 +72,9 @@ class Recorder(hooks.Observer):
         returns_list = any("List" in str(entry.type) for entry in internals.schema(target).returns)
         return not is_custom(target) and (yes_or_no or not returns_list)
 
+    def is_at_top_level(self) -> bool:
+        return self.in_model and not self._operators
+
     def source_line(self, stack: list[sites.Place]) -> sites.Place:
         # What is outside the wrapper of the model is whoever called `compile`.
         start = max((at for at, (file, _) in enumerate(stack) if sites.is_wrapper(file)), default=0)

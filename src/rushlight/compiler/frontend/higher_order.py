@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch.fx import GraphModule
 
-from rushlight.compiler.frontend import custom, internals
-from rushlight.compiler.frontend.aten import UnsupportedError
+from rushlight.compiler.frontend import custom, internals, schemas
+from rushlight.compiler.frontend.aten import UnsupportedError, loops
 from rushlight.compiler.frontend.references import Reference, as_tensor, held, read
 from rushlight.compiler.graph import build, control_flow
 from rushlight.compiler.graph.control_flow import Scope
@@ -83,30 +83,6 @@ def _while_loop(
     return _as_traced(control_flow.while_loop(as_tensor(graph, start), initial, body), fakes)
 
 
-def _row(x: Node, position: Node) -> Node:
-    return build.gather(x, 0, position)
-
-
-def _for_each_row(
-    walker: Walker,
-    count: Size,
-    carried: Sequence[Node],
-    stacks: Sequence[Node],
-    step: Callable[[Scope, Node, list[Node]], Sequence[Node]],
-) -> list[Node]:
-    """`step` gives the new carried values, and then a row for each stack. So does the result."""
-
-    def body(scope: Scope, inputs: list[Node]) -> tuple[Node, list[Node]]:
-        position, *values = inputs
-        results = step(scope, position, values[: len(carried)])
-        rows = zip(values[len(carried) :], results[len(carried) :], strict=True)
-        filled = [build.scatter(stack, 0, [position], row, distinct=True) for stack, row in rows]
-        return position + 1 < count, [position + 1, *results[: len(carried)], *filled]
-
-    start = build.full(walker.graph, (), 0, DType.INT64)
-    return control_flow.while_loop(start < count, [start, *carried, *stacks], body)[1:]
-
-
 def _scan(
     walker: Walker,
     node: torch.fx.Node,
@@ -122,11 +98,17 @@ def _scan(
         kind = walker.type_of(fake)
         stacks.append(build.full(walker.graph, kind.shape, 0, kind.dtype))
 
-    def step(scope: Scope, position: Node, carried: list[Node]) -> list[Node]:
-        rows = [_row(x, position) for x in _captured(scope, sequences)]
-        return walker.call(combine, [*carried, *rows, *_captured(scope, others)], scope.graph)
+    def step(scope: Scope, position: Node, values: list[Node]) -> list[Node]:
+        """The values are those that the model carries, and then the stacks that get a row each."""
+        count = len(initial)
+        given = [build.gather(x, 0, position) for x in _captured(scope, sequences)]
+        arguments = [*values[:count], *given, *_captured(scope, others)]
+        results = walker.call(combine, arguments, scope.graph)
+        rows = zip(values[count:], results[count:], strict=True)
+        filled = [build.scatter(stack, 0, [position], row, distinct=True) for stack, row in rows]
+        return [*results[:count], *filled]
 
-    return _for_each_row(walker, _length(sequences), read(initial), stacks, step)
+    return loops.counting(_length(sequences), [*read(initial), *stacks], step)
 
 
 def _length(sequences: Values) -> Size:
@@ -177,14 +159,17 @@ def _with_effects(
     if not custom.is_custom(target):
         raise UnsupportedError(f"{target} has side effects")
     fakes = node.meta["val"][1:]
-    return [token, *walker.call_custom(target, custom.named_arguments(target, args, kwargs), fakes)]
+    return [
+        token,
+        *walker.call_custom(target, schemas.named_arguments(target, args, kwargs), fakes),
+    ]
 
 
 def _functionalized(walker: Walker, node: torch.fx.Node, target: Any, **given: Any) -> Any:
     """A custom operator that writes to copies of its arguments, and returns those too."""
     if not custom.is_custom(target):
         raise UnsupportedError(f"{target} writes to its arguments")
-    written = custom.written_arguments(target)
+    written = schemas.written_arguments(target)
     if "_all_bases" in given:
         copies = held(read(given["_all_bases"]))
         given |= {name: _view_of_base(given, f"_{name}", copies) for name in written}
@@ -192,7 +177,7 @@ def _functionalized(walker: Walker, node: torch.fx.Node, target: Any, **given: A
         copies = [held(read(given.get(name))) for name in written]
         given |= zip(written, copies, strict=True)
     count = max(len(internals.schema(target).returns), 1)
-    arguments = custom.named_arguments(target, (), given)
+    arguments = schemas.named_arguments(target, (), given)
     return [*walker.call_custom(target, arguments, node.meta["val"][:count]), *copies]
 
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import torch
 
-from rushlight.compiler.frontend import internals
-from rushlight.compiler.frontend.aten import UnsupportedError
+from rushlight.compiler.frontend import internals, schemas
+from rushlight.compiler.frontend.aten.registry import RULES, UnsupportedError
 
 # These may return their operand or a view of it, though their schemas do not say so.
 _UNDECLARED_VIEWS = frozenset(
@@ -22,10 +22,6 @@ _UNDECLARED_VIEWS = frozenset(
 _REALLOCATING = frozenset(("resize_", "resize_as_", "set_"))
 
 
-def _name(target: Any) -> str:
-    return str(target.overloadpacket.__name__)
-
-
 def _parameters(target: Any) -> list[tuple[str, str]]:
     arguments = internals.schema(target).arguments
     return [(entry.name, str(entry.type)) for entry in arguments if not entry.is_out]
@@ -34,7 +30,9 @@ def _parameters(target: Any) -> list[tuple[str, str]]:
 @cache
 def functional_variant(target: Any) -> Any:
     """The operator that returns what an in-place or `out=` operator writes."""
-    name, wanted = _name(target), _parameters(target)
+    if target.name() in RULES:  # PyTorch has no such operator, and its rule stands for one
+        return target
+    name, wanted = schemas.name_of(target), _parameters(target)
     if name in _REALLOCATING:
         raise UnsupportedError("it changes which memory a tensor has")
     if name.startswith("__i"):
@@ -77,19 +75,20 @@ def may_be_view(node: torch.fx.Node) -> bool:
     """Of its first operand, as far as can be told without running it."""
     if not node.all_input_nodes or not internals.is_operator(node.target):
         return node.target is operator.getitem
-    declared = any(entry.alias_info for entry in internals.schema(node.target).returns)
+    declared = schemas.returns_alias(node.target)
     tensors = internals.leaves_of([x.meta.get("val") for x in (node.all_input_nodes[0], node)])
     converts = (
-        _name(node.target) != "view" and len({x.dtype for x in tensors if torch.is_tensor(x)}) > 1
+        schemas.name_of(node.target) != "view"
+        and len({x.dtype for x in tensors if torch.is_tensor(x)}) > 1
     )
-    return (declared or _name(node.target) in _UNDECLARED_VIEWS) and not converts
+    return (declared or schemas.name_of(node.target) in _UNDECLARED_VIEWS) and not converts
 
 
 def viewed_operands(node: torch.fx.Node) -> list[torch.fx.Node | None]:
     """For each result of an operator, the operand whose memory it shares. It may be cut short."""
     target: Any = node.target
-    declared = any(entry.alias_info for entry in internals.schema(target).returns)
-    if not declared and _name(target) not in _UNDECLARED_VIEWS:
+    declared = schemas.returns_alias(target)
+    if not declared and schemas.name_of(target) not in _UNDECLARED_VIEWS:
         return []
     count = len(internals.leaves_of(node.meta.get("val")))
     first: list[torch.fx.Node | None] = [*node.all_input_nodes[:1] * count]

@@ -8,10 +8,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from rushlight.compiler.frontend import internals
+from rushlight.compiler.frontend import internals, schemas
 from rushlight.compiler.frontend.cases import TracedMethod
 from rushlight.compiler.frontend.declaration import Sizes
-from rushlight.compiler.frontend.source import restored
 from rushlight.compiler.frontend.trials import trial_sizes
 from rushlight.compiler.frontend.weights import Weights
 from rushlight.compiler.graph.types import Array
@@ -57,7 +56,7 @@ class Oracle:
         """
         source, outcomes = self._source, list[Outcome]()
         changing = [x for path in self._state for x in self._weights.copies(path)]
-        with source.preserved(), restored(changing), internals.quiet():
+        with source.preserved(), internals.restored(changing), internals.quiet():
             for _ in range(count):
                 inputs = self._arguments(sizes, outcomes[-1] if outcomes else None)
                 if inputs is None:
@@ -123,9 +122,7 @@ class _Noise(internals.DispatchMode):
         if target is torch.ops.aten.topk.default:
             return _stable_top(*args, **(kwargs or {}))
         result = target(*args, **(kwargs or {}))
-        is_new = internals.is_operator(target) and not any(
-            entry.alias_info for entry in internals.schema(target).returns
-        )
+        is_new = internals.is_operator(target) and not schemas.returns_alias(target)
         return self.disturbed(result) if is_new else result
 
 

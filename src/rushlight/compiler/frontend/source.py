@@ -1,8 +1,8 @@
 """What a method is compiled from: a module that can be traced, or a program that already was."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Collection, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +10,7 @@ import sympy  # type: ignore[import-untyped]
 import torch
 from torch.export import ExportedProgram
 
+from rushlight.compiler.frontend import internals
 from rushlight.compiler.frontend.declaration import Declaration, Sizes
 from rushlight.compiler.frontend.guards import Guard
 from rushlight.compiler.frontend.trees import Tree
@@ -57,7 +58,7 @@ class Source(ABC):
 
     def failure(self) -> Exception | None:
         """What PyTorch raises when it runs the example."""
-        with self.preserved(), restored(self.buffers()):
+        with self.preserved(), internals.restored(self.buffers()):
             try:
                 self.run(self.inputs(self.declaration.examples))
             except Exception as error:
@@ -81,19 +82,6 @@ class Source(ABC):
         for port, value in zip(self.declaration.ports, inputs, strict=True):
             values[port.leaf] = value
         return values
-
-
-@contextmanager
-def restored(tensors: Sequence[torch.Tensor]) -> Iterator[None]:
-    """A context after which the tensors have the values that they had before it."""
-    copies = [tensor.detach().clone() for tensor in tensors]
-    try:
-        yield
-    finally:
-        for tensor, copy in zip(tensors, copies, strict=True):
-            if not torch.equal(tensor, copy):
-                with torch.inference_mode(tensor.is_inference()):
-                    tensor.detach().copy_(copy)
 
 
 def resized(example: torch.Tensor, shape: list[int]) -> torch.Tensor:

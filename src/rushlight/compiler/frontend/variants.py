@@ -69,7 +69,6 @@ class Tracer:
     def __init__(self, source: Source, lower: Lowering) -> None:
         self._source, self._declaration, self.lower = source, source.declaration, lower
         self._exports: dict[Any, Export | RushlightError] = {}
-        self.failures: list[tuple[Sizes, str]] = []  # the sizes that have no variant, and why
 
     def export(self, sizes: Sizes, fixed: Sizes) -> Export:
         key = frozenset(sizes.items()), frozenset(fixed)
@@ -85,7 +84,8 @@ class Tracer:
     def variants(self, sizes: Sizes) -> list[Variant]:
         """The general variant, traced at `sizes`, and then the others, least specific first."""
         general = self._variant(sizes, {})
-        variants, self.failures = [general], []
+        variants = [general]
+        failures: list[Sizes] = []  # the sizes that have no variant
         if not self._source.can_retrace:
             return variants
         self._settled_symbols([*general.requirements, *general.lowered.guards], sizes, {})
@@ -94,20 +94,20 @@ class Tracer:
         if not _holds(general, examples):
             change = {symbol: value for symbol, value in examples.items() if value != sizes[symbol]}
             pending += self._allowed(0, general, change)
-        while pending and len(variants) + len(self.failures) <= MAX_TRACES:
+        while pending and len(variants) + len(failures) <= MAX_TRACES:
             entry = min(pending, key=lambda entry: (entry[0], len(entry[1])))
             pending.remove(entry)
             fixed = entry[1]
             known = any(fixed == variant.fixed for variant in variants)
-            if known or any(fixed.items() >= failed.items() for failed, _ in self.failures):
+            if known or any(fixed.items() >= failed.items() for failed in failures):
                 continue
             try:
                 variant = self._variant({**sizes, **fixed}, fixed)
-            except RushlightError as error:
-                self.failures.append((fixed, str(error)))
+            except RushlightError:
+                failures.append(fixed)
                 continue
             if _result_types(variant) != _result_types(general):
-                self.failures.append((fixed, "There its results have other ranks or types."))
+                failures.append(fixed)
                 continue
             variants.append(variant)
             pending += self._edges(variant)

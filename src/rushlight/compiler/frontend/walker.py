@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from rushlight.compiler.frontend import aliasing, aten, custom, internals, mutation, sites
+from rushlight.compiler.frontend import aliasing, aten, custom, internals, mutation, schemas, sites
 from rushlight.compiler.frontend.aten import UnsupportedError
 from rushlight.compiler.frontend.higher_order import HIGHER_ORDER
 from rushlight.compiler.frontend.references import Reference, UntrackedViewError, held, read
@@ -115,7 +115,7 @@ class Walker:
             if function is None or any(isinstance(arg, Reference) for arg in args):
                 raise UnsupportedError("it is a Python function, and not an operator")
             return function(*args)
-        arguments = custom.named_arguments(target, args, kwargs)
+        arguments = schemas.named_arguments(target, args, kwargs)
         if custom.is_custom(target):
             return self.call_custom(target, arguments, node.meta.get("val"))
         if is_training(name, arguments):
@@ -149,14 +149,14 @@ class Walker:
         given = {name: read(value) for name, value in arguments.items()}
         result, updates = custom.call_host(self.graph, target, given, fake, self.walk.translate)
         written = internals.leaves_of(
-            [arguments[name] for name in custom.written_arguments(target)]
+            [arguments[name] for name in schemas.written_arguments(target)]
         )
         for tensor, update in zip(filter(None, written), updates, strict=True):
             tensor.write(update)
         return held(result)
 
     def _mutate(self, target: Any, arguments: dict[str, Any]) -> Any:
-        written = [arguments[name] for name in custom.written_arguments(target)]
+        written = [arguments[name] for name in schemas.written_arguments(target)]
         variant, given = mutation.functional_call(target, arguments)
         tensors = internals.leaves_of(written)
         given = {name: read(value) for name, value in given.items()}

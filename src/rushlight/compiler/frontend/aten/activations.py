@@ -8,9 +8,10 @@ from rushlight.compiler.frontend.aten.pointwise import clamp, in_floats
 from rushlight.compiler.frontend.aten.promotion import compute
 from rushlight.compiler.frontend.aten.registry import rule
 from rushlight.compiler.graph import build
-from rushlight.compiler.graph.build import apply, cast, where
+from rushlight.compiler.graph.build import apply, where
 from rushlight.compiler.graph.graph import Node
 from rushlight.compiler.graph.types import DType
+from rushlight.compiler.symbolic import expr
 from rushlight.compiler.symbolic.expr import Scalar
 
 
@@ -21,7 +22,9 @@ def relu(x: Node) -> Node:
 
 @rule("hardtanh relu6")
 def hardtanh(x: Node, low: Scalar = 0, high: Scalar = 6) -> Node:
-    return cast(clamp(x, low, high), x.dtype)
+    if not x.dtype.is_float:
+        low, high = expr.to_integer(low), expr.to_integer(high)
+    return clamp(x, low, high)
 
 
 def _tanh_gelu(x: Node) -> Node:

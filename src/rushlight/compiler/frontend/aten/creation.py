@@ -62,7 +62,7 @@ def full_like(x: Node, value: Scalar, dtype: DType | None = None) -> Node:
     return new_full(x, x.shape, value, dtype)
 
 
-@rule("scalar_tensor", takes_graph=True)
+@rule("scalar_tensor prims::scalar_tensor", takes_graph=True)
 def scalar_tensor(graph: Graph, value: Scalar, dtype: DType | None) -> Node:
     return build.full(graph, (), value, dtype or DType.FLOAT32)
 

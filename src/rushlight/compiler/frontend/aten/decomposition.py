@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from rushlight.compiler.frontend import internals
+from rushlight.compiler.frontend import internals, schemas
 from rushlight.compiler.frontend.aten.promotion import TORCH_DTYPES, dtype_of
 from rushlight.compiler.frontend.aten.registry import UnsupportedError
 from rushlight.compiler.frontend.internals import hollow
@@ -99,7 +99,7 @@ class Decomposition:
             target, self._ours(args), {k: self._ours(v) for k, v in kwargs.items()}
         )
         base = None
-        if any(entry.alias_info for entry in schema.returns) and isinstance(args[0], hollow.Hollow):
+        if schemas.returns_alias(target) and isinstance(args[0], hollow.Hollow):
             copies = isinstance(result, Node) and schema.name in _CONVERSIONS
             if not copies or (result is self._ours(args[0]) and not _asks_for_copy(args, kwargs)):
                 base = args[0].payload
@@ -107,11 +107,10 @@ class Decomposition:
         return tuple(theirs) if len(schema.returns) > 1 else theirs
 
     def _mutate(self, target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        # These two import this package.
-        from rushlight.compiler.frontend import custom, mutation
+        from rushlight.compiler.frontend import mutation  # it imports this package
 
-        arguments = custom.named_arguments(target, args, kwargs)
-        written = [arguments[name] for name in custom.written_arguments(target)]
+        arguments = schemas.named_arguments(target, args, kwargs)
+        written = [arguments[name] for name in schemas.written_arguments(target)]
         if resizes := target is torch.ops.aten.resize_.default:
             variant, given = torch.ops.aten.resize.default, arguments
         else:

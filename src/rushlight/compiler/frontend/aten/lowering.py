@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from rushlight.compiler.frontend import internals
+from rushlight.compiler.frontend import internals, schemas
 from rushlight.compiler.frontend.aten.decomposition import Decomposition
 from rushlight.compiler.frontend.aten.promotion import dtype_of, result_type
 from rushlight.compiler.frontend.aten.refusals import RANDOM, refusal
@@ -40,7 +40,8 @@ def lower(
     rule = RULES.get(target.name())
     if rule is not None and rule.needs_contiguous and not internals.is_contiguous(traced):
         raise UnsupportedError(
-            "it reads the memory of a tensor that is not known to be contiguous; clone it first"
+            "it reads the memory of a tensor that is not known to be contiguous; "
+            "clone it first, with torch.contiguous_format"
         )
     try:
         return _lower(graph, 0, target, args, kwargs)
@@ -55,7 +56,7 @@ def _lower(
         result = rule.function(*_bind(graph, rule, target, args, kwargs))
         if result is not NotImplemented:
             return result
-    name = target.overloadpacket.__name__
+    name = schemas.name_of(target)
     if reason := refusal(name):
         raise UnsupportedError(reason)
     is_composite = internals.has_kernel(target, "CompositeImplicitAutograd")
@@ -83,13 +84,11 @@ def _bind(
     graph: Graph, rule: Rule, target: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> list[Any]:
     """The arguments as a rule takes them."""
-    parameters, bound = internals.schema(target).arguments, []
-    for position, parameter in enumerate(parameters):
-        default = kwargs.get(parameter.name, parameter.default_value)
-        given = args[position] if position < len(args) else default
+    bound = []
+    for name, given in schemas.named_arguments(target, args, kwargs).items():
         if isinstance(given, torch.layout) and given is not torch.strided:
             raise UnsupportedError("sparse tensors are not supported")
-        if parameter.name not in STORAGE_ARGUMENTS:
+        if name not in STORAGE_ARGUMENTS:
             bound.append(_converted(graph, given))
     if rule.takes_graph:
         return [graph, *bound]

@@ -2,9 +2,7 @@
 
 from collections.abc import Sequence
 
-from rushlight.compiler.frontend.aten.dimensions import (
-    per_axis,
-)
+from rushlight.compiler.frontend.aten.dimensions import per_axis
 from rushlight.compiler.frontend.aten.registry import rule
 from rushlight.compiler.graph import build
 from rushlight.compiler.graph import operators as ops

@@ -4,10 +4,13 @@ import math
 from collections.abc import Callable
 from functools import partial
 
+import torch
+
 from rushlight.compiler.frontend.aten.dimensions import broadcast, broadcastable
 from rushlight.compiler.frontend.aten.promotion import (
     Operand,
     compute,
+    compute_with_factor,
     converted,
     float_type,
     result_type,
@@ -20,13 +23,17 @@ from rushlight.compiler.graph.types import DType
 from rushlight.compiler.symbolic.expr import Scalar
 
 _FOR_BOOLEANS = {"add": "or", "multiply": "and"}
+_SCALINGS = ("multiply", "floor_divide", "truncate_divide")
+# PyTorch 2.13 takes the low bits of a negative bound on uint8, though it refuses one above 255.
+_WRAPS_BOUNDS = bool(torch.zeros((), dtype=torch.uint8, device="cpu").clamp(min=-1))
 
 
 def arithmetic(function: str, *operands: Operand) -> Node:
     dtype = result_type(*operands)
     if dtype is DType.BOOL:
         function = _FOR_BOOLEANS.get(function, function)
-    return compute(partial(apply, function), dtype, *operands)
+    method = compute_with_factor if function in _SCALINGS else compute
+    return method(partial(apply, function), dtype, *operands)
 
 
 def in_floats(formula: Callable[..., Node], *operands: Operand) -> Node:
@@ -151,7 +158,7 @@ def divide(a: Operand, b: Operand, rounding: str | None = None) -> Node:
         return arithmetic("floor_divide" if rounding == "floor" else "truncate_divide", a, b)
     if isinstance(a, Node) and a.dtype.is_float and _is_neutral(a, b, 1):
         return a
-    return in_floats(partial(apply, "divide"), a, b)
+    return compute_with_factor(partial(apply, "divide"), float_type(a, b), a, b)
 
 
 @rule("prims::div")
@@ -159,7 +166,7 @@ def divide_in_type(a: Operand, b: Operand) -> Node:
     return divide(a, b, None if result_type(a, b).is_float else "trunc")
 
 
-_POWERS: dict[float, Callable[[Node], Node]] = {
+_POWERS: dict[Operand, Callable[[Node], Node]] = {
     0: lambda x: build.full(x.graph, x.shape, 1, x.dtype),
     1: lambda x: x,
     2: lambda x: x * x,
@@ -177,8 +184,8 @@ def power(base: Operand, exponent: Operand) -> Node:
     dtype = result_type(base, exponent)
     if dtype is DType.BOOL:
         return compute(lambda a, b: a | ~b, dtype, base, exponent)
-    simple = isinstance(exponent, int | float) and (dtype.is_float or exponent >= 0)
-    if simple and isinstance(exponent, int | float) and exponent in _POWERS:
+    is_simple = isinstance(exponent, int | float) and (dtype.is_float or exponent >= 0)
+    if is_simple and exponent in _POWERS:
         return compute(_POWERS[exponent], dtype, base)
     return arithmetic("pow", base, exponent)
 
@@ -238,7 +245,8 @@ def clamp(x: Node, low: Operand | None, high: Operand | None) -> Node:
     dtype = result_type(x, *(bound for bound in (low, high) if bound is not None))
     for function, bound in (("maximum", low), ("minimum", high)):
         if isinstance(bound, int) and dtype.is_integer:
-            bound = min(max(bound, dtype.lowest), dtype.highest)
+            wraps = _WRAPS_BOUNDS and dtype is DType.UINT8 and bound < 0
+            bound = bound if wraps else min(max(bound, dtype.lowest), dtype.highest)
         if bound is not None:
             x = apply(function, *converted(dtype, x, bound))
     return x
@@ -269,7 +277,7 @@ def interpolate(start: Node, end: Node, weight: Operand) -> Node:
     def formula(a: Node, b: Node, t: Node) -> Node:
         return build.where(absolute(t) < 0.5, a + t * (b - a), b - (b - a) * (1 - t))
 
-    return in_floats(formula, start, end, weight)
+    return compute_with_factor(formula, float_type(start, end, weight), start, end, weight)
 
 
 @rule("broadcast_tensors")

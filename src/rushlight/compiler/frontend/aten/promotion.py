@@ -72,6 +72,18 @@ def converted(dtype: DType, *operands: Operand) -> list[Node]:
 
 
 def compute(function: Callable[..., Node], dtype: DType, *operands: Operand) -> Node:
-    """A formula with a result of `dtype`, which is rounded to half precision only at its end."""
-    stored = (build.cast(x, dtype) if isinstance(x, Node) and x.rank else x for x in operands)
-    return build.cast(function(*converted(dtype.computed, *stored)), dtype)
+    """A formula from operands of `dtype` to a result of it, with no half precision in between."""
+    return build.cast(function(*map(widen, converted(dtype, *operands))), dtype)
+
+
+def compute_with_factor(function: Callable[..., Node], dtype: DType, *operands: Operand) -> Node:
+    """As `compute`, but a last operand that is one number is not rounded to half precision.
+
+    That is how PyTorch multiplies and divides, though not how it adds.
+    """
+    *others, factor = operands
+    graph = next(x.graph for x in operands if isinstance(x, Node))
+    if isinstance(factor, Node) and factor.rank:
+        factor = build.cast(factor, dtype)
+    stored = (as_tensor(graph, x, dtype) for x in others)
+    return build.cast(function(*converted(dtype.computed, *stored, factor)), dtype)

@@ -30,11 +30,16 @@ Dims: TypeAlias = int | Sequence[int] | None
 _FOR_BOOLEANS = {"add": "maximum", "multiply": "minimum"}
 
 
+def combining(function: str, dtype: DType) -> str:
+    """The graph's function for one of PyTorch's, which adds and multiplies booleans too."""
+    return _FOR_BOOLEANS.get(function, function) if dtype is DType.BOOL else function
+
+
 def accumulate(
     function: str, x: Node, dims: Dims, keep: bool = False, dtype: DType | None = None
 ) -> Node:
     x = cast(x, sum_type(x, dtype))
-    function = _FOR_BOOLEANS[function] if x.dtype is DType.BOOL else function
+    function = combining(function, x.dtype)
     return cast(build.reduce(function, widen(x), axes_of(x, dims), keep), x.dtype)
 
 
@@ -177,7 +182,7 @@ def vector_norm(
 
 def scan(function: str, x: Node, dim: int, dtype: DType | None = None) -> Node:
     rows = with_axis(cast(x, sum_type(x, dtype)))
-    function = _FOR_BOOLEANS[function] if rows.dtype is DType.BOOL else function
+    function = combining(function, rows.dtype)
     result = x.graph.add(ops.Scan(function, dim % rows.rank), widen(rows))
     return build.reshape(cast(result, rows.dtype), x.shape)
 

@@ -2,9 +2,7 @@
 
 from collections.abc import Sequence
 
-from rushlight.compiler.frontend.aten.dimensions import (
-    require_at_most,
-)
+from rushlight.compiler.frontend.aten.dimensions import require_at_most
 from rushlight.compiler.frontend.aten.pointwise import compare
 from rushlight.compiler.frontend.aten.registry import rule
 from rushlight.compiler.graph import build

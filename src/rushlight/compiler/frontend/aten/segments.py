@@ -1,10 +1,13 @@
 """Reductions over consecutive runs of rows: embedding bags and segment reductions."""
 
+from typing import Any
+
 from rushlight.compiler.frontend.aten.data_dependent import run_numbers
 from rushlight.compiler.frontend.aten.dimensions import positions, resized
 from rushlight.compiler.frontend.aten.promotion import widen
 from rushlight.compiler.frontend.aten.reductions import scan
 from rushlight.compiler.frontend.aten.registry import rule
+from rushlight.compiler.frontend.aten.views import from_start
 from rushlight.compiler.graph import build
 from rushlight.compiler.graph.build import apply, cast, where
 from rushlight.compiler.graph.graph import Node
@@ -25,7 +28,7 @@ def _by_segment(function: str, rows: Node, segment: Node, count: Size, start: Sc
     return build.take_range(result, axis, 0, count)
 
 
-@rule("embedding_bag embedding_bag.padding_idx _embedding_bag _embedding_bag_forward_only")
+@rule("embedding_bag _embedding_bag _embedding_bag_forward_only")
 def embedding_bag(
     table: Node,
     indices: Node,
@@ -35,12 +38,12 @@ def embedding_bag(
     sparse_gradient: bool,
     weights: Node | None,
     has_last_offset: bool,
-    padding: int | None = None,
+    padding: Size | None = None,
 ) -> tuple[Node, Node, Node, Node]:
     graph, count = table.graph, offsets.shape[0] - has_last_offset
     numbers = run_numbers(build.python_slice(offsets, 0, 1, None), indices.shape[0])
     bag = numbers
-    if padding is not None and padding >= 0:
+    if padding is not None and padding != -1:
         bag = where(apply("equal", indices, padding), count, bag)
     rows = widen(build.gather(table, 0, indices))
     if weights is not None:
@@ -59,6 +62,15 @@ def embedding_bag(
     # The last three serve the backward pass.
     numbers, sizes, winners = (cast(x, indices.dtype) for x in (numbers, sizes, winners))
     return cast(result, table.dtype), numbers, sizes, winners
+
+
+@rule("embedding_bag.padding_idx")
+def embedding_bag_with_padding(table: Node, *arguments: Any) -> tuple[Node, Node, Node, Node]:
+    """Here alone a negative padding row counts from the end. Elsewhere it means that none is."""
+    *others, padding = arguments
+    if padding is not None and padding < 0:
+        padding = from_start(table, 0, padding)
+    return embedding_bag(table, *others, padding)  # type: ignore[call-arg]
 
 
 @rule("segment_reduce")

@@ -1,6 +1,8 @@
 """Operators that give a tensor with some of its elements replaced or accumulated into."""
 
+import operator
 from collections.abc import Sequence
+from functools import reduce
 
 from rushlight.compiler.frontend.aten.dimensions import (
     broadcast,
@@ -13,7 +15,7 @@ from rushlight.compiler.frontend.aten.dimensions import (
 from rushlight.compiler.frontend.aten.indexing import element_indices, is_mask, subscript
 from rushlight.compiler.frontend.aten.pointwise import divide, multiply, where
 from rushlight.compiler.frontend.aten.promotion import Operand, as_tensor
-from rushlight.compiler.frontend.aten.reductions import scan, vector_norm
+from rushlight.compiler.frontend.aten.reductions import combining, scan, vector_norm
 from rushlight.compiler.frontend.aten.registry import rule
 from rushlight.compiler.frontend.aten.views import (
     diagonal_indices,
@@ -34,12 +36,6 @@ _COMBINATIONS = {
     "amax": "maximum",
     "amin": "minimum",
 }
-_FOR_BOOLEANS = {"add": "maximum", "multiply": "minimum"}
-
-
-def _combination(reduction: str, dtype: DType) -> str:
-    function = _COMBINATIONS[reduction]
-    return _FOR_BOOLEANS.get(function, function) if dtype is DType.BOOL else function
 
 
 def _write(
@@ -57,7 +53,7 @@ def _write(
 
     if reduction is None:
         return scatter(x, values)
-    combine = _combination(reduction, x.dtype)
+    combine = combining(_COMBINATIONS[reduction], x.dtype)
     result = scatter(x if include_old else scatter(x, identity(combine, x.dtype)), values, combine)
     if reduction != "mean":
         return result
@@ -97,6 +93,17 @@ def replace_diagonal(x: Node, values: Node, offset: int, rows: int, columns: int
     x = build.permute(x, order)
     result = build.scatter(x, -2, diagonal_indices(x, offset), cast(values, x.dtype), distinct=True)
     return build.permute(result, _inverse(order))
+
+
+@rule("fill_diagonal_")
+def fill_diagonal(x: Node, value: Scalar, wrap: bool) -> Node:
+    """With `wrap`, the diagonal of a tall matrix starts again one row after it ends."""
+    for size in x.shape[1:] if x.rank > 2 else ():
+        x.graph.facts.unify(x.shape[0], size)
+    row = positions(x, 0)
+    row = apply("remainder", row, x.shape[1] + 1) if wrap else row
+    matches = (apply("equal", row, positions(x, axis)) for axis in range(1, x.rank))
+    return build.where(reduce(operator.and_, matches), value, x)
 
 
 @rule("diag_embed")

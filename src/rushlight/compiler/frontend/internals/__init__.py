@@ -9,7 +9,7 @@ import importlib
 import logging
 import math
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from types import SimpleNamespace
 from typing import Any
 
@@ -42,6 +42,19 @@ def replaced(owner: object, name: str, replace: Callable[[Any], Any]) -> Iterato
         yield
     finally:
         setattr(owner, name, original)
+
+
+@contextlib.contextmanager
+def restored(tensors: Sequence[torch.Tensor]) -> Iterator[None]:
+    """A context after which the tensors have the values that they had before it."""
+    copies = [tensor.detach().clone() for tensor in tensors]
+    try:
+        yield
+    finally:
+        for tensor, copy in zip(tensors, copies, strict=True):
+            if not torch.equal(tensor, copy):
+                with torch.inference_mode(tensor.is_inference()):
+                    tensor.detach().copy_(copy)
 
 
 @contextlib.contextmanager

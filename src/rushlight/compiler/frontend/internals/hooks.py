@@ -12,8 +12,20 @@ import torch
 from torch._subclasses import fake_impls
 from torch._subclasses.fake_tensor import FakeTensor
 from torch.fx.experimental import _config, proxy_tensor, sym_node, symbolic_shapes
+from torch.utils import _python_dispatch
 
-from rushlight.compiler.frontend.internals import SYMBOLIC_NUMBERS, replaced, settled_formula
+from rushlight.compiler.frontend.internals import (
+    SYMBOLIC_NUMBERS,
+    replaced,
+    restored,
+    schema,
+    settled_formula,
+    share_storage,
+)
+
+
+class DataAssignedError(Exception):
+    """The model gave a tensor other memory, by `x.data = y`."""
 
 
 class Observer:
@@ -25,6 +37,10 @@ class Observer:
 
     def answers_freely(self, yes_or_no: bool) -> bool:
         """Whether a question about sizes may have the example's answer, with no guard."""
+        raise NotImplementedError
+
+    def is_at_top_level(self) -> bool:
+        """Whether the model's own code is running, and not an operator or the tracer."""
         raise NotImplementedError
 
     def source_line(self, stack: list[tuple[str, int]]) -> tuple[str, int]:
@@ -47,6 +63,7 @@ def observed(observer: Observer) -> Iterator[None]:
     about_strides: list[object] = []  # no answer depends on strides, so these need no guard
     guarded: list[object] = []  # these need one, though they are asked within an operator
     reported: dict[object, int] = {}
+    undoing, saved = contextlib.ExitStack(), set[int]()
 
     def proxy_call(original: Any) -> Any:
         def call(mode: Any, target: Any, pre_dispatch: bool, args: Any, kwargs: Any) -> Any:
@@ -54,6 +71,16 @@ def observed(observer: Observer) -> Iterator[None]:
                 with mode:
                     return target.decompose(*args, **kwargs)
 
+            # PyTorch really carries out `self.steps += 1` if that is no parameter or buffer.
+            if (
+                schema(target).is_mutable
+                and args
+                and _is_real(args[0])
+                and id(args[0]) not in saved
+            ):
+                saved.add(id(args[0]))
+                with _python_dispatch._disable_current_modes():
+                    undoing.enter_context(restored([args[0]]))
             return observer.operator(
                 target, lambda: original(mode, target, pre_dispatch, args, kwargs), inline
             )
@@ -117,9 +144,23 @@ def observed(observer: Observer) -> Iterator[None]:
 
         return ask
 
+    def data(original: Any) -> property:
+        """A trace loses sight of `x.data`, and misses an assignment to it."""
+
+        def read(tensor: Any) -> Any:
+            return tensor.detach() if observer.is_at_top_level() else original.__get__(tensor)
+
+        def assign(tensor: Any, value: Any) -> None:
+            if observer.is_at_top_level() and not _is_same_view(tensor, value):
+                raise DataAssignedError
+            original.__set__(tensor, value)
+
+        return property(read, assign)
+
     cond = importlib.import_module("torch._higher_order_ops.cond")
     transformer = importlib.import_module("torch.nn.modules.transformer")
     with (
+        undoing,
         _config.patch(backed_size_oblivious=True),  # type: ignore[attr-defined]
         replaced(proxy_tensor, "proxy_call", proxy_call),
         replaced(sym_node.SymNode, "expect_true", expect_true),
@@ -134,10 +175,22 @@ def observed(observer: Observer) -> Iterator[None]:
         replaced(cond, "_merge_output", _merge_without_strides),
         replaced(FakeTensor, "contiguous", lambda _: _contiguous),
         replaced(FakeTensor, "is_contiguous", is_contiguous),
+        replaced(FakeTensor, "data", data),
         # It compares the mask's values, only to choose a kernel.
         replaced(transformer, "_detect_is_causal_mask", lambda _: _declared_causal),
     ):
         yield
+
+
+def _is_real(value: object) -> bool:
+    return type(value) in (torch.Tensor, torch.nn.Parameter)
+
+
+def _is_same_view(a: torch.Tensor, b: torch.Tensor) -> bool:
+    def layout(x: torch.Tensor) -> list[Any]:
+        return [x.dtype, *map(settled_formula, (*x.shape, *x.stride(), x.storage_offset()))]
+
+    return share_storage(a, b) and layout(a) == layout(b)
 
 
 def _symbol_from_zero(original: Any) -> Any:

@@ -14,7 +14,7 @@ from rushlight.compiler.graph import operators as ops
 from rushlight.compiler.graph.evaluate import evaluate
 from rushlight.compiler.graph.graph import Graph
 from rushlight.compiler.graph.types import DType, TensorType
-from tests.compiler.aten.symbolic_call import SymbolicCall
+from tests.compiler.frontend.aten.symbolic_call import SymbolicCall
 
 
 def _operator(name):

@@ -5,7 +5,7 @@ import torch
 import torch.nn.functional as F
 
 from rushlight.errors import ShapeError
-from tests.compiler.aten.symbolic_call import SymbolicCall, assert_agrees, cases
+from tests.compiler.frontend.aten.symbolic_call import SymbolicCall, assert_agrees, cases
 
 aten = torch.ops.aten
 
@@ -29,6 +29,11 @@ VIEWS = {
     "flip and roll": (lambda x: (x.flip(0, 1), x.roll((3, -1), (0, 1)), x.roll(2)), "B, T"),
     "unfold": (lambda x: x.unfold(0, 3, 2), "T, B"),
     "diagonal": (lambda x: (x.diagonal(2), x.diagonal(-1, 1, 0), x.diag_embed(-1, 0, 2)), "B, T"),
+    "filled diagonal": (
+        lambda x: [aten.fill_diagonal_(x.clone(), 7, wrap) for wrap in (False, True)],
+        "B, T",
+    ),
+    "filled cube": (lambda x: aten.fill_diagonal_(x.clone(), 7), "T, T, T"),
     "triangles": (lambda x: (x.tril(-1), x.triu(2)), "B, T"),
     "cat": (lambda x, y: (torch.cat([x, y, x], 1), torch.stack([x, x], -1)), "B, S", "B, T"),
     "tensor_split": (lambda x: (x.tensor_split(3), x.tensor_split([2, 6])), "T"),

@@ -6,7 +6,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from tests.compiler.aten.symbolic_call import assert_agrees, assert_matches
+from tests.compiler.frontend.aten.symbolic_call import assert_agrees, assert_matches
 
 seeds = pytest.mark.parametrize("seed", range(12))
 SIZES = (1, 2, 3, 4, 7, 9)

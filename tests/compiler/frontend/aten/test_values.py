@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 
 from rushlight.compiler.frontend.aten.promotion import TORCH_DTYPES
-from tests.compiler.aten.symbolic_call import assert_matches
+from tests.compiler.frontend.aten.symbolic_call import assert_matches
 
 DTYPES = list(TORCH_DTYPES.values())
 EDGES = torch.tensor(
@@ -33,6 +33,31 @@ def test_half_precision_is_rounded_once(dtype):
     x = torch.linspace(-3, 3, 64).to(dtype).view(2, 32)
     assert_matches(lambda x: (x * 1e-3, x / 70000, x == 0.1, (x * x).sum()), x, rtol=0, atol=0)
     assert_matches(lambda x: (F.silu(x), x.softmax(1), F.layer_norm(x, [32]), x.var(1)), x)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
+def test_number_is_rounded_to_half_precision_unless_it_scales(dtype):
+    def function(x, single):
+        functions = (torch.add, torch.sub, torch.remainder, torch.fmod, torch.mul, torch.div)
+        return [f(x, number) for f in functions for number in (0.485, 257, single)], single % x
+
+    x = torch.linspace(-300, 300, 64).to(dtype)
+    assert_matches(function, torch.cat([x, x / 256]), torch.tensor(6.283), rtol=0, atol=0)
+    assert_matches(lambda x: (0.485**x, torch.xlogy(x, 2)), x / 30)
+
+
+def test_integers_are_clamped_as_integers():
+    assert_matches(lambda x: F.hardtanh(x, 0.5, 1e12), torch.tensor([-1, 2**24 + 1, 2**40 + 1]))
+    assert_matches(lambda x: x.clamp(-1, 1), torch.tensor([0, 1, 200], dtype=torch.uint8))
+
+
+@pytest.mark.parametrize("mode", range(3))
+def test_negative_padding_row_of_a_bag_counts_from_the_end(mode):
+    def function(table, rows, offsets):
+        return torch.embedding_bag(table, rows, offsets, False, mode, False, None, False, -1)[0]
+
+    table = torch.arange(10.0).view(5, 2)
+    assert_matches(function, table, torch.tensor([4, 1, 4, 0, 2]), torch.tensor([0, 2]))
 
 
 @pytest.mark.parametrize(
