@@ -66,6 +66,14 @@ def pads_and_concatenations(g, m, n):
     return padded, cropped, b.concat([x, y * 2, b.flip(x, 1)], 1), b.concat([y] * 9 + [x], 1)
 
 
+@case(*IMAGES, (1, 2, 2100))
+def planes_as_pixels(g, batch, height, width):
+    def pixels(channels, dtype):
+        return b.move_axis(g.input(batch, channels, height, width, dtype=dtype), 1, -1)
+
+    return b.pad(pixels(3, DType.FLOAT32), [(0, 0), (1, 1), (2, 1), (0, 0)]), pixels(2, INT8) + 1
+
+
 @case(*MATRICES)
 def clamped_slices(g, m, n):
     """Sizes that are at most 1, and so may be 0."""
@@ -173,6 +181,36 @@ def deep_and_wide_layer(g, m):
 @case((1,), (25,), (150,), (300,))
 def layer_too_deep_for_the_cache(g, m):
     return b.matmul(g.input(m, 3000), g.weight(3000, 70)) + g.input(m, 70)
+
+
+@case((1,), (0,), (2,), (9,), (25,))
+def layers_with_one_row_over(g, batch):
+    return [
+        b.matmul(g.input(batch, rows, 12), g.weight(12, columns)) + g.input(batch, rows, columns)
+        for rows, columns in [(9, 48), (49, 90), (25, 32)]
+    ]
+
+
+@case((1,), (2,))
+def deep_layer_with_one_row_over(g, batch):
+    """At 721 rows, that one is a strip by itself."""
+    return [b.matmul(g.input(batch, n, 2400), g.weight(2400, 48)) for n in (49, 721)]
+
+
+@case((11,), (0,), (30,))
+def epilogues_of_whole_blocks(g, m):
+    """Three panels, so as many lanes as no vector has."""
+
+    def product():
+        return b.matmul(g.input(m, 5), g.weight(5, 96))
+
+    looked_up = b.gather(g.input(m, 7), 1, g.indices(96, below=7))
+    return (
+        b.cast(b.apply("sin", product() * 50) + looked_up, F16),
+        b.cast(b.apply("atan", b.cast(product(), F64)), DType.FLOAT32)
+        * b.transpose(g.input(96, m)),
+        b.where(g.input(m, 96, dtype=BOOL), product(), b.pad(g.input(m, 90), [(0, 0), (1, 5)])),
+    )
 
 
 @case((9,), (0,), (50,))

@@ -14,20 +14,20 @@ Each lane is one query, so the softmax never works across lanes.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable
 from math import inf
 
 from rushlight.compiler.graph import operators as ops
-from rushlight.compiler.graph.graph import Node
 from rushlight.compiler.graph.types import DType, Shape
 from rushlight.compiler.kernels import ir
+from rushlight.compiler.kernels.attention_fetches import Fetches, Place
 from rushlight.compiler.kernels.few_queries import FewQueries, most_queries
 from rushlight.compiler.kernels.index_functions import Body
 from rushlight.compiler.kernels.ir import Local, Value
 from rushlight.compiler.kernels.kernel import Tiling
 from rushlight.compiler.kernels.nest import Buffer, Index, unravel
 from rushlight.compiler.kernels.pointwise import grain
-from rushlight.compiler.kernels.register_tile import CACHE_LINE, tile_height
+from rushlight.compiler.kernels.register_tile import tile_height
 from rushlight.compiler.kernels.softmax import masked_score, softmax_weight
 from rushlight.compiler.symbolic import expr
 from rushlight.compiler.symbolic.expr import Size
@@ -69,15 +69,15 @@ class _Attention:
         possible = body.facts.bounds(self.query_count)
         copied = body.local(-1)
         with body.tiles(expr.product(grid)) as tile:
-            self.batch, self.head, self.group, block = self._place(tile, grid)
+            self.batch, self.head, self.group, start, stop = place = self._place(tile, grid)
             if few and possible.low <= few:
                 with body.when(count <= few):
                     FewQueries(body).attend(self.batch, self.head, self.group)
             if possible.high > few:
                 with body.when(count > few):
                     following = expr.minimum(tile + 1, expr.product(grid) - 1)
-                    self.following = self._place(following, grid)
-                    self._block(block, copied)
+                    self.fetches = Fetches(body, place, self._place(following, grid))
+                    self._block(start, stop, copied)
         work = (
             expr.minimum(self.query_count + 15, QUERY_BLOCK)
             * self.key_count
@@ -85,14 +85,12 @@ class _Attention:
         )
         return Tiling(expr.product(grid), grain(work // 2))
 
-    def _block(self, block: Size, copied: Local) -> None:
+    def _block(self, start: Value, stop: Value, copied: Local) -> None:
         body = self.body
-        self.source = body.value(self.batch * self.groups + self.group)
-        with body.when(copied.get().differs(self.source)):
-            copied.set(self.source)
+        source = body.value(self.batch * self.groups + self.group)
+        with body.when(copied.get().differs(source)):
+            copied.set(source)
             self._copy_keys_and_values()
-        start = body.value(block * QUERY_BLOCK)
-        stop = (start + QUERY_BLOCK).at_most(body.value(self.query_count))
         # Single vectors take over where a wide one would leave a whole vector empty.
         middle = start + ((stop - start + (self.lanes - 1)) & -self.wide)
         if body.facts.bounds(self.query_count).high > self.wide - self.lanes:
@@ -102,33 +100,15 @@ class _Attention:
             with body.count(middle, stop, self.lanes) as first:
                 self._queries(first, (stop - first).at_most(self.lanes), self.lanes)
 
-    def _place(self, tile: Size, grid: Shape) -> Index:
-        """A tile's batch, head, group and block of queries."""
+    def _place(self, tile: Size, grid: Shape) -> Place:
         body = self.body
         batch, head, block = (
             body.bind(body.value(i), n) for i, n in zip(unravel(tile, grid), grid, strict=True)
         )
-        return (
-            batch,
-            head,
-            head if self.groups == self.heads else head // (self.heads // self.groups),
-            block,
-        )
-
-    def _fetch_next_tile(self, row: Value) -> None:
-        """Asks for one row of each operand that the next tile will copy."""
-        body, (batch, head, group, block) = self.body, self.following
-
-        def fetch(node: Node, position: Value, head: Size) -> None:
-            with body.loop(node.shape[3], step=CACHE_LINE // node.dtype.itemsize) as d:
-                body.prefetch(node, (batch, body.bind(position, node.shape[1]), head, d), 2)
-
-        with body.when(body.value(batch * self.groups + group).differs(self.source)):
-            fetch(self.key, row, group)
-            fetch(self.value, row, group)
-        query = body.value(block * QUERY_BLOCK) + row
-        with body.when((row < QUERY_BLOCK) & (query < body.value(self.query_count))):
-            fetch(self.query, query, head)
+        group = head if self.groups == self.heads else head // (self.heads // self.groups)
+        start = body.value(block * QUERY_BLOCK)
+        stop = (start + QUERY_BLOCK).at_most(body.value(self.query_count))
+        return Place(batch, head, group, start, stop)
 
     def _copy_keys_and_values(self) -> None:
         """One head's rows lie far apart, where neither the caches nor their prefetchers do well."""
@@ -147,12 +127,6 @@ class _Attention:
     def _queries(self, first: Value, count: Value, lanes: int) -> None:
         body = self.body
         self._load_queries(first, count, lanes)
-        with body.loop(lanes, 0, count) as r:
-            query = body.bind(first + body.value(r), self.query_count)
-            for d in body.vectors(self.width, self.lanes):
-                body.emit(
-                    ir.Prefetch(body.locate(body.result, (self.batch, query, self.head, d))[0], 2)
-                )
         top, total = body.local(-inf, self.dtype, lanes), body.local(0, self.dtype, lanes)
         with body.loop(self.width) as column:
             body.put_run(self.sums, (column, 0), body.constant(0, self.dtype, lanes))
@@ -162,7 +136,10 @@ class _Attention:
         with body.count(0, seen, KEY_BLOCK) as first_key:
             keys = (seen - first_key).at_most(KEY_BLOCK)
             with body.when(self._sees_any(first, count, first_key, keys, lanes)):
-                self._attend(first, count, first_key, keys, top, total)
+                old_top = top.get()
+                self._score(first, count, first_key, keys, top)
+                decay = self._soften(first_key, keys, seen, old_top, top.get(), total)
+                self._weigh_values(first_key, keys, decay)
         self._store(first, count, total.get())
 
     def _sees_any(
@@ -184,21 +161,20 @@ class _Attention:
             again.set(~seen.get() & (key.get() < first_key + keys))
         return seen.get()
 
-    def _attend(
-        self, first: Value, count: Value, first_key: Value, keys: Value, top: Local, total: Local
-    ) -> None:
+    def _soften(
+        self, first_key: Value, keys: Value, seen: Value, old_top: Value, top: Value, total: Local
+    ) -> Value:
+        """Turns a block's scores into weights, and gives the factor for the sums before it."""
         body, lanes = self.body, top.lanes
-        old_top = top.get()
-        self._score(first, count, first_key, keys, top)
-        shift = top.get().equals(-inf).select(0, top.get())
+        shift = top.equals(-inf).select(0, top)
         decay = softmax_weight(old_top - shift)
         total.set(total.get() * decay)
         with body.loop(KEY_BLOCK, 0, keys) as j:
             weight = softmax_weight(body.get_run(self.scores, (j, 0), lanes) - shift)
             body.put_run(self.scores, (j, 0), weight)
             total.set(total.get() + weight)
-            self._fetch_next_tile(first_key + body.value(j))
-        self._weigh_values(first_key, keys, decay)
+            self.fetches.queries_and_result(first_key + body.value(j), seen)
+        return decay
 
     def _load_queries(self, first: Value, count: Value, lanes: int) -> None:
         body = self.body
@@ -292,9 +268,13 @@ class _Attention:
 
     def _weigh_values(self, first_key: Value, keys: Value, decay: Value) -> None:
         body, lanes = self.body, decay.lanes
-        for columns in self._column_tiles(self._height(lanes)):
+        height = self._height(lanes)
+
+        def weigh(columns: list[Size], fetch: Callable[[Value], None] | None = None) -> None:
             sums = [body.local(body.get_run(self.sums, (d, 0), lanes) * decay) for d in columns]
             with body.loop(KEY_BLOCK, 0, keys) as j:
+                if fetch:
+                    fetch(body.value(j))
                 weights = body.get_run(self.scores, (j, 0), lanes)
                 key = body.bind(first_key, self.key_count) + j
                 for d, total in zip(columns, sums, strict=True):
@@ -302,12 +282,12 @@ class _Attention:
             for d, total in zip(columns, sums, strict=True):
                 body.put_run(self.sums, (d, 0), total.get())
 
-    def _column_tiles(self, height: int) -> Iterator[list[Size]]:
-        body, width = self.body, self.width
-        with body.loop(width // height) as tile:
-            yield [tile * height + r for r in range(height)]
+        width, tiles = self.width, self.width // height
+        with body.loop(tiles) as tile:
+            fetch = self.fetches.keys_and_values(first_key, tile, tiles)
+            weigh([tile * height + r for r in range(height)], fetch)
         if not isinstance(width, int):
-            with body.loop(width, body.value(width // height * height)) as d:
-                yield [d]
+            with body.loop(width, body.value(tiles * height)) as d:
+                weigh([d])
         elif width % height:
-            yield list(range(width - width % height, width))
+            weigh(list(range(width - width % height, width)))

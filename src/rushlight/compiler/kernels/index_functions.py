@@ -183,11 +183,11 @@ class Body(Nest):
         return self.buffers[node], tuple(index)
 
     def prefetch(self, node: Node, index: Sequence[Size], level: int) -> None:
-        """Asks for an element that is stored. The index may be out of range."""
+        """Asks for an element that is stored, or will be. The index may be out of range."""
         while isinstance(node.op, ops.View):
             node, index = node.operands[0], self.viewed(node, tuple(index))
-        if node in self.buffers:
-            self.emit(ir.Prefetch(self.locate(self.buffers[node], index)[0], level))
+        if buffer := self.result if node is self.root else self.buffers.get(node):
+            self.emit(ir.Prefetch(self.locate(buffer, index)[0], level))
 
     def selected(
         self,

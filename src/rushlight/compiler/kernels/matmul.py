@@ -54,7 +54,7 @@ class _Matmul:
         self.tile = RegisterTile(body, right, product.dtype, self.rows)
         self.loops, self.stride = self._depth_loops()
         self.chunks = self._chunks()
-        height = self.tile.height if self.chunks == 1 else MAX_CHUNKED_ROWS
+        height = self.tile.height + self.tile.spare if self.chunks == 1 else MAX_CHUNKED_ROWS
         self.sums = body.scratch(product.dtype, height, self.tile.width * PANEL_WIDTH)
 
     def _depth_loops(self) -> tuple[Shape, Size]:
@@ -99,7 +99,11 @@ class _Matmul:
     def build(self) -> Tiling:
         body, tile = self.body, self.tile
         strip_rows: Size = STRIP_ROWS
-        strips = expr.ceil_divide(self.rows, STRIP_ROWS if self.chunks == 1 else MAX_CHUNKED_ROWS)
+        # One row that is left over joins the last strip, unless that would not fit its sums.
+        over = int(self.chunks == 1 and tile.multiple > 1 and tile.multiple % STRIP_ROWS == 1)
+        strips = expr.ceil_divide(
+            self.rows - over, STRIP_ROWS if self.chunks == 1 else MAX_CHUNKED_ROWS
+        )
         if self.chunks > 1:
             even = expr.ceil_divide(self.rows, expr.maximum(strips, 1))
             strip_rows = expr.ceil_divide(even, STRIP_ROWS) * STRIP_ROWS
@@ -114,9 +118,8 @@ class _Matmul:
             block = (within - band_start * blocks) // band_strips
             first = (within - band_start * (blocks - 1) - block * band_strips) * height
             band_rows = (rows - band_start * height).at_most(band_strips * height)
-            self._strip(
-                batch, block, first, (first + height).at_most(rows), band_start * height, band_rows
-            )
+            last = (rows - first > height + over).select(first + height, rows)
+            self._strip(batch, block, first, last, band_start * height, band_rows)
         work = tile.depth * tile.block * PANEL_WIDTH * expr.minimum(self.rows + 4, strip_rows)
         return Tiling(tiles, grain(work // 2))
 
@@ -135,9 +138,8 @@ class _Matmul:
         with (
             body.count(block * tile.block, last_panel, tile.width) as panel,
             body.loop(self.chunks) as chunk,
-            body.count(first, last, tile.height) as row,
+            tile.tiles(first, last) as (row, count),
         ):
-            count = (last - row).at_most(tile.height)
             ahead = self._ahead(
                 batch, panel, chunk, ((row - band_first) // tile.height).at_most(turns - 1), turns
             )
@@ -209,7 +211,7 @@ class _Matmul:
         if body.result.shape == self.product.shape:
             wanted.append(body.result)
         for buffer in wanted:
-            with body.loop(self.tile.height, 0, count) as r:
+            with body.loop(self.sums.shape[0], 0, count) as r:
                 row = unravel(body.bind(first + body.value(r), self.rows), self.row_shape)
                 column = body.bind(panel * PANEL_WIDTH, self.columns)
                 for p in range(self.tile.width):

@@ -6,6 +6,7 @@ for each tile (a row, or a piece of a long one):
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import TypeAlias
 
 from rushlight.compiler.graph import operators as ops
@@ -14,7 +15,7 @@ from rushlight.compiler.kernels import arithmetic
 from rushlight.compiler.kernels.fusion import cost_of
 from rushlight.compiler.kernels.index_functions import Body
 from rushlight.compiler.kernels.kernel import Tiling
-from rushlight.compiler.kernels.nest import Index, unravel
+from rushlight.compiler.kernels.nest import Index, ravel, unravel
 from rushlight.compiler.kernels.reductions import MAX_UNROLLED, runs_along_rows, summing_lanes
 from rushlight.compiler.symbolic import expr
 from rushlight.compiler.symbolic.expr import Size
@@ -25,6 +26,8 @@ PIECE = 2048  # elements of a row in one tile
 REDUCING_PIECE = 1024
 TRANSPOSING_PIECE = 32
 SHORT_ROW = 8
+MAX_PREFETCHED_ROW = 4096  # elements
+PREFETCH_ROWS = 2
 
 Visit: TypeAlias = Callable[[Body, Index], None]
 
@@ -50,22 +53,58 @@ def element_work(body: Body) -> Size:
 
 
 def pointwise(body: Body) -> Tiling:
-    def visit(body: Body, index: Index) -> None:
-        body.put(body.result, index, body.element(body.root, index))
-
     shape = body.root.shape
     along_rows = [node for node in body.graph.nodes if runs_along_rows(node)]
     if not along_rows:
-        axes, gathers = _vector_axes(body, shape, visit)
+        if _interleaves(body):
+            return sweep(body, _swapped(shape), 1, PIECE, _store_swapped, downwards=True)
+        axes, gathers = _vector_axes(body, shape, _store)
         if any(isinstance(node.op, ops.Reduce) for node in body.graph.nodes):
-            return sweep(body, shape, axes, REDUCING_PIECE, visit)
+            return sweep(body, shape, axes, REDUCING_PIECE, _store)
         transposes = gathers and any(isinstance(node.op, ops.Permute) for node in body.graph.nodes)
         return sweep(
-            body, shape, axes, TRANSPOSING_PIECE if transposes else PIECE, visit, transposes
+            body, shape, axes, TRANSPOSING_PIECE if transposes else PIECE, _store, transposes
         )
     if shape and shape[-1] != 1 and all(node.shape == (*shape[:-1], 1) for node in along_rows):
-        return sweep(body, shape, 1, None, visit)
-    return sweep(body, shape, 0, None, visit)
+        short = body.facts.bounds(shape[-1]).high <= MAX_PREFETCHED_ROW
+        return sweep(body, shape, 1, None, _store_and_fetch if short else _store)
+    return sweep(body, shape, 0, None, _store)
+
+
+def _store(body: Body, index: Index) -> None:
+    body.put(body.result, index, body.element(body.root, index))
+
+
+def _store_and_fetch(body: Body, index: Index) -> None:
+    """A row's reductions would each wait for memory, so a later row is asked for meanwhile."""
+    *outer, _ = shape = body.root.shape
+    rows = expr.product(outer)
+    later = (body.value(ravel(index[:-1], outer)) + PREFETCH_ROWS).at_most(body.value(rows - 1))
+    place = (*unravel(body.bind(later, rows), outer), index[-1])
+    for node in (*body.graph.inputs, body.root):
+        if node.shape == shape:
+            body.prefetch(node, place, 1)
+    _store(body, index)
+
+
+def _swapped(sizes: Shape) -> Shape:
+    return (*sizes[:-2], sizes[-1], sizes[-2])
+
+
+def _store_swapped(body: Body, index: Index) -> None:
+    _store(body, _swapped(index))
+
+
+def _interleaves(body: Body) -> bool:
+    """Whether the rows are short and only their columns can be read in order, as when the planes
+    of an image become its pixels. It is then quicker to scatter the result than to gather.
+    """
+    shape = body.root.shape
+    if len(shape) < 2 or not isinstance(shape[-1], int) or not 1 < shape[-1] < SHORT_ROW:
+        return False
+    if body.facts.bounds(shape[-2]).high < SHORT_ROW or not _irregular(body, shape, 1, _store):
+        return False
+    return _irregular(body, _swapped(shape), 1, _store_swapped) < _irregular(body, shape, 2, _store)
 
 
 def scatter(body: Body) -> Tiling:
@@ -86,6 +125,15 @@ def scatter(body: Body) -> Tiling:
     return tiling if op.distinct else Tiling(tiling.tiles, expr.maximum(tiling.tiles, 1))
 
 
+def _irregular(body: Body, shape: Shape, axes: int, visit: Visit) -> int:
+    """How many gathers and scatters it takes to run through the last `axes` dimensions as one."""
+    trial = Body(body.kernel, body.unit)
+    with trial.loops(shape[:-axes]) as row, trial.count(0, 1) as first:
+        column = trial.bind(first, expr.product(shape[-axes:]), lanes=4)
+        visit(trial, (*row, *unravel(column, shape[-axes:])))
+    return trial.irregular
+
+
 def _vector_axes(body: Body, shape: Shape, visit: Visit) -> tuple[int, bool]:
     """How many of the last dimensions to run through as one, and whether that needs gathers.
 
@@ -93,13 +141,7 @@ def _vector_axes(body: Body, shape: Shape, visit: Visit) -> tuple[int, bool]:
     """
     counts = [len(shape) - axis for axis, size in enumerate(shape) if size != 1]
 
-    def irregular(count: int) -> int:
-        trial = Body(body.kernel, body.unit)
-        with trial.loops(shape[:-count]) as row, trial.count(0, 1) as first:
-            column = trial.bind(first, expr.product(shape[-count:]), lanes=4)
-            visit(trial, (*row, *unravel(column, shape[-count:])))
-        return trial.irregular
-
+    irregular = partial(_irregular, body, shape, visit=visit)
     if len(counts) < 2:
         return len(shape), False
     least = None

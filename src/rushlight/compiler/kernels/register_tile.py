@@ -6,6 +6,7 @@ for each step of depth:
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import NamedTuple
 
 from rushlight.compiler.graph.graph import Node
@@ -59,6 +60,13 @@ class RegisterTile:
         self.width = self.block if vectors == 1 else 1  # in panels
         self.vectors = vectors * self.width
         self.height = tile_height(body.unit, self.vectors)
+        # What the rows are known to be a multiple of.
+        terms = body.facts.normal(rows)
+        self.multiple = math.gcd(*map(int, terms.terms.values())) if terms.denominator == 1 else 1
+        # An odd square, or a class token and its patches, leaves one row over. A tile of its own
+        # would read all of the panels for it, so the last tile takes it in if registers allow.
+        fits = (self.height + 2) * self.vectors < body.unit.registers
+        self.spare = int(fits and self.multiple > 1 and self.multiple % self.height == 1)
 
     def panel(self, batch: Index, number: Size, first_step: Size = 0) -> Buffer:
         place = self.body.addressed(self.right, (*batch, number, first_step, 0))
@@ -90,15 +98,21 @@ class RegisterTile:
     def heights(self) -> list[int]:
         """A ragged last tile takes the least of these heights that holds it."""
         height = self.height
+        tallest, multiple = height + self.spare, self.multiple
         if isinstance(self.rows, int):
-            return sorted({min(self.rows, height), self.rows % height} - {0})
-        terms = self.body.facts.normal(self.rows).terms.values()
-        multiple = math.gcd(*(int(coefficient) for coefficient in terms))
+            return sorted({min(self.rows, height), self.rows % height, tallest * self.spare} - {0})
         if multiple % height == 0:
             return [height]
         # With many rows for certain, the last tile hardly counts.
         few = {1, -(-height // 4), -(-3 * height // 4)} if multiple < 8 * height else set()
-        return sorted({*few, -(-height // 2), height})
+        return sorted({*few, -(-height // 2), height, tallest})
+
+    @contextmanager
+    def tiles(self, first: Value, last: Value) -> Iterator[tuple[Value, Value]]:
+        """A loop over the tiles of some rows: the first row of each, and how many it has."""
+        stop = (last - first > 1).select(last - 1, last) if self.spare else last
+        with self.body.count(first, stop, self.height) as row:
+            yield row, (last - row > self.height + self.spare).select(self.height, last - row)
 
     def row_sets(self, first: Value, count: Value, extent: Size) -> Iterator[list[Size]]:
         """One branch for each height. Rows that may lie past the end repeat the last one."""

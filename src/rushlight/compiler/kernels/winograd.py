@@ -129,14 +129,14 @@ class _Winograd:
             (count + (tile.height - 1)) // tile.height,
         )
         column = body.bind((panel - start) * PANEL_WIDTH, self.sums.shape[2])
-        with body.count(0, count, tile.height) as first:
+        with tile.tiles(body.constant(0), count) as (first, taken):
             ahead = tile.stream(
                 following, tile.width, self.channels, first // tile.height, turns.at_least(1)
             )
             inputs = body.locate(self.inputs, (point + 1, body.bind(first, MAX_PATCHES), 0))[0]
             row_bytes = body.constant(tile.height * self.inputs.dtype.itemsize)
             streams = ahead, Stream(inputs, row_bytes)
-            for rows in tile.row_sets(first, (count - first).at_most(tile.height), MAX_PATCHES):
+            for rows in tile.row_sets(first, taken, MAX_PATCHES):
                 for row, sums in zip(
                     rows,
                     tile.multiply(left, rows, (self.channels,), panels, streams),

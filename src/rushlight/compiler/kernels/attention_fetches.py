@@ -1,0 +1,74 @@
+"""What one tile of attention asks of memory, ahead of need.
+
+One head's rows lie far apart, so the processor's own prefetchers do not find them. A burst of
+requests would stall, so they are made a row at a time among the arithmetic.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from rushlight.compiler.graph.graph import Node
+from rushlight.compiler.kernels.index_functions import Body
+from rushlight.compiler.kernels.ir import Value
+from rushlight.compiler.kernels.register_tile import CACHE_LINE
+from rushlight.compiler.symbolic import expr
+from rushlight.compiler.symbolic.expr import Size
+
+# Of the next head's keys and values, which must share the second-level cache with this one's.
+MAX_HEAD_BYTES = 320 << 10
+
+
+class Place(NamedTuple):
+    """Which queries a tile has."""
+
+    batch: Size
+    head: Size
+    group: Size  # the head of the keys and values
+    start: Value
+    stop: Value
+
+
+class Fetches:
+    def __init__(self, body: Body, current: Place, following: Place) -> None:
+        self.body, self.current, self.following = body, current, following
+        self.query, self.key, self.value, *_ = body.root.operands
+
+    def _row(self, node: Node, batch: Size, row: Value, head: Size) -> None:
+        body, width, line = self.body, node.shape[3], CACHE_LINE // node.dtype.itemsize
+        position = body.bind(row, node.shape[1])
+        if isinstance(width, int):
+            for d in range(0, width, line):
+                body.prefetch(node, (batch, position, head, d), 2)
+        else:
+            with body.loop(width, step=line) as column:
+                body.prefetch(node, (batch, position, head, column), 2)
+
+    def queries_and_result(self, key: Value, keys: Value) -> None:
+        """The first of the `keys` each ask for a query of the next tile, and the last for a row of
+        this tile's result.
+        """
+        body, current, following = self.body, self.current, self.following
+        with body.when((query := following.start + key) < following.stop):
+            self._row(self.query, following.batch, query, following.head)
+        with body.when((row := current.stop - keys + key) >= current.start):
+            self._row(body.root, current.batch, row, current.head)
+
+    def keys_and_values(self, first: Value, turn: Size, turns: Size) -> Callable[[Value], None]:
+        """What to call for each key from `first` on, in one of several loops over them. The loops
+        take turns to ask for that key and value of the next head.
+        """
+        body, current, (batch, _, group, *_) = self.body, self.current, self.following
+        _, count, groups, depth = self.key.shape
+        size = count * (depth + self.value.shape[3]) * self.key.dtype.itemsize
+        wanted = body.value(batch * groups + group).differs(
+            body.value(current.batch * groups + current.group)
+        ) & body.value(expr.at_most(size, MAX_HEAD_BYTES))
+        due = body.local(wanted.select(body.value(turn), -1))
+
+        def fetch(number: Value) -> None:
+            with body.when(due.get().equals(number)):
+                due.set(due.get() + body.value(turns))
+                for node in (self.key, self.value):
+                    self._row(node, batch, first + number, group)
+
+        return fetch
