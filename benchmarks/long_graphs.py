@@ -113,13 +113,13 @@ class Compilers:
         return watch.lap()[self._clock]
 
 
-def fresh(method: str, name: str, length: int, clock: str) -> Any:
+def fresh(method: str, name: str, length: int, clock: str, patience: float | None = None) -> Any:
     print(f"{name} of {length}: {method}", file=sys.stderr)
     with (
         tempfile.TemporaryDirectory() as cache,
         Worker(Compilers, name, length, Path(cache), clock) as worker,
     ):
-        return worker.ask(method)
+        return worker.ask(method, patience=patience)
 
 
 def main() -> None:
@@ -128,6 +128,7 @@ def main() -> None:
     add("--graphs", nargs="+", choices=GRAPHS, default=list(GRAPHS))
     add("--lengths", nargs="+", type=int, default=[2000, 20000])
     add("--no-peer", action="store_true", help="leave out torch.compile on the first sums")
+    add("--patience", type=float, default=240, help="seconds until torch.compile is stopped")
     add("--clock", choices=Span._fields, default="elapsed", help="cpu suits a busy machine")
     options = parser.parse_args()
     first = options.lengths[0]
@@ -142,9 +143,13 @@ def main() -> None:
     print(f"{describe_machine()}.\n\n{markdown(header, rows)}", flush=True)
 
     if "sums" in options.graphs and not options.no_peer:
-        peer, time = fresh("torch_compile", "sums", first, options.clock), times["sums", first]
+        time, bound = times["sums", first], ""
+        try:
+            peer = fresh("torch_compile", "sums", first, options.clock, options.patience)
+        except TimeoutError:
+            peer, bound = options.patience, "more than "
         print(
-            f"\ntorch.compile takes {quantity(peer)} for the sums of {first:,}: "
+            f"\ntorch.compile takes {bound}{quantity(peer)} for the sums of {first:,}: {bound}"
             f"{peer / time.ours:.1f} times Rushlight's time, and "
             f"{peer / (time.ours + time.export):.1f} times that with the export."
         )

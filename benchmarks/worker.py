@@ -40,11 +40,15 @@ class Worker:
     def alive(self) -> bool:
         return self._process.is_alive()
 
-    def ask(self, method: str, *args: object) -> Any:
+    def ask(self, method: str, *args: object, patience: float | None = None) -> Any:
+        """After `patience` seconds with no answer, it ends the process and raises TimeoutError."""
         if not self.alive:
             raise self._ended()
         self._signal(signal.SIGCONT)
         self._connection.send((method, args))
+        if not self._connection.poll(patience):
+            self._process.kill()
+            raise TimeoutError(method)
         return self._receive()
 
     def close(self) -> None:
