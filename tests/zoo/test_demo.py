@@ -1,4 +1,4 @@
-"""`make demo` works with the hub and without it."""
+"""`make demo` with the real model. tests/docs has it without the hub."""
 
 import os
 import subprocess
@@ -9,30 +9,16 @@ import pytest
 
 from tests.zoo import pretrained
 
-pytestmark = pytest.mark.slow
-
 DEMO = Path(__file__).resolve().parents[2] / "examples" / "demo.py"
 
 
-def run_demo(**environment):
-    """What the demo prints, and the sentences in the order in which it ranks them."""
-    output = subprocess.check_output(
-        [sys.executable, DEMO], env=os.environ | environment, text=True
-    )
-    assert "PyTorch imported in this process: no" in output
-    return output, [line for line in output.splitlines() if line.startswith("  ")]
-
-
+@pytest.mark.slow
 def test_demo_ranks_by_meaning(tmp_path):
     pretrained.build("minilm")  # Skips if the model cannot be had.
-    _, ranking = run_demo(RUSHLIGHT_CACHE_DIR=str(tmp_path))
+    output = subprocess.check_output(
+        [sys.executable, DEMO], env=os.environ | {"RUSHLIGHT_CACHE_DIR": str(tmp_path)}, text=True
+    )
+    assert "PyTorch imported in this process: no" in output
+    ranking = [line for line in output.splitlines() if line.startswith("  ")]
     assert "bread" in ranking[0]
     assert "loaf" in ranking[1]
-
-
-def test_demo_falls_back_to_a_built_in_model(tmp_path):
-    output, ranking = run_demo(
-        HF_HUB_OFFLINE="1", HF_HUB_CACHE=str(tmp_path), RUSHLIGHT_CACHE_DIR=str(tmp_path)
-    )
-    assert "out of reach" in output
-    assert "bread" in ranking[0]

@@ -2,12 +2,8 @@
 
 import pytest
 
+from tests.marks import slow_except
 from tests.zoo import pretrained, small
-
-
-def slow_except(names, *quick):
-    assert set(quick) <= set(names)
-    return [pytest.param(name, marks=() if name in quick else pytest.mark.slow) for name in names]
 
 
 @pytest.fixture

@@ -16,6 +16,7 @@ from rushlight.compiler.passes.extract_weights import extract_weights
 from rushlight.compiler.recipe import Recipe
 from tests.compiler.kernels.schedule_cases import CASES
 from tests.compiler.sketch import BEST, UNITS, sketch
+from tests.marks import slow_except
 
 # The kernels' tests run the others, which shows that they link.
 FOREIGN = [target for name, target in TARGETS.items() if UNITS[name] is not target]
@@ -43,11 +44,7 @@ def assert_links(graph, targets):
         assert max(image.entries) < len(image.code)
 
 
-def slow_except(names, quick):
-    return [pytest.param(name, marks=() if name in quick else pytest.mark.slow) for name in names]
-
-
-@pytest.mark.parametrize("name", slow_except(CASES, QUICK))
+@pytest.mark.parametrize("name", slow_except(CASES, *QUICK))
 def test_schedules_link_for_other_processors(name):
     assert_links(CASES[name].dynamic(), FOREIGN)
 
@@ -65,7 +62,7 @@ def test_one_file_holds_all_targets_and_the_host_takes_its_best():
     assert program.load()._target == BEST.name
 
 
-@pytest.mark.parametrize("name", slow_except(CASES, QUICK[:2]))
+@pytest.mark.parametrize("name", slow_except(CASES, *QUICK[:2]))
 def test_aarch64_code_leaves_x18_alone_and_keeps_frames_under_a_page(name):
     target = TARGETS["aarch64"]
     for launch in Schedule(extract_weights(CASES[name].dynamic().optimised(), Recipe())).launches():
