@@ -206,14 +206,18 @@ def test_a_write_to_a_tensor_that_is_no_buffer_is_not_carried_out_by_compiling()
         assert_matches(model, net, rand(2))
 
 
-def test_an_assignment_to_data_is_refused():
-    def function(x):
-        y = x + 1
-        y.data = y * 3
-        return y
+@pytest.mark.parametrize("is_buffer", [False, True])
+def test_an_assignment_to_data_is_refused_and_changes_nothing(is_buffer):
+    class Net(nn.Module):
+        def forward(self, x):
+            self.total.data = self.total.data + x
+            return self.total * 2
 
+    net = Net()
+    (net.register_buffer if is_buffer else net.__setattr__)("total", torch.zeros(2))
     with pytest.raises(rushlight.CompileError, match=r"(?s)\.data at test_mutation.*copy_"):
-        program(function, rand(2), check=False)
+        program(net, rand(2), check=False)
+    assert net.total.tolist() == [0, 0]
 
 
 def test_a_program_does_not_follow_later_changes_to_the_module():

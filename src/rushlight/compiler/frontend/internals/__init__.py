@@ -37,11 +37,15 @@ def replaced(owner: object, name: str, replace: Callable[[Any], Any]) -> Iterato
             f"Rushlight needs {owner}.{name}, which PyTorch {torch.__version__} lacks."
         )
     original = getattr(owner, name)
+    is_inherited = isinstance(owner, type) and name not in vars(owner)
     setattr(owner, name, replace(original))
     try:
         yield
     finally:
-        setattr(owner, name, original)
+        if is_inherited:
+            delattr(owner, name)
+        else:
+            setattr(owner, name, original)
 
 
 @contextlib.contextmanager

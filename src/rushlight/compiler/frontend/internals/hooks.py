@@ -3,6 +3,7 @@
 import contextlib
 import importlib
 import math
+import threading
 import traceback
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -146,12 +147,16 @@ def observed(observer: Observer) -> Iterator[None]:
 
     def data(original: Any) -> property:
         """A trace loses sight of `x.data`, and misses an assignment to it."""
+        tracing = threading.get_ident()
+
+        def is_traced() -> bool:
+            return threading.get_ident() == tracing and observer.is_at_top_level()
 
         def read(tensor: Any) -> Any:
-            return tensor.detach() if observer.is_at_top_level() else original.__get__(tensor)
+            return tensor.detach() if is_traced() else original.__get__(tensor)
 
         def assign(tensor: Any, value: Any) -> None:
-            if observer.is_at_top_level() and not _is_same_view(tensor, value):
+            if is_traced() and not _is_same_view(tensor, value):
                 raise DataAssignedError
             original.__set__(tensor, value)
 
@@ -175,7 +180,7 @@ def observed(observer: Observer) -> Iterator[None]:
         replaced(cond, "_merge_output", _merge_without_strides),
         replaced(FakeTensor, "contiguous", lambda _: _contiguous),
         replaced(FakeTensor, "is_contiguous", is_contiguous),
-        replaced(FakeTensor, "data", data),
+        replaced(torch.Tensor, "data", data),
         # It compares the mask's values, only to choose a kernel.
         replaced(transformer, "_detect_is_causal_mask", lambda _: _declared_causal),
     ):
