@@ -116,6 +116,8 @@ def test_packing_names_a_missing_tensor_and_writes_nothing(cli, compiled):
         (["absent/json.py:build"], 6, "absent/json.py: No such file"),
         (["m.pt2", "--shape", "batch, 3"], 2, "must be NAME=SPEC"),
         (["m.pt2", "--weights-file", "absent/w.ptd"], 6, "absent: No such folder"),
+        (["m.pt2", "--weights-file", "./m.rush"], 2, "are both m.rush"),
+        (["hf:./absent", "--target", "all", "--target", "arm64"], 2, "Did you mean 'aarch64'?"),
         (["m.rush"], 2, "is also an input"),
     ],
 )

@@ -103,6 +103,8 @@ def command(
     files = [output] if weights_file is None else [output, weights_file]
     for file in files:
         check_output(file, [source])
+    if weights_file and weights_file.resolve() == output.resolve():
+        raise InputError(f"-o and --weights-file are both {output}. Give each a file of its own.")
     if dump is not None:
         dump.mkdir(parents=True, exist_ok=True)
 
@@ -117,7 +119,7 @@ def command(
 
         program = compile_request(
             Method(*arguments, shapes=shapes or None, where=where or ()),
-            targets="all" if target and "all" in target else target or None,
+            targets=target or None,
             weights=weights,
             check=check,
             cache=cache,

@@ -10,6 +10,8 @@ from typing import Any
 from rushlight import hub
 from rushlight.compiler import pipeline, recipe
 from rushlight.compiler.check import compare
+from rushlight.compiler.codegen.machine import host_features
+from rushlight.compiler.codegen.targets import choose_targets
 from rushlight.compiler.frontend.tracing import trace_request
 from rushlight.compiler.method import Method
 from rushlight.compiler.program import Program
@@ -91,6 +93,7 @@ def compile_request(
 ) -> Program:
     """As `compile`, for the command line, which shows the progress and may dump the stages."""
     form = parse_form(weights)
+    choose_targets(targets, host_features())  # A wrong name should not cost a whole trace.
     report: dict[str, Any] = {}
     progress = Progress(report, watcher)
     pretrained = None
