@@ -24,6 +24,24 @@ def test_cond_follows_the_data_and_reads_weights():
         assert_matches(model, net, x)
 
 
+def test_a_body_may_spell_out_tensors():
+    many = [float(n) for n in range(100)]
+
+    def net(x):
+        def turn(count, x):
+            return count + 1, x[:, [1, 2, 0]] + torch.tensor(many).sum()
+
+        def loop(x):
+            start = torch.zeros((), dtype=torch.int64)
+            return torch.while_loop(lambda count, _: count < torch.tensor(2), turn, (start, x))[1]
+
+        return torch.cond(x.sum() > 0, loop, lambda x: x * torch.tensor([1.0, 2, 3]), (x,))
+
+    model = compiled(net, rand(2, 3), shapes={"x": "n, 3"})
+    for x in (rand(4, 3).abs(), -rand(4, 3).abs()):
+        assert_matches(model, net, x)
+
+
 def test_cond_on_a_size_serves_both_sides():
     def net(x):
         return torch.cond(x.shape[0] > 4, lambda: x * 2, lambda: x + x.shape[0])

@@ -17,7 +17,7 @@ from rushlight.compiler.frontend.walker import Walk, Walker
 from rushlight.compiler.frontend.weights import Weights, has_values
 from rushlight.compiler.graph import build
 from rushlight.compiler.graph import operators as ops
-from rushlight.compiler.graph.graph import Graph, Node
+from rushlight.compiler.graph.graph import Graph, Node, subgraphs
 from rushlight.compiler.graph.types import DType, TensorType
 from rushlight.compiler.symbolic import expr
 from rushlight.compiler.symbolic.expr import Expr
@@ -70,7 +70,11 @@ class Lowering:
             for spec, node in zip(specs, placeholders, strict=True)
         ]
         walk = Walk(
-            Translator(export.symbols), export.prefix, _writes(program), export.shapes_unguarded
+            Translator(export.symbols),
+            export.prefix,
+            _writes(program),
+            export.shapes_unguarded,
+            self._literal,
         )
         returned = Walker(walk, graph).run(program.graph_module, values)
         if walk.refusals:
@@ -88,10 +92,7 @@ class Lowering:
             if not any(is_fresh(symbol) for size in pair for symbol in expr.symbols_in(size))
         ]
         guards = [*export.guards, *(g for g in differences if not graph.facts.proves(g.condition))]
-        paths = {
-            node.op.path for node in graph.nodes if isinstance(node.op, ops.Parameter | ops.State)
-        }
-        return Lowered(graph, guards, result, names, paths)
+        return Lowered(graph, guards, result, names, _paths(graph))
 
     def _input(self, graph: Graph, port: Port) -> Node:
         dtype = _dtype(port.dtype, port.name)
@@ -134,6 +135,11 @@ class Lowering:
         return tensors.setdefault(source, Reference(source))
 
     def _literal(self, graph: Graph, tensor: torch.Tensor) -> Node:
+        if not has_values(tensor):
+            raise CompileError(
+                f"The trace lost sight of a tensor in {graph.facts.site}. If that is an x.data, "
+                "write x.detach()."
+            )
         kind = TensorType(_dtype(tensor.dtype, "A constant in the model"), tuple(tensor.shape))
         if tensor.numel() <= 1:
             return build.full(graph, kind.shape, tensor.item() if tensor.numel() else 0, kind.dtype)
@@ -149,6 +155,11 @@ class Lowering:
                 with graph.at(tensor.read().site):
                     value = build.reshape(tensor.read(), source.shape)
                 graph.updates[source] = build.cast(value, source.dtype)
+
+
+def _paths(graph: Graph) -> set[str]:
+    own = {node.op.path for node in graph.nodes if isinstance(node.op, ops.Parameter | ops.State)}
+    return own.union(*(_paths(body) for x in graph.nodes for body in subgraphs(x.op).values()))
 
 
 def _dtype(dtype: torch.dtype, name: str) -> DType:

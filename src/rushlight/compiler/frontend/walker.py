@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import reduce
 from typing import Any
@@ -37,6 +37,7 @@ class Walk:
     prefix: str
     follows_views: bool  # needless if nothing is written to
     compares_shapes: bool
+    literal: Callable[[Graph, torch.Tensor], Node]
     refusals: Refusals = field(default_factory=Refusals)
     # Each pair of our size and PyTorch's that is not plainly equal, and where it first arose.
     differences: dict[tuple[Size, Size], Site] = field(default_factory=dict)
@@ -59,7 +60,10 @@ class Walker:
             if node.op == "placeholder":
                 values[node] = next(given)
             elif node.op == "get_attr":
-                values[node] = reduce(getattr, node.target.split("."), module)
+                value: Any = reduce(getattr, node.target.split("."), module)
+                if torch.is_tensor(value):  # export leaves the constants of a body where they are
+                    value = Reference(self.walk.literal(self.graph, value))
+                values[node] = value
             elif node.op == "output":
                 return torch.fx.map_arg(node.args[0], values.__getitem__)
             elif node not in ignored:
