@@ -25,7 +25,7 @@ from rushlight.compiler.kernels.few_queries import FewQueries, most_queries
 from rushlight.compiler.kernels.index_functions import Body
 from rushlight.compiler.kernels.ir import Local, Value
 from rushlight.compiler.kernels.kernel import Tiling
-from rushlight.compiler.kernels.nest import Buffer, Index, unravel
+from rushlight.compiler.kernels.nest import Buffer, Index
 from rushlight.compiler.kernels.pointwise import grain
 from rushlight.compiler.kernels.register_tile import tile_height
 from rushlight.compiler.kernels.softmax import masked_score, softmax_weight
@@ -102,9 +102,7 @@ class _Attention:
 
     def _place(self, tile: Size, grid: Shape) -> Place:
         body = self.body
-        batch, head, block = (
-            body.bind(body.value(i), n) for i, n in zip(unravel(tile, grid), grid, strict=True)
-        )
+        batch, head, block = body.coordinates(tile, grid)
         group = head if self.groups == self.heads else head // (self.heads // self.groups)
         start = body.value(block * QUERY_BLOCK)
         stop = (start + QUERY_BLOCK).at_most(body.value(self.query_count))

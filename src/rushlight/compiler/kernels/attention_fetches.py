@@ -28,20 +28,21 @@ class Place(NamedTuple):
     stop: Value
 
 
+def fetch_row(body: Body, node: Node, batch: Size, row: Value, head: Size) -> None:
+    width, line = node.shape[3], CACHE_LINE // node.dtype.itemsize
+    position = body.bind(row, node.shape[1])
+    if isinstance(width, int):
+        for d in range(0, width, line):
+            body.prefetch(node, (batch, position, head, d), 2)
+    else:
+        with body.loop(width, step=line) as column:
+            body.prefetch(node, (batch, position, head, column), 2)
+
+
 class Fetches:
     def __init__(self, body: Body, current: Place, following: Place) -> None:
         self.body, self.current, self.following = body, current, following
         self.query, self.key, self.value, *_ = body.root.operands
-
-    def _row(self, node: Node, batch: Size, row: Value, head: Size) -> None:
-        body, width, line = self.body, node.shape[3], CACHE_LINE // node.dtype.itemsize
-        position = body.bind(row, node.shape[1])
-        if isinstance(width, int):
-            for d in range(0, width, line):
-                body.prefetch(node, (batch, position, head, d), 2)
-        else:
-            with body.loop(width, step=line) as column:
-                body.prefetch(node, (batch, position, head, column), 2)
 
     def queries_and_result(self, key: Value, keys: Value) -> None:
         """The first of the `keys` each ask for a query of the next tile, and the last for a row of
@@ -49,9 +50,9 @@ class Fetches:
         """
         body, current, following = self.body, self.current, self.following
         with body.when((query := following.start + key) < following.stop):
-            self._row(self.query, following.batch, query, following.head)
+            fetch_row(body, self.query, following.batch, query, following.head)
         with body.when((row := current.stop - keys + key) >= current.start):
-            self._row(body.root, current.batch, row, current.head)
+            fetch_row(body, body.root, current.batch, row, current.head)
 
     def keys_and_values(self, first: Value, turn: Size, turns: Size) -> Callable[[Value], None]:
         """What to call for each key from `first` on, in one of several loops over them. The loops
@@ -69,6 +70,6 @@ class Fetches:
             with body.when(due.get().equals(number)):
                 due.set(due.get() + body.value(turns))
                 for node in (self.key, self.value):
-                    self._row(node, batch, first + number, group)
+                    fetch_row(body, node, batch, first + number, group)
 
         return fetch

@@ -161,6 +161,14 @@ class Builder:
             vector = combine(low, high)
         return combine(self.extract(vector, 0), self.extract(vector, 1)) if half else vector
 
+    def sums_across(self, vectors: Sequence[Value]) -> Value:
+        """One vector of the sums of as many vectors as it has lanes."""
+        even, odd = (range(first, 2 * len(vectors), 2) for first in (0, 1))
+        while len(vectors) > 1:
+            pairs = zip(vectors[::2], vectors[1::2], strict=True)
+            vectors = [self.shuffle(a, b, even) + self.shuffle(a, b, odd) for a, b in pairs]
+        return vectors[0]
+
     def libm(self, name: str, *operands: Value) -> Value:
         """A function of libm, computed in float64 one lane at a time."""
         lanes = max(x.lanes for x in operands)

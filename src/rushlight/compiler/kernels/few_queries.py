@@ -15,11 +15,11 @@ from math import inf
 
 from rushlight.compiler.graph import operators as ops
 from rushlight.compiler.graph.graph import Node
+from rushlight.compiler.kernels.attention_fetches import fetch_row
 from rushlight.compiler.kernels.index_functions import Body
 from rushlight.compiler.kernels.ir import Value
 from rushlight.compiler.kernels.nest import Index
-from rushlight.compiler.kernels.register_tile import CACHE_LINE
-from rushlight.compiler.kernels.softmax import masked_score, softmax_weight
+from rushlight.compiler.kernels.softmax import masked_score, weigh_row
 from rushlight.compiler.symbolic import expr
 from rushlight.compiler.symbolic.expr import Size
 
@@ -45,7 +45,7 @@ class FewQueries:
     def __init__(self, body: Body) -> None:
         assert isinstance(body.root.op, ops.Attention)
         self.body, self.op, self.dtype = body, body.root.op, body.root.dtype
-        self.query, self.key, self.value, *self.masks = body.root.operands
+        self.query, self.key, self.value, *_ = body.root.operands
         self.key_count, self.lanes = self.key.shape[1], body.unit.lanes(self.dtype)
         self.scores = body.scratch(self.dtype, MAX_TEAM, self.key_count + self.lanes)
         self.partial = body.scratch(self.dtype, self.lanes, self.lanes)
@@ -90,15 +90,12 @@ class FewQueries:
 
     def _fetch(self, node: Node, block: Value, member: Size, position: Size) -> None:
         """Asks for a row further on, once for the team."""
-        body, depth = self.body, node.shape[3]
-        assert isinstance(depth, int)
+        body = self.body
         ahead = (block + body.value(position) + PREFETCH_KEYS).at_most(
             body.value(self.key_count - 1)
         )
         with body.when(body.value(member).equals(0)):
-            key = body.bind(ahead, self.key_count)
-            for d in range(0, depth, CACHE_LINE // node.dtype.itemsize):
-                body.prefetch(node, (self.batch, key, self.group, d), 2)
+            fetch_row(body, node, self.batch, ahead, self.group)
 
     def _begin(self, query: Size) -> None:
         body = self.body
@@ -120,7 +117,8 @@ class FewQueries:
                 for factor, part in zip(factors, row, strict=True):
                     total = factor.multiply_add(part, total)
                 body.put_run(self.partial, (lane, 0), total)
-            scores = _sums_across([body.get_run(self.partial, (n, 0), lanes) for n in range(lanes)])
+            totals = [body.get_run(self.partial, (n, 0), lanes) for n in range(lanes)]
+            scores = body.sums_across(totals)
             in_use = body.scopes[-1].mask = body.first_lanes(seen - first, lanes)
             index = self.batch, head, body.bind(first, self.key_count, lanes), query
             scores = in_use.select(masked_score(body, scores, index), -inf)
@@ -129,22 +127,10 @@ class FewQueries:
     def _weigh(self, member: Size, seen: Value) -> None:
         """Turns the scores into weights, and starts the sums."""
         body, lanes = self.body, self.lanes
-
-        def vectors() -> Iterator[tuple[Index, Value]]:
-            with body.loop(self.key_count, 0, seen, lanes) as key:
-                yield (member, key), body.get_run(self.scores, (member, key), lanes)
-
-        tops, totals = body.local(-inf, self.dtype, lanes), body.local(0, self.dtype, lanes)
-        for _, scores in vectors():
-            tops.set(tops.get().at_least(scores))
-        top = body.across(Value.at_least, tops.get())
-        for index, scores in vectors():
-            weights = softmax_weight(scores - top.equals(-inf).select(0, top))
-            body.put_run(self.scores, index, weights)
-            totals.set(totals.get() + weights)
-        total = body.across(Value.__add__, totals.get())
-        for index, weights in vectors():
-            body.put_run(self.scores, index, weights * total.equals(0).select(0, 1 / total))
+        total = weigh_row(body, self.scores, (member,), seen)
+        with body.loop(self.key_count, 0, seen, lanes) as key:
+            weights = body.get_run(self.scores, (member, key), lanes)
+            body.put_run(self.scores, (member, key), weights * total.equals(0).select(0, 1 / total))
         initial = total.equals(0).select(body.value(self.op.empty).to(self.dtype), 0)
         for d in self._columns(self.value):
             body.put(self.sums, (member, d), initial)
@@ -162,14 +148,3 @@ class FewQueries:
                     total.set(weight.multiply_add(part, total.get()))
             for d, total in zip(self._columns(self.value), sums, strict=True):
                 body.put(self.sums, (member, d), body.get(self.sums, member, d) + total.get())
-
-
-def _sums_across(vectors: list[Value]) -> Value:
-    """One vector of the sums of as many vectors as it has lanes."""
-    shuffle, lanes = vectors[0].builder.shuffle, len(vectors)
-    while len(vectors) > 1:
-        vectors = [
-            shuffle(a, b, range(0, 2 * lanes, 2)) + shuffle(a, b, range(1, 2 * lanes, 2))
-            for a, b in zip(vectors[::2], vectors[1::2], strict=True)
-        ]
-    return vectors[0]

@@ -92,6 +92,11 @@ class Nest(Builder):
         self._bindings[symbol] = _Binding(value, max(lanes, value.lanes), lanes > 1, self.depth)
         return symbol
 
+    def coordinates(self, position: Size, shape: Shape) -> Index:
+        """As `unravel`, but each is a symbol, so that the divisions stay out of addresses."""
+        index = unravel(position, shape)
+        return tuple(self.bind(self.value(i), n) for i, n in zip(index, shape, strict=True))
+
     def first_lane(self, symbol: Expr) -> Value:
         return self._bindings[symbol].value
 

@@ -56,16 +56,16 @@ class RegisterTile:
         if isinstance(panels := self.panels, int):
             self.block = min(BLOCK_COSTS, key=lambda n: -(-panels // n) * n * BLOCK_COSTS[n])
         self.blocks = expr.ceil_divide(self.panels, self.block)
-        vectors = PANEL_WIDTH * max(dtype.itemsize, 4) // body.unit.bytes
-        self.width = self.block if vectors == 1 else 1  # in panels
-        self.vectors = vectors * self.width
-        self.height = tile_height(body.unit, self.vectors)
+        panel_vectors = PANEL_WIDTH // body.unit.lanes(dtype)
+        self.width = self.block if panel_vectors == 1 else 1  # in panels
+        vectors = panel_vectors * self.width
+        self.height = tile_height(body.unit, vectors)
         # What the rows are known to be a multiple of.
         terms = body.facts.normal(rows)
         self.multiple = math.gcd(*map(int, terms.terms.values())) if terms.denominator == 1 else 1
         # An odd square, or a class token and its patches, leaves one row over. A tile of its own
         # would read all of the panels for it, so the last tile takes it in if registers allow.
-        fits = (self.height + 2) * self.vectors < body.unit.registers
+        fits = (self.height + 2) * vectors < body.unit.registers
         self.spare = int(fits and self.multiple > 1 and self.multiple % self.height == 1)
 
     def panel(self, batch: Index, number: Size, first_step: Size = 0) -> Buffer:

@@ -16,7 +16,7 @@ from rushlight.compiler.kernels.kernel import Tiling
 from rushlight.compiler.kernels.nest import Buffer, Index, unravel
 from rushlight.compiler.kernels.pointwise import grain
 from rushlight.compiler.kernels.reductions import summing_lanes
-from rushlight.compiler.kernels.softmax import softmax_weight
+from rushlight.compiler.kernels.softmax import weigh_row
 from rushlight.compiler.symbolic import expr
 from rushlight.compiler.symbolic.expr import Size
 from rushlight.format.abi import KernelStatus
@@ -32,10 +32,7 @@ def sparse_attention(body: Body) -> Tiling:
     if isinstance(body.root.op, ops.SparseSoftmax):
         return _intermediates(body, scores, body.root.op.normalized, work * seq)
     with body.tiles(batch * heads * seq) as tile:
-        grid = (batch, heads, seq)
-        row = tuple(
-            body.bind(body.value(i), n) for i, n in zip(unravel(tile, grid), grid, strict=True)
-        )
+        row = body.coordinates(tile, (batch, heads, seq))
         first, count = _score_row(body, row, scores, masked=True)
         scale = _softmax(body, scores, count)
         wide = summing_lanes(body, scores.dtype, dim)
@@ -120,27 +117,12 @@ def _dot_products(body: Body, row: Index, first: Value, count: Value) -> Value:
             body.shuffle(whole, whole, range(n, n + lanes)) for n in range(0, wide, lanes)
         )
         body.put_run(partial, (j, 0), sum(parts, first_part))
-    sums = [body.get_run(partial, (n, 0), lanes) for n in range(lanes)]
-    even, odd = range(0, 2 * lanes, 2), range(1, 2 * lanes, 2)
-    while len(sums) > 1:
-        pairs = zip(sums[::2], sums[1::2], strict=True)
-        sums = [body.shuffle(a, b, even) + body.shuffle(a, b, odd) for a, b in pairs]
-    return sums[0]
+    return body.sums_across([body.get_run(partial, (n, 0), lanes) for n in range(lanes)])
 
 
 def _softmax(body: Body, scores: Buffer, count: Value) -> Value:
     """Turns scores into weights, and gives the factor that makes them sum to 1, or else 0."""
     lanes, (room,) = body.unit.lanes(scores.dtype), scores.shape
     body.put_run(scores, (body.bind(count, room),), body.constant(-inf, scores.dtype, lanes))
-    tops, totals = body.local(-inf, scores.dtype, lanes), body.local(0, scores.dtype, lanes)
-    with body.loop(room, 0, count, lanes) as j:
-        tops.set(tops.get().at_least(body.get_run(scores, (j,), lanes)))
-    top = body.across(Value.at_least, tops.get())
-    with body.loop(room, 0, count, lanes) as j:
-        weights = softmax_weight(
-            body.get_run(scores, (j,), lanes) - top.equals(-inf).select(0, top)
-        )
-        body.put_run(scores, (j,), weights)
-        totals.set(totals.get() + weights)
-    total = body.across(Value.__add__, totals.get())
+    total = weigh_row(body, scores, (), count)
     return total.equals(0).select(0, 1 / total)

@@ -18,7 +18,7 @@ from rushlight.compiler.graph.types import Array
 from rushlight.compiler.kernels.index_functions import Body
 from rushlight.compiler.kernels.ir import Value
 from rushlight.compiler.kernels.kernel import Tiling
-from rushlight.compiler.kernels.nest import Index, unravel
+from rushlight.compiler.kernels.nest import Index
 from rushlight.compiler.kernels.register_tile import RegisterTile, Rows, Stream
 from rushlight.compiler.symbolic import expr
 from rushlight.compiler.symbolic.expr import Size
@@ -87,8 +87,7 @@ class _Winograd:
 
     def _patch(self, first: Value, slot: Size) -> Index:
         body = self.body
-        index = unravel(body.bind(first + body.value(slot), self.patches), self.grid)
-        return tuple(body.bind(body.value(i), n) for i, n in zip(index, self.grid, strict=True))
+        return body.coordinates(body.bind(first + body.value(slot), self.patches), self.grid)
 
     def _transform_input(self, patch: Index, slot: Size) -> None:
         body, (n, row, column) = self.body, patch
