@@ -62,11 +62,23 @@ def test_one_file_holds_all_targets_and_the_host_takes_its_best():
     assert program.load()._target == BEST.name
 
 
+def kernels_of(name):
+    graph = extract_weights(CASES[name].dynamic().optimised(), Recipe())
+    return [launch.kernel for launch in Schedule(graph).launches()]
+
+
+@pytest.mark.parametrize("name", slow_except(CASES, "layers_with_one_row_over", "planes_as_pixels"))
+def test_all_targets_share_out_a_kernel_alike(name):
+    """A file has one tiling for each kernel, whichever of its images runs."""
+    for kernel in kernels_of(name):
+        assert len({lower(kernel, target.unit).tiling for target in TARGETS.values()}) == 1
+
+
 @pytest.mark.parametrize("name", slow_except(CASES, *QUICK[:2]))
 def test_aarch64_code_leaves_x18_alone_and_keeps_frames_under_a_page(name):
     target = TARGETS["aarch64"]
-    for launch in Schedule(extract_weights(CASES[name].dynamic().optimised(), Recipe())).launches():
-        text = machine.assembly(lower(launch.kernel, target.unit).function, target)
+    for kernel in kernels_of(name):
+        text = machine.assembly(lower(kernel, target.unit).function, target)
         assert not re.search(r"\b[xw]18\b", text)
         assert not re.search(r"sub\s+sp, sp, #\d+, lsl #12", text)
 

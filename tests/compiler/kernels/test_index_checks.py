@@ -7,7 +7,7 @@ from rushlight import RunError, ShapeError
 from rushlight.compiler.graph import build
 from rushlight.compiler.graph.types import DType
 from tests.compiler.guard_pages import guarded
-from tests.compiler.sketch import sketch
+from tests.compiler.sketch import assert_close, sketch
 
 ROWS = 5
 
@@ -50,6 +50,29 @@ def test_positions_that_may_pass_the_end_are_checked(positions, error, message):
     graph.check((3,), (0,))
     with pytest.raises(error, match=message):
         graph.compile().load()(np.zeros(4))
+
+
+@pytest.mark.parametrize("columns", [32, 48])
+def test_an_epilogue_checks_every_lane_of_every_row(columns):
+    """A whole row is one vector, and the last register tile has a row more than the others."""
+
+    def write(g, batch):
+        shape = (batch, 25, columns)
+        product = build.matmul(g.input(batch, 25, 4), g.weight(4, columns))
+        picked = build.gather(g.input(ROWS), 0, g.indices(*shape, below=ROWS))
+        divisor = g.input(*shape, dtype=DType.INT64, make=lambda _, shape, __: np.full(shape, 3))
+        quotient = build.apply("floor_divide", 7, divisor)
+        return product + picked + build.cast(quotient, DType.FLOAT32)
+
+    graph = sketch(write, "batch")
+    model, good = graph.compile().load(), graph.arguments([1])
+    for place in [(0, 0, 0), (0, 23, 17), (0, 24, columns - 1)]:
+        for argument, bad, message in [(2, 77, r"\b77\b"), (3, 0, "zero")]:
+            arguments = [x.copy() for x in good]
+            arguments[argument][place] = bad
+            with pytest.raises(RunError, match=message):
+                model(*map(guarded, arguments))
+    assert_close(model(*good)[0], graph.expected(good, [1])[0])
 
 
 def test_padding_and_unused_lanes_fail_no_check():
