@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from benchmarks.engines import import_engine
-from benchmarks.machine import busy_seconds
+from benchmarks.machine import busy_seconds, resident_bytes
 
 Inputs = Sequence[tuple[np.ndarray, ...]]
 
@@ -35,10 +35,7 @@ class Startup(NamedTuple):
 
 def private_bytes() -> int:
     """Resident memory that no file backs, and so no other process can share."""
-    for line in Path("/proc/self/status").read_text().splitlines():
-        if line.startswith("RssAnon:"):
-            return int(line.split()[1]) * 1024
-    raise OSError("/proc/self/status has no RssAnon line")
+    return resident_bytes("RssAnon")
 
 
 class Session:

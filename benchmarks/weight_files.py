@@ -6,7 +6,6 @@ cache. No write waits for the disk. Extra memory is the peak resident size over 
 
 import argparse
 import contextlib
-import re
 import statistics
 import tempfile
 from pathlib import Path
@@ -15,7 +14,7 @@ from time import perf_counter
 import numpy as np
 
 from benchmarks.compare import turns
-from benchmarks.machine import describe_machine
+from benchmarks.machine import describe_machine, resident_bytes
 from benchmarks.table import markdown, quantity
 from benchmarks.worker import Worker
 
@@ -78,10 +77,6 @@ class Safetensors:
 
 
 LIBRARIES = {"Rushlight": Rushlight, "ExecuTorch": ExecuTorch, "safetensors": Safetensors}
-
-
-def resident_bytes(field: str) -> int:
-    return 1024 * int(re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[0])
 
 
 class Trial:

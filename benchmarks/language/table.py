@@ -5,6 +5,7 @@ from statistics import median
 from typing import Any
 
 from benchmarks.language import embeddings, subject
+from benchmarks.table import markdown
 
 Rows = list[dict[str, Any]]
 
@@ -26,9 +27,8 @@ def report(results: dict[str, Any]) -> str:
 
 
 def _table(heading: Sequence[str], rows: Rows, cells: Iterable[Sequence[str]]) -> str:
-    lines = [["Engine", "Weights", *heading], ["---", "---", *["---:"] * len(heading)]]
-    lines += ([row["engine"], row["form"], *own] for row, own in zip(rows, cells, strict=True))
-    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+    lines = [[row["engine"], row["form"], *own] for row, own in zip(rows, cells, strict=True)]
+    return markdown(["Engine", "Weights", *heading], lines)
 
 
 def _against_float(rows: Rows, row: dict[str, Any], key: str) -> float | None:
