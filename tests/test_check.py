@@ -1,5 +1,6 @@
 """`check=True` catches a compiled model that differs from PyTorch, and nothing else."""
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
@@ -47,6 +48,17 @@ def test_state_outside_buffers_is_caught():
     with pytest.raises(rushlight.CompileError, match="register_buffer"):
         program(net, rand(3))
     assert net.calls == 0
+
+
+def test_a_result_that_changes_by_itself_is_not_taken_for_rounding():
+    calls = np.zeros(1)
+
+    def counting(x):
+        calls[0] += 1
+        return x * float(calls[0])
+
+    with pytest.raises(rushlight.CompileError, match="a trace does not record"):
+        program(counting, rand(3))
 
 
 def test_sizes_for_which_no_valid_input_is_made_are_skipped():

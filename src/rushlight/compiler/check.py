@@ -118,14 +118,15 @@ class Trial:
         return actual.shape == expected.shape or any(node.op.bound_symbols for node in nodes)
 
     def _rounding_explains(self, turn: int, name: str, expected: Array, error: float) -> bool:
-        for seed in range(_NOISY_RUNS):
+        def moves(noise: int | None) -> bool:
             try:
-                outcomes = self._oracle.calls(self._sizes, turn + 1, noise=seed)
+                outcomes = self._oracle.calls(self._sizes, turn + 1, noise)
             except RejectedError:
-                continue
-            if _MARGIN * _difference(dict(self._named(outcomes[-1]))[name], expected) >= error:
-                return True
-        return False
+                return False
+            return _MARGIN * _difference(dict(self._named(outcomes[-1]))[name], expected) >= error
+
+        # A result that moves undisturbed comes from something that the trace has frozen.
+        return any(map(moves, range(_NOISY_RUNS))) and not moves(None)
 
     def failure(self, turn: int, problem: str) -> str:
         names, inputs = self._function.input_names, self._oracle.inputs(self._sizes)
@@ -137,8 +138,8 @@ class Trial:
             "The first call was right, so the model keeps something between calls that is not a "
             "buffer, such as a Python number or a plain tensor attribute. Use register_buffer."
             if turn and not self._function.growing
-            else "Either the model does something that a trace does not record, or this is a fault "
-            "in Rushlight."
+            else "Either the model does something that a trace does not record, such as reading the "
+            "clock or changing a NumPy array, or this is a fault in Rushlight."
         )
         return (
             f"The check failed: the compiled {self._function.name} differs from PyTorch for "
