@@ -138,8 +138,8 @@ class Trial:
             "The first call was right, so the model keeps something between calls that is not a "
             "buffer, such as a Python number or a plain tensor attribute. Use register_buffer."
             if turn and not self._function.growing
-            else "Either the model does something that a trace does not record, such as reading the "
-            "clock or changing a NumPy array, or this is a fault in Rushlight."
+            else "Either the model does something that a trace does not record, such as reading "
+            "the clock or changing a NumPy array, or this is a fault in Rushlight."
         )
         return (
             f"The check failed: the compiled {self._function.name} differs from PyTorch for "
