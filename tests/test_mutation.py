@@ -274,3 +274,22 @@ def test_buffers_may_swap_and_return_their_old_values():
     model = compiled(net, rand(2))
     for _ in range(3):
         assert_matches(model, net, rand(2))
+
+
+def test_an_operator_that_may_write_its_statistics_leaves_them_in_inference():
+    def function(x, mean, variance):
+        normalise = torch.ops.aten._native_batch_norm_legit
+        return normalise(x, None, None, mean, variance, False, 0.1, 1e-5)[0], mean + variance
+
+    statistics = rand(3), rand(3) ** 2 + 1
+    model = compiled(function, rand(4, 3), *statistics, shapes={"x": "n, 3"})
+    assert_matches(model, function, rand(7, 3), *statistics)
+
+
+def test_a_view_whose_schema_claims_a_write_is_not_taken_for_one():
+    def function(x):
+        y = x + 1
+        return torch.ops.prims.as_strided(y, (3, 3), (1, 3), 0), y
+
+    with pytest.raises(rushlight.CompileError, match="has no variant that returns its result"):
+        program(function, rand(3, 3), check=False)

@@ -30,9 +30,10 @@ def _parameters(target: Any) -> list[tuple[str, str]]:
 @cache
 def functional_variant(target: Any) -> Any:
     """The operator that returns what an in-place or `out=` operator writes."""
-    if target.name() in RULES:  # PyTorch has no such operator, and its rule stands for one
-        return target
     name, wanted = schemas.name_of(target), _parameters(target)
+    # Only the rule of an in-place operator returns what it writes.
+    if name.endswith("_") and target.name() in RULES:
+        return target
     if name in _REALLOCATING:
         raise UnsupportedError("it changes which memory a tensor has")
     if name.startswith("__i"):
