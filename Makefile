@@ -10,6 +10,8 @@ STAMPS := $(VENV)/stamps
 PIP := $(BIN)/python -m pip --disable-pip-version-check install --quiet
 # pytest's capture of logs would switch on PyTorch's trace log, which slows every export.
 PYTEST := $(BIN)/python -m pytest -p no:logging
+# Every export asks SymPy much the same questions, and its default cache forgets them.
+test test-slow zoo random-graphs conformance: export SYMPY_CACHE_SIZE = 200000
 
 # Folders are listed too, so that deleting or renaming a file counts as a change.
 NATIVE := CMakeLists.txt pyproject.toml $(shell find runtime)
@@ -41,7 +43,7 @@ lint: setup
 	$(BIN)/ruff format --check .
 	$(BIN)/clang-format --dry-run --Werror $(C_SOURCES)
 	$(BIN)/lint-imports
-	$(BIN)/mypy --strict src
+	$(BIN)/mypy --strict --num-workers 2 src
 
 format: $(STAMPS)/test
 	$(BIN)/ruff check --select I --fix .
@@ -113,6 +115,5 @@ $(STAMPS)/rushlight: $(STAMPS)/build $(NATIVE)
 	@touch $@
 
 # Some of PyTorch's samples come in the order of a set, so the hash seed is part of the seed.
-# Export asks SymPy the same questions of every entry, and its default cache forgets them.
 conformance: setup
-	PYTHONHASHSEED=0 SYMPY_CACHE_SIZE=200000 $(BIN)/python -m tests.conformance $(ARGS)
+	PYTHONHASHSEED=0 $(BIN)/python -m tests.conformance $(ARGS)

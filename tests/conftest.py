@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import sys
@@ -17,6 +18,11 @@ def pytest_configure(config: pytest.Config) -> None:
         folder = tempfile.TemporaryDirectory(prefix="rushlight-cache-")
         config.add_cleanup(folder.cleanup)
         os.environ["RUSHLIGHT_CACHE_DIR"] = folder.name
+
+
+def pytest_collection_finish() -> None:
+    """Collections would otherwise keep walking the tables of PyTorch and of the peers."""
+    gc.freeze()
 
 
 class Result(NamedTuple):
