@@ -29,6 +29,11 @@ def test_results_are_nested_as_the_module_nested_them():
     assert described(model)["outputs"][0]["name"] == "top.values"
 
 
+def test_results_whose_paths_spell_alike_get_names_of_their_own():
+    model = compiled(lambda x: {"a": {"b": x * 2}, "a.b[2]": x + 1, "a.b": x + 2}, rand(2))
+    assert len({output["name"] for output in described(model)["outputs"]}) == 3
+
+
 def test_arguments_bind_by_position_and_by_name():
     def net(x, y=None, skipped=None, z=None, *, power=1, **others):
         return (x + y + z + others["extra"]) ** power

@@ -212,7 +212,7 @@ def _outputs(
 ) -> tuple[dict[str, Any], tuple[str, ...]]:
     """Sets the graph's outputs, and gives their tree and their names."""
     entries: list[dict[str, Any]] = []
-    names: list[str] = []
+    names: dict[str, None] = {}  # an ordered set
     for path, leaf in zip(tree.paths(), leaves, strict=True):
         if leaf is None or isinstance(leaf, str):
             entries.append({"constant": leaf})
@@ -220,7 +220,9 @@ def _outputs(
         entries.append({"tensor" if isinstance(leaf, Node) else "number": len(names)})
         by_key = bool(path) and isinstance(path[0], str)
         name = trees.spell(path[0], path[1:]) if by_key else trees.spell("output", path)
-        names.append(name if name not in names else f"{name}[{len(names)}]")
+        while name in names:
+            name += f"[{len(names)}]"
+        names[name] = None
         output = as_tensor(graph, leaf)
         graph.outputs.append(build.cast(output, _crossing(output.dtype)))
     return tree.to_json(iter(entries)), tuple(names)
