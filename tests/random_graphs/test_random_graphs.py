@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 
+from tests.marks import slow_except
 from tests.random_graphs.generator import generate
 from tests.random_graphs.judge import as_array, difference, judge
 
@@ -14,7 +15,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 REFUSED_AT_SOME_SIZES = (34, 45)
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", slow_except(range(60), *range(24), *REFUSED_AT_SOME_SIZES))
 def test_random_program_matches_eager(seed):
     program = generate(seed)
     outcome, reason = judge(program)
