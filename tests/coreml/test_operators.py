@@ -171,3 +171,12 @@ def test_attention_with_masks_groups_and_empty_rows(tmp_path, precision, toleran
     options = {"shapes": {"x": "1, 4, t, 8", "keep": "t, t"}, "where": "t <= 64"}
     package, _ = export(tmp_path, function, *inputs(5), precision=precision, **options)
     assert_matches(package, function, *inputs(7), tolerance=tolerance)
+
+
+def test_values_are_placed_among_boundaries(tmp_path):
+    def place(x):
+        return torch.bucketize(x, torch.tensor([-1, 0, 0.5, 1, 2]))
+
+    x = torch.linspace(-2, 3, 21)
+    package, _ = export(tmp_path, place, x)
+    assert_matches(package, place, x)

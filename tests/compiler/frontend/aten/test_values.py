@@ -51,6 +51,15 @@ def test_integers_are_clamped_as_integers():
     assert_matches(lambda x: x.clamp(-1, 1), torch.tensor([0, 1, 200], dtype=torch.uint8))
 
 
+@pytest.mark.parametrize("count", [0, 1, 2, 5, 8, 64, 65])
+@pytest.mark.parametrize("right", [False, True])
+def test_search_among_boundaries_that_end_in_nan(count, right):
+    for missing in range(3):
+        boundaries = torch.arange(float(count))
+        boundaries[max(count - missing, 0) :] = torch.nan
+        assert_matches(lambda b, x: torch.searchsorted(b, x, right=right), boundaries, EDGES)
+
+
 @pytest.mark.parametrize("mode", range(3))
 def test_negative_padding_row_of_a_bag_counts_from_the_end(mode):
     def function(table, rows, offsets):

@@ -14,7 +14,7 @@ from rushlight.compiler.graph.graph import Node
 from rushlight.compiler.graph.types import DType
 from rushlight.compiler.symbolic import expr
 
-# Up to this many boundaries, comparing with all of them at once beats a binary search.
+# Up to this many boundaries, a search needs no loop.
 _FEW_BOUNDARIES = 64
 
 
@@ -38,20 +38,27 @@ def search(
     def passed(boundary: Node, value: Node) -> Node:
         return ~(value < boundary if right or side == "right" else value <= boundary)
 
-    def halve(scope: Scope, _: Node, carried: list[Node]) -> list[Node]:
-        low, high = carried
+    def halve(padded: Node, value: Node, low: Node, high: Node) -> list[Node]:
         middle = apply("shift_right", low + high, 1)
-        boundary = gather(scope.capture(table), -1, apply("minimum", middle, count - 1))
-        onwards = passed(boundary, scope.capture(wanted)) & (low < high)
+        onwards = passed(gather(padded, -1, middle), value) & (low < high)
         return [where(onwards, middle + 1, low), where(onwards, high, middle)]
 
-    if graph.facts.proves(expr.at_most(count, _FEW_BOUNDARIES)):
+    def step(scope: Scope, _: Node, carried: list[Node]) -> list[Node]:
+        return halve(scope.capture(padded), scope.capture(wanted), *carried)
+
+    # A search that has ended may stand one past the last boundary.
+    padded = build.pad(table, [*[(0, 0)] * (table.rank - 1), (0, 1)])
+    ends = [build.full(graph, wanted.shape, end, DType.INT64) for end in (0, count)]
+    if not graph.facts.proves(expr.at_most(count, _FEW_BOUNDARIES)):
+        found = loops.doubling(count + 1, ends, step)[0]
+    elif dtype.is_float:  # a boundary that is NaN counts only if the search meets it
+        for _ in range((count if isinstance(count, int) else _FEW_BOUNDARIES).bit_length()):
+            ends = halve(padded, wanted, *ends)
+        found = ends[0]
+    else:
         found = accumulate(
             "add", passed(build.unsqueeze(table, -2), build.unsqueeze(wanted, -1)), -1
         )
-    else:
-        ends = [build.full(graph, wanted.shape, end, DType.INT64) for end in (0, count)]
-        found = loops.doubling(count + 1, ends, halve)[0]
     return cast(build.reshape(found, given.shape), DType.INT32 if narrow else DType.INT64)
 
 
