@@ -61,7 +61,7 @@ from a fault in a kernel.
 | Transposed convolution of an infinity or a NaN | Outputs next to those that it reaches may be NaN too. |
 | Antialiased interpolation of an image one pixel wide | The result is that of the transposed image, which PyTorch's is not. |
 | Nearest interpolation by a factor such as 1.1 that leaves a size unchanged, or such as 2.1 that doubles it | The result is PyTorch's for a contiguous image. Its result for a channels-last one differs. |
-| `embedding_bag` | Its three results that serve the backward pass may differ. |
+| `embedding_bag` | Its three results that serve the backward pass may differ. The last bag ends at the last offset, if that is included; where indices follow it, PyTorch's `mean` and `max` count them too. |
 """  # noqa: E501
 
 
