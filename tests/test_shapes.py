@@ -121,6 +121,37 @@ def test_sizes_flow_through_values():
     assert model(rand(5, 6))[3:] == (6, 2.5, True)
 
 
+def test_sizes_are_divided_by_floats_as_in_python():
+    def divide(x):
+        n = x.shape[0]
+        pairs = [(n, 0.1), (n, -0.1), (-n, 0.3), (n, 1.5), (n / 3, 0.1), (1.0, n / 10), (7.3, n)]
+        numbers = [a // b for a, b in pairs] + [a % b for a, b in pairs]
+        sized = x[: math.floor(n // 1.1)], x.new_ones(math.floor(n * 0.7 // 2))
+        return numbers, sized, torch.arange(n // 0.3)
+
+    model = compiled(divide, rand(12), shapes={"x": "n"})
+    for n in range(1, 60):
+        x = rand(n)
+        assert model(x)[0] == divide(x)[0]
+        assert_matches(model, divide, x)
+
+
+@pytest.mark.parametrize(
+    "asks", [lambda n: n % 1.5 > 0.6, lambda n: n / 2 % 1 == 0.5, lambda n: n // 0.1 < 30]
+)
+def test_branch_on_a_division_of_floats_accepts_the_sizes_that_take_it(asks):
+    def branch(x):
+        return x + 1 if asks(x.shape[0]) else x - 1
+
+    model = compiled(branch, rand(12), shapes={"x": "n"})
+    for n in range(2, 20):  # 1 may have a trace of its own
+        if asks(n) == asks(12):
+            assert_matches(model, branch, rand(n))
+        else:
+            with pytest.raises(rushlight.ShapeError):
+                model(rand(n))
+
+
 @pytest.mark.parametrize(
     ("function", "line"),
     [

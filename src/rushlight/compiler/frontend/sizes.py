@@ -59,7 +59,7 @@ SCALAR_FUNCTIONS: dict[str, Callable[..., Any]] = {
 
 _PYTHON_NAMES = {
     **dict.fromkeys(("FloorDiv", "CleanDiv"), "floordiv"),
-    **dict.fromkeys(("Mod", "PythonMod"), "mod"),
+    **dict.fromkeys(("Mod", "PythonMod", "FloatMod"), "mod"),
     **dict.fromkeys(("Pow", "PowByNatural", "FloatPow"), "pow"),
     **dict.fromkeys(("IntTrueDiv", "FloatTrueDiv"), "truediv"),
     **dict.fromkeys(("FloorToInt", "floor"), "floor"),

@@ -27,13 +27,18 @@ def _rounding(name: str) -> Callable[[Any], Any]:
 
 def _floor_divide(a: Any, b: Any) -> Any:
     if Kind.FLOAT in (expr.kind_of(a), expr.kind_of(b)):
-        return expr.call("floor", expr.divide(a, b))
+        # `floor(a / b)` would be too large where the quotient rounds up, as 3 / 0.1 does.
+        return expr.call("nearbyint", expr.divide(expr.add(a, -_modulo(a, b)), b))
     return expr.floor_divide(a, b)
 
 
 def _modulo(a: Any, b: Any) -> Any:
     if Kind.FLOAT in (expr.kind_of(a), expr.kind_of(b)):
-        return expr.add(a, -expr.multiply(_floor_divide(a, b), b))
+        rest = expr.call("fmod", a, b)
+        signs_differ = expr.unequal(expr.less(rest, 0.0), expr.less(b, 0.0))
+        return expr.select(
+            expr.both(expr.unequal(rest, 0.0), signs_differ), expr.add(rest, b), rest
+        )
     return expr.modulo(a, b)
 
 

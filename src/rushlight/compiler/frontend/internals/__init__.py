@@ -38,6 +38,7 @@ def replaced(owner: object, name: str, replace: Callable[[Any], Any]) -> Iterato
         )
     original = getattr(owner, name)
     is_inherited = isinstance(owner, type) and name not in vars(owner)
+    stored = vars(owner).get(name, original) if isinstance(owner, type) else original
     setattr(owner, name, replace(original))
     try:
         yield
@@ -45,7 +46,7 @@ def replaced(owner: object, name: str, replace: Callable[[Any], Any]) -> Iterato
         if is_inherited:
             delattr(owner, name)
         else:
-            setattr(owner, name, original)
+            setattr(owner, name, stored)
 
 
 @contextlib.contextmanager

@@ -17,6 +17,7 @@ from torch.utils import _python_dispatch
 
 from rushlight.compiler.frontend.internals import (
     SYMBOLIC_NUMBERS,
+    float_division,
     replaced,
     restored,
     schema,
@@ -166,6 +167,7 @@ def observed(observer: Observer) -> Iterator[None]:
     transformer = importlib.import_module("torch.nn.modules.transformer")
     with (
         undoing,
+        float_division.as_in_python(),
         _config.patch(backed_size_oblivious=True),  # type: ignore[attr-defined]
         replaced(proxy_tensor, "proxy_call", proxy_call),
         replaced(sym_node.SymNode, "expect_true", expect_true),
