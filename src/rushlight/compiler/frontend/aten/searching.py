@@ -38,20 +38,22 @@ def search(
     def passed(boundary: Node, value: Node) -> Node:
         return ~(value < boundary if right or side == "right" else value <= boundary)
 
-    def halve(padded: Node, value: Node, low: Node, high: Node) -> list[Node]:
+    def halve(among: Node, value: Node, low: Node, high: Node) -> list[Node]:
         middle = apply("shift_right", low + high, 1)
-        onwards = passed(gather(padded, -1, middle), value) & (low < high)
+        # A search that has ended may stand one past the last boundary.
+        boundary = gather(among, -1, apply("minimum", middle, among.shape[-1] - 1))
+        onwards = passed(boundary, value) & (low < high)
         return [where(onwards, middle + 1, low), where(onwards, high, middle)]
 
     def step(scope: Scope, _: Node, carried: list[Node]) -> list[Node]:
-        return halve(scope.capture(padded), scope.capture(wanted), *carried)
+        return halve(scope.capture(table), scope.capture(wanted), *carried)
 
-    # A search that has ended may stand one past the last boundary.
-    padded = build.pad(table, [*[(0, 0)] * (table.rank - 1), (0, 1)])
     ends = [build.full(graph, wanted.shape, end, DType.INT64) for end in (0, count)]
     if not graph.facts.proves(expr.at_most(count, _FEW_BOUNDARIES)):
         found = loops.doubling(count + 1, ends, step)[0]
     elif dtype.is_float:  # a boundary that is NaN counts only if the search meets it
+        # Unlike the loop, these steps also run when there is no boundary to read.
+        padded = build.pad(table, [*[(0, 0)] * (table.rank - 1), (0, 1)])
         for _ in range((count if isinstance(count, int) else _FEW_BOUNDARIES).bit_length()):
             ends = halve(padded, wanted, *ends)
         found = ends[0]
