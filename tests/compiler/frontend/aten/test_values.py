@@ -60,6 +60,17 @@ def test_search_among_boundaries_that_end_in_nan(count, right):
         assert_matches(lambda b, x: torch.searchsorted(b, x, right=right), boundaries, EDGES)
 
 
+@pytest.mark.parametrize("count", [0, 1, 11, 64, 65])
+@pytest.mark.parametrize("right", [False, True])
+@pytest.mark.parametrize("dtype", [torch.int64, torch.uint8, torch.float32])
+def test_search_among_boundaries_out_of_order(count, right, dtype):
+    """The check at compile time gives a model such boundaries, if they are an input."""
+    generator = torch.Generator().manual_seed(0)
+    boundaries = torch.randint(1, 20, (count,), generator=generator).to(dtype)
+    values = torch.arange(21).to(dtype)
+    assert_matches(lambda b, x: torch.searchsorted(b, x, right=right), boundaries, values)
+
+
 @pytest.mark.parametrize("mode", range(3))
 def test_negative_padding_row_of_a_bag_counts_from_the_end(mode):
     def function(table, rows, offsets):

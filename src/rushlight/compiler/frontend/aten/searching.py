@@ -4,7 +4,7 @@ from rushlight.compiler.frontend.aten import loops
 from rushlight.compiler.frontend.aten.indexing import gather
 from rushlight.compiler.frontend.aten.pointwise import compare
 from rushlight.compiler.frontend.aten.promotion import Operand, as_tensor, result_type
-from rushlight.compiler.frontend.aten.reductions import accumulate, extreme
+from rushlight.compiler.frontend.aten.reductions import extreme
 from rushlight.compiler.frontend.aten.registry import rule
 from rushlight.compiler.frontend.aten.views import flatten
 from rushlight.compiler.graph import build
@@ -35,33 +35,27 @@ def search(
         graph.facts.unify(size, needed)
     count = table.shape[-1]
 
-    def passed(boundary: Node, value: Node) -> Node:
-        return ~(value < boundary if right or side == "right" else value <= boundary)
-
+    # Counting the boundaries passed would differ from PyTorch where they are NaN or out of order.
     def halve(among: Node, value: Node, low: Node, high: Node) -> list[Node]:
         middle = apply("shift_right", low + high, 1)
         # A search that has ended may stand one past the last boundary.
         boundary = gather(among, -1, apply("minimum", middle, among.shape[-1] - 1))
-        onwards = passed(boundary, value) & (low < high)
+        passed = ~(value < boundary if right or side == "right" else value <= boundary)
+        onwards = passed & (low < high)
         return [where(onwards, middle + 1, low), where(onwards, high, middle)]
 
     def step(scope: Scope, _: Node, carried: list[Node]) -> list[Node]:
         return halve(scope.capture(table), scope.capture(wanted), *carried)
 
     ends = [build.full(graph, wanted.shape, end, DType.INT64) for end in (0, count)]
-    if not graph.facts.proves(expr.at_most(count, _FEW_BOUNDARIES)):
-        found = loops.doubling(count + 1, ends, step)[0]
-    elif dtype.is_float:  # a boundary that is NaN counts only if the search meets it
+    if graph.facts.proves(expr.at_most(count, _FEW_BOUNDARIES)):
         # Unlike the loop, these steps also run when there is no boundary to read.
         padded = build.pad(table, [*[(0, 0)] * (table.rank - 1), (0, 1)])
         for _ in range((count if isinstance(count, int) else _FEW_BOUNDARIES).bit_length()):
             ends = halve(padded, wanted, *ends)
-        found = ends[0]
     else:
-        found = accumulate(
-            "add", passed(build.unsqueeze(table, -2), build.unsqueeze(wanted, -1)), -1
-        )
-    return cast(build.reshape(found, given.shape), DType.INT32 if narrow else DType.INT64)
+        ends = loops.doubling(count + 1, ends, step)
+    return cast(build.reshape(ends[0], given.shape), DType.INT32 if narrow else DType.INT64)
 
 
 @rule("bucketize.Tensor bucketize.Scalar")
