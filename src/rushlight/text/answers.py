@@ -31,6 +31,10 @@ class Reader:
             raise InputError(
                 'The model generates text. Run it with: rushlight generate MODEL.rush "prompt"'
             )
+        if self._usage.task in (Task.TOKEN_CLASSIFICATION, Task.QUESTION_ANSWERING):
+            from rushlight.text.tokenizing import require_offsets
+
+            require_offsets(self._usage.task)
         description = model.methods["forward"]._signature.json["description"]
         self._names = [port["name"] for port in description["inputs"]]
         self._shape = description["inputs"][0]["shape"]
@@ -57,15 +61,10 @@ class Reader:
     def _encode(self, text: str, pair: str | None) -> tuple["Encoding", int]:
         """The tokens that fit the model, and how many there were in all."""
         tokenizer = self._kit.tokenizer
-        with self._kit.lock:
-            encoding = tokenizer.encode(text, pair)
-            count = len(encoding)
-            if self.max_tokens is not None and count > self.max_tokens:
-                tokenizer.enable_truncation(self.max_tokens)
-                try:
-                    encoding = tokenizer.encode(text, pair)
-                finally:
-                    tokenizer.no_truncation()
+        encoding = tokenizer.encode(text, pair)
+        count = len(encoding)
+        if self.max_tokens is not None and count > self.max_tokens:
+            encoding = tokenizer.encode(text, pair, max_length=self.max_tokens)
         if not count:
             raise InputError("The text has no tokens, so the model has nothing to read.")
         return encoding, count

@@ -111,7 +111,8 @@ class Generation:
         return [start]
 
     def __iter__(self) -> Iterator[str]:
-        pieces, ends = Pieces(self._kit.tokenizer, self.prompt), set(self._kit.usage.end_ids)
+        pieces = Pieces(self._kit.tokenizer.backend, self.prompt)
+        ends = set(self._kit.usage.end_ids)
         ids = np.array(self.prompt, np.int64)
         while len(self.new) < self._max_new_tokens:
             if self._context is not None and len(ids) > self._context:

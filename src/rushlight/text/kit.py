@@ -6,15 +6,13 @@ import weakref
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from rushlight.errors import FormatError, InputError
+from rushlight.errors import InputError
 from rushlight.extras import require
 from rushlight.format import usage
 from rushlight.format.usage import Usage
 from rushlight.runtime import Model
 
 if TYPE_CHECKING:
-    from tokenizers import Tokenizer
-
     from rushlight.text.chat import ChatTemplate
 
 
@@ -35,7 +33,9 @@ class Kit:
                 "One travels with a model for text, if its repository or folder has one."
             )
         require("Text", ("tokenizers",), "text")
-        self.tokenizer = _read_tokenizer(attachments[usage.TOKENIZER])
+        from rushlight.text.tokenizing import Tokenizer
+
+        self.tokenizer = Tokenizer(attachments[usage.TOKENIZER].decode())
         self._template = attachments.get(usage.CHAT_TEMPLATE)
         # Held from looking at a language model's cache until the call that relies on it has ended.
         self.lock = threading.Lock()
@@ -54,18 +54,7 @@ class Kit:
 
     def special_id(self, role: str) -> int | None:
         token = self.usage.special_tokens.get(role)
-        return None if token is None else self.tokenizer.token_to_id(token)
-
-
-def _read_tokenizer(data: bytes) -> "Tokenizer":
-    from tokenizers import Tokenizer
-
-    try:
-        return Tokenizer.from_buffer(data)
-    except Exception as error:  # the package raises plain Exception
-        raise FormatError(
-            f"The model's tokenizer cannot be read ({error}). Upgrade the tokenizers package."
-        ) from error
+        return None if token is None else self.tokenizer.backend.token_to_id(token)
 
 
 _KITS: weakref.WeakKeyDictionary[Model, Kit] = weakref.WeakKeyDictionary()
