@@ -1,3 +1,4 @@
+import functools
 import gc
 import json
 import os
@@ -9,6 +10,7 @@ import pytest
 
 from rushlight.cli import main
 from rushlight.format import bundle
+from tests.cross.emulation import PROCESSORS, Machine, architecture_of, build_runner
 from tests.format.sample_program import DEBUG, EXECUTABLE, weights
 
 
@@ -59,3 +61,20 @@ def sample(tmp_path):
     """A program to look at: its code is not real."""
     bundle.write(tmp_path / "m.rush", EXECUTABLE, DEBUG, weights())
     return tmp_path / "m.rush"
+
+
+@pytest.fixture(scope="session")
+def emulate(tmp_path_factory):
+    """Gives a machine of a target's architecture: by default, one that just runs the target."""
+    if sys.platform != "linux":
+        pytest.skip("qemu-user needs Linux")
+
+    @functools.cache
+    def runner(architecture):
+        return build_runner(architecture, tmp_path_factory.mktemp(architecture))
+
+    def machine(target, processor=None):
+        architecture = architecture_of(target)
+        return Machine(architecture, processor or PROCESSORS[target], runner(architecture))
+
+    return machine

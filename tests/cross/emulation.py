@@ -57,13 +57,15 @@ class Machine:
     def chosen_target(self, path):
         return self.run(path).splitlines()[0].rpartition(" for ")[2]
 
-    def call(self, path, arguments, output_count=1):
-        """The outputs of the model at `path`. The `.npy` files go beside it."""
-        inputs = [path.with_name(f"x{position}.npy") for position in range(len(arguments))]
-        outputs = [path.with_name(f"y{position}.npy") for position in range(output_count)]
+    def call(self, path, arguments, output_count=1, method="forward", folder=None):
+        """The outputs of the model at `path`. The `.npy` files go in `folder`, or beside it."""
+        folder = folder or path.parent
+        inputs = [folder / f"x{position}.npy" for position in range(len(arguments))]
+        outputs = [folder / f"y{position}.npy" for position in range(output_count)]
         for file, array in zip(inputs, arguments, strict=True):
             np.save(file, array)
         for file in outputs:
             file.unlink(missing_ok=True)
-        self.run(path, *inputs, *(word for file in outputs for word in ("-o", file)), "--verify")
+        options = [word for file in outputs for word in ("-o", file)]
+        self.run(path, *inputs, *options, "--method", method, "--verify")
         return [np.load(file) for file in outputs]

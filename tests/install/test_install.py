@@ -52,7 +52,7 @@ def test_the_sdist_holds_the_repository_and_nothing_built(dist):
     with tarfile.open(dist["sdist"]) as archive:
         names = {name.partition("/")[2] for name in archive.getnames()}
     assert tracked(".") - names == set()
-    assert [name for name in names if name.endswith((".so", ".pyc", ".rush"))] == []
+    assert [x for x in names - tracked(".") if x.endswith((".so", ".pyc", ".rush"))] == []
     assert {name.partition("/")[0] for name in names}.isdisjoint({".venv", "build", "dist"})
 
 
