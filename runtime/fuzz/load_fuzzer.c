@@ -45,7 +45,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
         return 0;
     memcpy(file, data, size);
     rl_custom_operator scale = {"test::scale", never_called, NULL};
-    rl_load_options options = {.verify = size % 2, .operators = &scale, .operator_count = 1};
+    rl_load_options options = {.verify = size % 3, .operators = &scale, .operator_count = 1};
     /* A program's own file also serves as weights that the caller names. */
     if (size % 4 >= 2) {
         options.weights_data = file;

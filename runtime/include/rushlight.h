@@ -27,7 +27,7 @@ extern "C" {
 
 typedef enum {
     RL_OK = 0,
-    RL_ERROR_FORMAT,     /* of another kind, damaged, too new, for another CPU, or wrong weights */
+    RL_ERROR_FORMAT,     /* foreign, damaged, changed, too new, for another CPU, or wrong weights */
     RL_ERROR_INPUT,      /* an argument is missing or of the wrong type */
     RL_ERROR_SHAPE,      /* an input has the wrong rank or breaks a constraint */
     RL_ERROR_RUN,        /* a bad index, a division by zero, an overflow, a failed operator */
@@ -130,13 +130,21 @@ typedef struct {
     void *user;
 } rl_allocator;
 
+/* When weights are compared with their checksums. Under each of these, they are compared before
+ * their next use once a mapped file may have changed. */
+enum {
+    RL_VERIFY_ON_USE = 0,  /* by the first call that needs them */
+    RL_VERIFY_AT_LOAD = 1, /* as are the recipe and the code of every target */
+    RL_VERIFY_NEVER = 2
+};
+
 typedef struct {
     /* Weights to use in place of those saved with the program: a file, or bytes that outlive the
      * model. They need only have been made by the same recipe. */
     const char *weights_path;
     const void *weights_data;
     size_t weights_size;
-    bool verify;         /* also check the checksums of the weights, which reads all of them */
+    uint8_t verify;      /* an RL_VERIFY constant */
     uint32_t threads;    /* the most that one call uses; 0 for as many as the process may run */
     size_t memory_limit; /* bytes of working memory, outputs and grown state; 0 for no limit */
     rl_allocator allocator;
@@ -146,10 +154,13 @@ typedef struct {
 
 typedef struct rl_model rl_model;
 
-/* Maps the file. It holds machine code, so load only what you would trust as a shared library. */
+/* The file holds machine code, so load only what you would trust as a shared library. A file of
+ * 1 MiB or more is mapped, and its descriptor stays open until the model and its clones are freed.
+ */
 RL_API rl_status rl_load(const char *path, const rl_load_options *options, rl_model **model,
                          rl_error *error);
-/* `data` must outlive the model and its clones. It is copied only if not aligned to 64 bytes. */
+/* `data` must outlive the model and its clones, unchanged. It is copied only if not aligned to 64
+ * bytes. */
 RL_API rl_status rl_load_memory(const void *data, size_t size, const rl_load_options *options,
                                 rl_model **model, rl_error *error);
 /* A model over the same program and weights, with its own copy of the present state. */
@@ -177,7 +188,7 @@ typedef struct {
 
 typedef struct {
     const char *name;
-    rl_tensor initial; /* read-only */
+    rl_tensor initial; /* its type and shape at load; rl_get_state gives the values */
     bool grows;        /* along axis 0, from a length of 0, as a key-value cache does */
 } rl_state_info;
 
@@ -193,7 +204,7 @@ RL_API const rl_state_info *rl_describe_state(const rl_model *model, size_t stat
 RL_API const char *rl_target(const rl_model *model);
 /* The most threads that one call uses. */
 RL_API uint32_t rl_threads(const rl_model *model);
-/* The bytes of the .rush file as it was loaded. */
+/* The bytes of the .rush file, or NULL if it has since been truncated or overwritten by another. */
 RL_API const void *rl_file_bytes(const rl_model *model, size_t *size);
 
 /* ---- Calling ---- */

@@ -4,6 +4,7 @@
 #include <memory>
 #include <vector>
 
+#include "../src/origin.h"
 #include "gil.h"
 #include "operators.h"
 
@@ -47,7 +48,7 @@ struct Source {
     }
 };
 
-Handle *load(nb::handle program, nb::handle weights, bool verify, uint32_t threads,
+Handle *load(nb::handle program, nb::handle weights, nb::handle verify, uint32_t threads,
              size_t memory_limit, nb::dict adapters) {
     std::vector<rl_custom_operator> operators;
     for (auto [name, adapter] : adapters)
@@ -57,7 +58,9 @@ Handle *load(nb::handle program, nb::handle weights, bool verify, uint32_t threa
     options.weights_path = weights_file.path;
     options.weights_data = weights_file.data;
     options.weights_size = weights_file.size;
-    options.verify = verify;
+    options.verify = verify.is_none()         ? RL_VERIFY_ON_USE
+                     : nb::cast<bool>(verify) ? RL_VERIFY_AT_LOAD
+                                              : RL_VERIFY_NEVER;
     options.threads = threads;
     options.memory_limit = memory_limit;
     options.operators = operators.data();
@@ -72,7 +75,7 @@ Handle *load(nb::handle program, nb::handle weights, bool verify, uint32_t threa
           }),
           error);
     size_t size;
-    bool copied = rl_file_bytes(handle->model, &size) != file.data;
+    bool copied = file.path || rl_file_bytes(handle->model, &size) != file.data;
     handle->borrowed = nb::make_tuple(copied ? nb::none() : program, weights, adapters);
     return handle.release();
 }
@@ -159,6 +162,13 @@ void reset(Handle &self) {
     check(without_gil([&] { return rl_reset(self.model, &error); }), error);
 }
 
+nb::bytes fingerprint(Handle &self) {
+    Use use(self);
+    size_t size;
+    const void *data = rl_fingerprint(self.model, &size);
+    return nb::bytes(data, size);
+}
+
 nb::object file_bytes(Handle &self) {
     struct Pin {
         nb::object handle;
@@ -167,7 +177,9 @@ nb::object file_bytes(Handle &self) {
     nb::capsule pin(new Pin{nb::find(self), Use(self)},
                     [](void *pointer) noexcept { delete static_cast<Pin *>(pointer); });
     size_t size;
-    const void *data = rl_file_bytes(self.model, &size);
+    const void *data;
+    rl_error error;
+    check(rl_unchanged_bytes(self.model, &data, &size, &error), error);
     return borrow_bytes(data, size, pin);
 }
 
@@ -238,12 +250,14 @@ void bind_handle(nb::module_ &module) {
         .def("state_length", state_length)
         .def("cut_state", cut_state)
         .def("reset", reset)
+        .def("fingerprint", fingerprint)
         .def("file_bytes", file_bytes)
         .def_ro("closed", &Handle::closed)
         .def("target", [](Handle &self) { return Use(self), decode(rl_target(self.model)); })
         .def("threads", [](Handle &self) { return Use(self), rl_threads(self.model); });
-    module.def("load", load, nb::arg("program"), nb::arg("weights").none(), nb::arg("verify"),
-               nb::arg("threads"), nb::arg("memory_limit"), nb::arg("adapters"));
+    module.def("load", load, nb::arg("program"), nb::arg("weights").none(),
+               nb::arg("verify").none(), nb::arg("threads"), nb::arg("memory_limit"),
+               nb::arg("adapters"));
 }
 
 } // namespace rushlight

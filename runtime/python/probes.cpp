@@ -5,6 +5,11 @@
 
 #include "gil.h"
 
+extern "C" {
+uint64_t rl_cpu_features(void);
+uint32_t rl_usable_cpus(void);
+}
+
 namespace rushlight {
 namespace {
 
@@ -86,6 +91,8 @@ int64_t read_widest(const char *data, int64_t size) {
 } // namespace
 
 void bind_probes(nb::module_ &module) {
+    module.def("cpu_features", rl_cpu_features);
+    module.def("usable_cpus", rl_usable_cpus);
     module.def("probe_arithmetic", [](int64_t steps) {
         return without_gil([=] { return multiply_add_widest(steps); });
     });

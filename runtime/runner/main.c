@@ -15,7 +15,8 @@ static const char usage[] =
     "  --method NAME    the method to call (forward)\n"
     "  --weights FILE   weights to use in place of those saved with the program\n"
     "  --threads N      the most threads to use\n"
-    "  --verify         check the checksums of the weights\n";
+    "  --verify         check the whole file, and not only what the call needs\n"
+    "  --no-verify      do not check the weights against their checksums\n";
 
 typedef struct {
     const char *model, *method;
@@ -32,7 +33,9 @@ static bool parse(int argc, char **argv, command *parsed) {
         } else if (word[0] != '-') {
             parsed->inputs[parsed->input_count++] = word;
         } else if (strcmp(word, "--verify") == 0) {
-            parsed->load.verify = true;
+            parsed->load.verify = RL_VERIFY_AT_LOAD;
+        } else if (strcmp(word, "--no-verify") == 0) {
+            parsed->load.verify = RL_VERIFY_NEVER;
         } else if (++i == argc) {
             return false;
         } else if (strcmp(word, "-o") == 0) {

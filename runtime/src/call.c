@@ -2,6 +2,7 @@
 #include <inttypes.h>
 
 #include "error.h"
+#include "integrity.h"
 #include "interpreter.h"
 #include "model.h"
 
@@ -51,6 +52,15 @@ static rl_status run_in_context(rl_module *module, const rl_method *method, rl_f
     return status;
 }
 
+static rl_status run_checked(rl_module *module, rl_method *method, rl_frame *frame) {
+    if (rl_is_settled(module, method))
+        return run_in_context(module, method, frame);
+    rl_stamp before;
+    RL_TRY(rl_check_before_use(module, method, frame->options, &before, frame->error));
+    RL_TRY(run_in_context(module, method, frame));
+    return rl_check_after_use(module, method, frame->options, &before, frame->error);
+}
+
 rl_status rl_call_profiled(rl_model *model, size_t index, const rl_tensor *inputs,
                            size_t input_count, rl_tensor *outputs, size_t output_count,
                            const rl_call_options *options, const rl_profiler *profiler,
@@ -61,7 +71,7 @@ rl_status rl_call_profiled(rl_model *model, size_t index, const rl_tensor *input
     if (index >= program->method_count)
         return rl_fail(error, RL_ERROR_INPUT, "there is no method %zu: the model has %" PRIu32 ".",
                        index, program->method_count);
-    const rl_method *method = &program->methods[index];
+    rl_method *method = &program->methods[index];
     if (input_count != method->info.input_count || output_count != method->info.output_count)
         return rl_fail(error, RL_ERROR_INPUT,
                        "%s was given %zu inputs and %zu outputs, but has %zu and %zu.",
@@ -77,7 +87,9 @@ rl_status rl_call_profiled(rl_model *model, size_t index, const rl_tensor *input
                       .options = options,
                       .profiler = profiler,
                       .error = error};
-    rl_status status = run_in_context(model->module, method, &frame);
+    rl_status status = run_checked(model->module, method, &frame);
+    for (uint32_t i = 0; status == RL_OK && i < program->state_count; i++)
+        model->states[i].length = model->states[i].pending;
     if (program->state_count)
         rl_end_turn(model);
 

@@ -68,6 +68,8 @@ rl_status rl_context_take(rl_module *module, const rl_method *method, rl_context
     for (uint32_t i = 0; i < method->arenas; i++)
         context->arenas[i].charged = 0;
     context->charged = context->scratch.charged = context->scratch_stride = 0;
+    context->call = atomic_load_explicit(&module->calls, memory_order_relaxed) + 1;
+    atomic_store_explicit(&module->calls, context->call, memory_order_relaxed);
     *taken = context;
     return RL_OK;
 }
@@ -79,7 +81,7 @@ static size_t bytes_held(const rl_context *context) {
     return bytes;
 }
 
-void rl_context_give_back(rl_module *module, rl_context *context) {
+static void park(rl_module *module, rl_context *context) {
     /* Calls that each keep to the limit can still grow different arenas. */
     bool keep = module->memory_limit == SIZE_MAX || bytes_held(context) <= module->memory_limit;
     for (int i = 0; keep && i < RL_IDLE_CONTEXTS; i++) {
@@ -88,6 +90,40 @@ void rl_context_give_back(rl_module *module, rl_context *context) {
             return;
     }
     rl_context_free(context);
+}
+
+static void trim_arena(rl_arena *arena, int64_t call) {
+    if (arena->capacity >= RL_MIN_TRIMMED_BYTES &&
+        call - arena->needed_at >= RL_CALLS_BEFORE_TRIM) {
+        rl_release(arena->data);
+        *arena = (rl_arena){0};
+    }
+}
+
+static void trim(rl_context *context, int64_t call) {
+    for (size_t i = 0; i < context->module->program.demands.arenas; i++)
+        trim_arena(&context->arenas[i], call);
+    trim_arena(&context->scratch, call);
+    context->trimmed_at = call;
+}
+
+/* Calls that once overlapped leave contexts that no later call may ever take. */
+static void trim_idle(rl_module *module, int64_t call) {
+    for (int i = 0; i < RL_IDLE_CONTEXTS; i++) {
+        rl_context *idle = atomic_exchange(&module->idle_contexts[i], NULL);
+        if (idle) {
+            trim(idle, call);
+            park(module, idle);
+        }
+    }
+}
+
+void rl_context_give_back(rl_module *module, rl_context *context) {
+    if (context->call - context->trimmed_at >= RL_CALLS_BEFORE_TRIM) {
+        trim(context, context->call);
+        trim_idle(module, context->call);
+    }
+    park(module, context);
 }
 
 void rl_context_free(rl_context *context) {
@@ -151,8 +187,11 @@ rl_status rl_context_reserve(rl_context *context, rl_arena *arena, int64_t bytes
         RL_TRY(rl_context_charge(context, size - arena->charged, error));
         arena->charged = size;
     }
-    return arena->data && size <= arena->capacity ? RL_OK
-                                                  : grow(context->module, arena, size, error);
+    if (!arena->data || size > arena->capacity)
+        RL_TRY(grow(context->module, arena, size, error));
+    if (size >= arena->capacity / 2)
+        arena->needed_at = context->call;
+    return RL_OK;
 }
 
 rl_status rl_context_reserve_scratch(rl_context *context, int64_t bytes, rl_error *error) {

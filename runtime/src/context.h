@@ -7,7 +7,8 @@
 typedef struct {
     uint8_t *data;
     size_t capacity;
-    size_t charged; /* the most that this call has asked of it */
+    size_t charged;    /* the most that this call has asked of it */
+    int64_t needed_at; /* the last of the module's calls that asked for half of it */
 } rl_arena;
 
 struct rl_context {
@@ -19,6 +20,8 @@ struct rl_context {
     rl_arena scratch;
     size_t scratch_stride;
     size_t charged; /* bytes that this call has asked for, against the memory limit */
+    int64_t call;   /* which of the module's calls this is */
+    int64_t trimmed_at;
 
     /* The operands of the operator that is running: */
     void **kernel_buffers;
@@ -31,6 +34,7 @@ struct rl_context {
 /* An idle context or a new one, made ready for `method`. */
 rl_status rl_context_take(rl_module *module, const rl_method *method, rl_context **context,
                           rl_error *error);
+/* Now and then, this also releases the arenas that recent calls have found far too large. */
 void rl_context_give_back(rl_module *module, rl_context *context);
 void rl_context_free(rl_context *context);
 

@@ -5,6 +5,10 @@
 
 #define FEATURE(name) (UINT64_C(1) << RL_FEATURE_##name)
 
+/* `detect` gives the features, with the checksum unit in the bits above them. */
+enum { UNIT_SHIFT = 62 };
+_Static_assert((int)RL_FEATURE_COUNT <= (int)UNIT_SHIFT, "the features fit below the unit");
+
 #if defined(__x86_64__)
 
 #include <cpuid.h>
@@ -48,24 +52,36 @@ static uint64_t detect(void) {
                     if_set(structured.b, 30, FEATURE(AVX512BW)) |
                     if_set(structured.b, 31, FEATURE(AVX512VL)) |
                     if_set(structured.c, 11, FEATURE(AVX512VNNI));
-    return features;
+
+    bool wide = features & FEATURE(AVX2) && structured.c >> 10 & 1;
+    uint64_t unit = if_set(basic.c, 1, wide ? RL_CHECKSUM_WIDE : RL_CHECKSUM_PLAIN);
+    return features | unit << UNIT_SHIFT;
 }
 
 #else
 
 static uint64_t detect(void) {
-    return FEATURE(AARCH64) | (rl_system_has_dotprod() ? FEATURE(DOTPROD) : 0);
+    uint64_t unit = rl_system_has_crc32() ? RL_CHECKSUM_PLAIN : RL_CHECKSUM_NONE;
+    return FEATURE(AARCH64) | (rl_system_has_dotprod() ? FEATURE(DOTPROD) : 0) | unit << UNIT_SHIFT;
 }
 
 #endif
 
-uint64_t rl_cpu_features(void) {
+static uint64_t detected(void) {
     /* Kept, because a hypervisor takes tens of microseconds to answer each CPUID. */
     static _Atomic uint64_t known;
     uint64_t features = atomic_load_explicit(&known, memory_order_relaxed);
     if (!features)
         atomic_store_explicit(&known, features = detect(), memory_order_relaxed);
     return features;
+}
+
+uint64_t rl_cpu_features(void) {
+    return detected() & ((UINT64_C(1) << UNIT_SHIFT) - 1);
+}
+
+rl_checksum_unit rl_cpu_checksum_unit(void) {
+    return (rl_checksum_unit)(detected() >> UNIT_SHIFT);
 }
 
 const char *rl_best_target(uint64_t features) {

@@ -9,6 +9,15 @@ uint64_t rl_cpu_features(void);
 /* The best target that a CPU with these features can run, as `--target` spells it, or NULL. */
 const char *rl_best_target(uint64_t features);
 
+/* What the CPU has for CRC-32. */
+typedef enum {
+    RL_CHECKSUM_NONE,
+    RL_CHECKSUM_PLAIN, /* PCLMULQDQ, or aarch64's CRC32 */
+    RL_CHECKSUM_WIDE   /* VPCLMULQDQ and AVX2 */
+} rl_checksum_unit;
+
+rl_checksum_unit rl_cpu_checksum_unit(void);
+
 #if defined(__x86_64__)
 
 /* Round to nearest, keep subnormals, trap nothing. The low six bits are only sticky flags. */

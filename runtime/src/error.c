@@ -1,5 +1,6 @@
 #include "error.h"
 
+#include <errno.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
@@ -33,6 +34,14 @@ rl_status rl_fail_damaged(rl_error *error, const char *file, const char *reason)
 rl_status rl_fail_memory(rl_error *error, size_t bytes) {
     return rl_fail(error, RL_ERROR_MEMORY, "out of memory: %zu bytes could not be allocated.",
                    bytes);
+}
+
+rl_status rl_fail_system(rl_error *error, int number, const char *action, const char *what) {
+    rl_status status = number == ENOMEM ? RL_ERROR_MEMORY : RL_ERROR_SYSTEM;
+    rl_fail(error, status, "cannot %s %s: %s.", action, what, strerror(number));
+    if (error)
+        error->system_error = number;
+    return status;
 }
 
 rl_status rl_fail_division(rl_error *error) {

@@ -19,6 +19,8 @@ RL_PRINTF(3) rl_status rl_fail(rl_error *error, rl_status status, const char *fo
 RL_PRINTF(2) void rl_append(rl_error *error, const char *format, ...);
 rl_status rl_fail_damaged(rl_error *error, const char *file, const char *reason);
 rl_status rl_fail_memory(rl_error *error, size_t bytes);
+/* `number` is an errno. */
+rl_status rl_fail_system(rl_error *error, int number, const char *action, const char *what);
 rl_status rl_fail_division(rl_error *error);
 
 #endif

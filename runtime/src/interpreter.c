@@ -319,8 +319,6 @@ rl_status rl_interpret(rl_frame *frame) {
     rl_enter(frame);
     rl_status status = execute(frame, &last);
     rl_leave(frame);
-    for (uint32_t i = 0; status == RL_OK && i < module->program.state_count; i++)
-        frame->states[i].length = frame->states[i].pending;
     if (status != RL_OK) {
         const char *site =
             rl_debug_site(module->debug, (uint32_t)(method - module->program.methods),

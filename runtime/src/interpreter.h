@@ -4,6 +4,7 @@
 
 #include "frame.h"
 
+/* Leaves the new length of each state pending. */
 rl_status rl_interpret(rl_frame *frame);
 
 /* Runs a custom operator, on the calling thread. */

@@ -11,6 +11,10 @@ void rl_release(void *memory);
 /* Gives `tensor`, whose shape is valid, one block for its data and a copy of its shape. */
 rl_status rl_allocate_output(const rl_allocator *allocator, rl_tensor *tensor, rl_error *error);
 
+/* A block that calls reuse is released once this many of them in a row have needed less than half
+ * of it, unless it is small. So sizes that alternate do not pay for fresh pages each time. */
+enum { RL_CALLS_BEFORE_TRIM = 256, RL_MIN_TRIMMED_BYTES = 1 << 20 };
+
 /* Allocations that are released together. */
 typedef struct {
     rl_allocator allocator;

@@ -117,8 +117,3 @@ const char *rl_target(const rl_model *model) {
 uint32_t rl_threads(const rl_model *model) {
     return model->module->threads;
 }
-
-const void *rl_file_bytes(const rl_model *model, size_t *size) {
-    *size = model->module->file.size;
-    return model->module->file.data;
-}

@@ -19,7 +19,6 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <sys/stat.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -36,45 +35,6 @@
 
 /* ---- Mappings ---- */
 
-static rl_status fail_system(rl_error *error, int number, const char *action, const char *what) {
-    rl_status status = number == ENOMEM ? RL_ERROR_MEMORY : RL_ERROR_SYSTEM;
-    rl_fail(error, status, "cannot %s %s: %s.", action, what, strerror(number));
-    if (error)
-        error->system_error = number;
-    return status;
-}
-
-static rl_status map_descriptor(int file, const char *path, rl_bytes *mapping, rl_error *error) {
-    struct stat facts;
-    if (fstat(file, &facts) != 0)
-        return fail_system(error, errno, "read", path);
-    if (S_ISDIR(facts.st_mode))
-        return fail_system(error, EISDIR, "open", path);
-    if (!S_ISREG(facts.st_mode))
-        return rl_fail(error, RL_ERROR_FORMAT, "%s is not a regular file, so it cannot be mapped.",
-                       path);
-    if (facts.st_size == 0)
-        return RL_OK;
-    void *data = mmap(NULL, (size_t)facts.st_size, PROT_READ, MAP_PRIVATE, file, 0);
-    if (data == MAP_FAILED)
-        return fail_system(error, errno, "map", path);
-    /* Otherwise what is not yet in the page cache is read into small pages, and stays in them. */
-    rl_prefer_large_pages(data, (size_t)facts.st_size);
-    *mapping = (rl_bytes){data, (size_t)facts.st_size};
-    return RL_OK;
-}
-
-rl_status rl_map_file(const char *path, rl_bytes *mapping, rl_error *error) {
-    *mapping = (rl_bytes){0};
-    /* Without O_NONBLOCK, opening a named pipe would wait for a writer. */
-    int file = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-    if (file < 0)
-        return fail_system(error, errno, "open", path);
-    rl_status status = map_descriptor(file, path, mapping, error);
-    close(file);
-    return status;
-}
-
 rl_status rl_map_code(rl_bytes code, rl_bytes *mapping, rl_error *error) {
     *mapping = (rl_bytes){0};
     if (code.size == 0)
@@ -85,12 +45,12 @@ rl_status rl_map_code(rl_bytes code, rl_bytes *mapping, rl_error *error) {
 #endif
     char *pages = mmap(NULL, code.size, PROT_READ | PROT_WRITE, flags, -1, 0);
     if (pages == MAP_FAILED)
-        return fail_system(error, errno, "map", "the machine code");
+        return rl_fail_system(error, errno, "map", "the machine code");
     memcpy(pages, code.data, code.size);
     if (mprotect(pages, code.size, PROT_READ | PROT_EXEC) != 0) {
         int number = errno;
         munmap(pages, code.size);
-        return fail_system(error, number, "make", "the machine code executable");
+        return rl_fail_system(error, number, "make", "the machine code executable");
     }
     __builtin___clear_cache(pages, pages + code.size);
     *mapping = (rl_bytes){(const uint8_t *)pages, code.size};
@@ -172,13 +132,26 @@ static long cpu_quota(const char *folder, bool unified) {
     return period > 0 ? (quota - 1) / period + 1 : LONG_MAX;
 }
 
-/* In bytes. */
-static long memory_quota(const char *folder, bool unified) {
-    char text[64];
-    if (!read_text(folder, unified ? "memory.max" : "memory.limit_in_bytes", text, sizeof text))
+static long read_bytes(const char *folder, const char *name) {
+    char text[64], *rest;
+    if (!read_text(folder, name, text, sizeof text))
         return LONG_MAX;
-    long bytes = strtol(text, NULL, 10);
-    return bytes > 0 ? bytes : LONG_MAX;
+    long bytes = strtol(text, &rest, 10);
+    return rest != text && bytes >= 0 ? bytes : LONG_MAX;
+}
+
+/* These three are in bytes. The unified hierarchy limits swap alone, and the older one its sum
+ * with memory. */
+static long memory_quota(const char *folder, bool unified) {
+    return read_bytes(folder, unified ? "memory.max" : "memory.limit_in_bytes");
+}
+
+static long swap_quota(const char *folder, bool unified) {
+    return unified ? read_bytes(folder, "memory.swap.max") : LONG_MAX;
+}
+
+static long memory_and_swap_quota(const char *folder, bool unified) {
+    return unified ? LONG_MAX : read_bytes(folder, "memory.memsw.limit_in_bytes");
 }
 
 /* Each ancestor's limit binds too. In a container, the group itself may be mounted at the root.
@@ -222,13 +195,19 @@ static long cgroup_limit(const char *controller, limit_reader read_limit) {
     return tightest;
 }
 
+static size_t within_quota(size_t bytes, limit_reader read_limit) {
+    size_t quota = (size_t)cgroup_limit("memory", read_limit);
+    return quota < bytes ? quota : bytes;
+}
+
 size_t rl_usable_memory(void) {
     struct sysinfo system;
     if (sysinfo(&system) != 0)
         return SIZE_MAX;
-    size_t installed = system.totalram * system.mem_unit;
-    size_t quota = (size_t)cgroup_limit("memory", memory_quota);
-    return (quota < installed ? quota : installed) + system.totalswap * system.mem_unit;
+    size_t memory = within_quota(system.totalram * system.mem_unit, memory_quota);
+    size_t swap = system.totalswap * system.mem_unit;
+    return swap ? within_quota(memory + within_quota(swap, swap_quota), memory_and_swap_quota)
+                : memory;
 }
 
 static long quota_cpus;
@@ -269,6 +248,16 @@ bool rl_system_has_dotprod(void) {
     int present = 0;
     size_t size = sizeof present;
     return sysctlbyname("hw.optional.arm.FEAT_DotProd", &present, &size, NULL, 0) == 0 && present;
+#else
+    return false;
+#endif
+}
+
+bool rl_system_has_crc32(void) {
+#if RL_LINUX && defined(__aarch64__)
+    return getauxval(AT_HWCAP) & HWCAP_CRC32;
+#elif defined(__ARM_FEATURE_CRC32)
+    return true;
 #else
     return false;
 #endif

@@ -12,8 +12,6 @@ typedef struct {
     size_t size;
 } rl_bytes;
 
-/* Maps a whole file read-only, and keeps no descriptor. */
-rl_status rl_map_file(const char *path, rl_bytes *mapping, rl_error *error);
 /* Copies `code` to fresh pages, which become executable only once they are no longer writable. */
 rl_status rl_map_code(rl_bytes code, rl_bytes *mapping, rl_error *error);
 void rl_unmap(rl_bytes mapping);
@@ -26,11 +24,12 @@ int64_t rl_coarse_nanoseconds(void);
 
 /* The CPUs that this process may keep busy, by its affinity and its cgroups' quotas. */
 uint32_t rl_usable_cpus(void);
-/* The most bytes that this process could ever hold: memory, within its cgroups' limits, and swap.
+/* The most bytes that this process could ever hold: memory and swap, within its cgroups' limits.
  * It reads files each time. */
 size_t rl_usable_memory(void);
-/* Whether an aarch64 CPU has the dot product instructions. */
+/* Whether an aarch64 CPU has the dot product instructions, and those for CRC-32. */
 bool rl_system_has_dotprod(void);
+bool rl_system_has_crc32(void);
 
 /* Starts a detached thread that takes no signals. */
 bool rl_start_thread(void *(*run)(void *), void *argument);

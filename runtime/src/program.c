@@ -116,8 +116,8 @@ static void read_weight(rl_region *region, rl_table table, void *item) {
     int64_t *shape = rl_region_allocate(region, sizes.count, sizeof *shape);
     for (uint32_t axis = 0; shape && axis < sizes.count; axis++)
         shape[axis] = ((const int32_t *)sizes.items)[axis];
-    *(rl_weight *)item =
-        (rl_weight){rl_table_string(table, 0), {NULL, rl_table_u8(table, 1), sizes.count, shape}};
+    *(rl_weight *)item = (rl_weight){.key = rl_table_string(table, 0),
+                                     .tensor = {NULL, rl_table_u8(table, 1), sizes.count, shape}};
 }
 
 static void read_state(rl_region *region, rl_table table, void *item) {

@@ -1,4 +1,4 @@
-/* A program as the interpreter sees it. Names and arrays of numbers point into the file.
+/* A program as the interpreter sees it. Names and arrays of numbers point into its FlatBuffer.
  * The fields mean what they do in rushlight/format/program.py. */
 #ifndef RL_PROGRAM_H
 #define RL_PROGRAM_H
@@ -54,6 +54,7 @@ typedef struct {
     rl_indices arguments;
     uint32_t constant_count, instruction_count, message_count, host_call_count;
     uint32_t scalars, buffers, arenas;
+    _Atomic uint64_t checked; /* see integrity.c */
 } rl_method;
 
 typedef struct {
@@ -69,7 +70,9 @@ typedef struct {
 
 typedef struct {
     const char *key;
-    rl_tensor tensor; /* its data is resolved at load */
+    rl_tensor tensor;         /* its data is resolved at load */
+    uint32_t checksum;        /* from the manifest */
+    _Atomic uint64_t checked; /* see integrity.c */
 } rl_weight;
 
 typedef struct {

@@ -2,6 +2,7 @@
 #include <inttypes.h>
 
 #include "error.h"
+#include "integrity.h"
 #include "model.h"
 
 /* `turn` is 0 when free. Otherwise it holds these flags and the holder's fork generation, so that
@@ -29,15 +30,26 @@ static rl_status lock(rl_model *model, const rl_call_options *options, rl_error 
     return RL_OK;
 }
 
-rl_status rl_begin_turn(rl_model *model, const rl_call_options *options, rl_error *error) {
-    RL_TRY(lock(model, options, error));
-    for (uint32_t i = 0; !model->initialised && i < model->module->program.state_count; i++) {
-        const rl_state_info *info = &model->module->states[i];
+static rl_status initialise(rl_model *model, const rl_call_options *options, rl_error *error) {
+    rl_module *module = model->module;
+    rl_stamp before;
+    RL_TRY(rl_check_before_use(module, NULL, options, &before, error));
+    for (uint32_t i = 0; i < module->program.state_count; i++) {
+        const rl_state_info *info = &module->states[i];
         if (!info->grows)
             memcpy(model->states[i].data, info->initial.data, model->states[i].row_bytes);
     }
+    RL_TRY(rl_check_after_use(module, NULL, options, &before, error));
     model->initialised = true;
     return RL_OK;
+}
+
+rl_status rl_begin_turn(rl_model *model, const rl_call_options *options, rl_error *error) {
+    RL_TRY(lock(model, options, error));
+    rl_status status = model->initialised ? RL_OK : initialise(model, options, error);
+    if (status != RL_OK)
+        rl_end_turn(model);
+    return status;
 }
 
 void rl_end_turn(rl_model *model) {

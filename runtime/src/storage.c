@@ -19,14 +19,17 @@ size_t rl_storage_bytes(const rl_storage *storage, int64_t rows) {
 
 rl_status rl_storage_reserve(rl_storage *storage, const rl_allocator *allocator, size_t bytes,
                              size_t kept, rl_error *error) {
-    if (storage->data && bytes <= storage->capacity)
+    bool fits = storage->data && bytes <= storage->capacity;
+    bool oversized = storage->capacity >= RL_MIN_TRIMMED_BYTES && bytes < storage->capacity / 2;
+    storage->oversized = oversized ? storage->oversized % RL_CALLS_BEFORE_TRIM + 1 : 0;
+    if (fits && storage->oversized < RL_CALLS_BEFORE_TRIM)
         return RL_OK;
     /* Growing by half copies each row about twice in all, however many calls append. */
-    size_t capacity = storage->capacity + storage->capacity / 2;
+    size_t capacity = fits ? bytes + bytes / 2 : storage->capacity + storage->capacity / 2;
     uint8_t *data = capacity > bytes ? rl_allocate(allocator, capacity) : NULL,
             *old = storage->data;
     if (!data && !(data = rl_allocate(allocator, capacity = bytes)))
-        return rl_fail_memory(error, bytes);
+        return fits ? RL_OK : rl_fail_memory(error, bytes);
     if (kept)
         memcpy(data, old, kept);
     storage->data = data;

@@ -10,6 +10,7 @@ typedef struct {
     size_t row_bytes; /* a state that does not grow is one row */
     int64_t length;   /* rows */
     int64_t pending;  /* the length if the running call returns */
+    int oversized;    /* reservations in a row that needed less than half of the capacity */
 } rl_storage;
 
 /* Storage that holds no row. */

@@ -3,7 +3,7 @@
 
 #include "checksum.h"
 #include "error.h"
-#include "module.h"
+#include "integrity.h"
 
 enum { MANIFEST_BYTES = 52 };
 
@@ -104,33 +104,32 @@ static rl_status check_origin(const rl_program *program, const char *file,
     return RL_OK;
 }
 
+/* `*content_id` is the one that is needed, or NULL for any, and becomes the one that was found. */
 static rl_status bind_weights(rl_module *module, const rl_container *container,
-                              const uint8_t *content_id, bool verify, rl_error *error) {
+                              const uint8_t **content_id, rl_error *error) {
     rl_program *program = &module->program;
     weight_manifest manifest = {0};
     RL_TRY(read_manifest(container, &manifest, error));
     for (uint32_t i = 0; i < program->weight_count; i++)
         RL_TRY(find_weight(container, &program->weights[i], error));
-    RL_TRY(check_origin(program, container->name, &manifest, content_id, error));
+    RL_TRY(check_origin(program, container->name, &manifest, *content_id, error));
+    *content_id = manifest.content_id;
 
-    /* A changed table may be damage, or the work of another tool. The weights decide which. */
-    verify = verify || !rl_checksum_matches(container->table, manifest.table_checksum);
     for (uint32_t i = 0; i < program->weight_count; i++) {
         rl_weight *weight = &program->weights[i];
         rl_bytes bytes = {weight->tensor.data, rl_tensor_bytes(&weight->tensor)};
-        if (verify && !rl_checksum_matches(bytes, rl_read_u32(manifest.checksums + 4 * (size_t)i)))
-            return rl_fail(error, RL_ERROR_FORMAT,
-                           "%s is damaged: the weight %s fails its checksum.", container->name,
-                           weight->key);
         RL_TRY(rl_module_align(module, &bytes, error));
         weight->tensor.data = (void *)bytes.data;
+        weight->checksum = rl_read_u32(manifest.checksums + 4 * (size_t)i);
     }
-    return RL_OK;
+    /* A changed table may be damage, or the work of another tool. The weights decide which. */
+    if (!rl_checksum_matches(container->table, manifest.table_checksum))
+        module->verify = RL_VERIFY_AT_LOAD;
+    return module->verify == RL_VERIFY_AT_LOAD ? rl_check_all_weights(module, error) : RL_OK;
 }
 
-/* Maps the file that the header names, which lies beside the program at `path`. */
-static rl_status map_default(rl_module *module, const char *path, rl_bytes name,
-                             const char **weights_path, rl_error *error) {
+/* Opens the file that the header names, which lies beside the program at `path`. */
+static rl_status open_default(rl_module *module, const char *path, rl_bytes name, rl_error *error) {
     if (!path)
         return rl_fail(error, RL_ERROR_FORMAT,
                        "the program keeps its weights in %.*s. It was loaded from memory, so "
@@ -143,8 +142,7 @@ static rl_status map_default(rl_module *module, const char *path, rl_bytes name,
         return rl_fail_memory(error, module->region.refused);
     memcpy(joined, path, folder);
     memcpy(joined + folder, name.data, name.size);
-    *weights_path = joined;
-    rl_status status = rl_map_file(joined, &module->weights_mapping, error);
+    rl_status status = rl_file_open(&module->separate_weights, joined, &module->region, error);
     if (status != RL_ERROR_SYSTEM)
         return status;
     rl_append(error, " It holds the weights of %s: put it back, or name another weights file.",
@@ -156,22 +154,26 @@ static rl_status map_default(rl_module *module, const char *path, rl_bytes name,
 
 rl_status rl_load_weights(rl_module *module, const rl_container *container, const char *path,
                           const rl_header *header, const rl_load_options *options,
-                          rl_error *error) {
+                          const uint8_t **content_id, rl_error *error) {
     bool named = options->weights_path || options->weights_data;
+    *content_id = named ? NULL : header->content_id;
+    module->weights_file = &module->file;
     if (!named && header->weights_name.size == 0)
-        return bind_weights(module, container, header->content_id, options->verify, error);
+        return bind_weights(module, container, content_id, error);
 
-    const char *name = options->weights_path;
-    if (name)
-        RL_TRY(rl_map_file(name, &module->weights_mapping, error));
-    else if (!named)
-        RL_TRY(map_default(module, path, header->weights_name, &name, error));
-    rl_bytes file =
-        name ? module->weights_mapping : (rl_bytes){options->weights_data, options->weights_size};
-    RL_TRY(rl_module_align(module, &file, error));
+    rl_file *file = &module->separate_weights;
+    module->weights_file = file;
+    if (options->weights_path) {
+        RL_TRY(rl_file_open(file, options->weights_path, &module->region, error));
+    } else if (named) {
+        rl_bytes bytes = {options->weights_data, options->weights_size};
+        RL_TRY(rl_module_align(module, &bytes, error));
+        *file = rl_file_in_memory("the weight data", bytes);
+    } else {
+        RL_TRY(open_default(module, path, header->weights_name, error));
+    }
     rl_container weights;
-    RL_TRY(rl_container_open(&weights, file, name ? name : "the weight data", "a weight file",
-                             &module->region, error));
-    return bind_weights(module, &weights, named ? NULL : header->content_id, options->verify,
-                        error);
+    RL_TRY(rl_container_open(&weights, file->bytes, file->name, "a weight file", &module->region,
+                             error));
+    return bind_weights(module, &weights, content_id, error);
 }

@@ -43,7 +43,7 @@ __all__ = [
 
 _COMPILE_EXTRA = (
     *("torch", "llvmlite", "elftools", "ml_dtypes"),
-    *("blake3", "platformdirs", "filelock", "safetensors"),
+    *("blake3", "platformdirs", "safetensors"),
 )
 _COREML_EXTRA = ("torch", "ml_dtypes", "blake3", "coremltools")
 # Each lazy name, with its module and the packages that it needs beyond the base install.

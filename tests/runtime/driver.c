@@ -237,7 +237,7 @@ static void expect_refused_or_right(const uint8_t *bytes, size_t size, bool may_
     EXPECT(posix_memalign(&exact, 64, size) == 0);
     memcpy(exact, bytes, size);
     rl_load_options options = usual;
-    options.verify = true;
+    options.verify = RL_VERIFY_AT_LOAD;
     options.threads = 1;
     rl_model *model;
     rl_status status = rl_load_memory(exact, size, &options, &model, &(rl_error){0});

@@ -7,6 +7,7 @@ from rushlight.format.program import ArgumentKind, HostArgument
 from tests.runtime.assembly import Assembler, Code, tensor_argument
 
 TABLE = np.arange(50, dtype=np.float32) * 3
+LARGE_TABLE = np.arange(400_003, dtype=np.float32) * 3  # enough for its file to be mapped
 EMPTY_LOG = np.empty((0, 2), np.float32)
 
 

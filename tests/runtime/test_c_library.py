@@ -147,10 +147,17 @@ def test_the_runner_explains_itself(installed, tmp_path, arguments, status, text
 
 @pytest.fixture(scope="module")
 def resources(tmp_path_factory):
-    """Gives the usable CPUs and memory of a process that is in these cgroups, with these files."""
+    """Gives the usable CPUs and memory of a process that is in these cgroups, with these files.
+
+    Its machine has 80,000 bytes of memory, and half as much swap.
+    """
     folder = tmp_path_factory.mktemp("resources")
     (folder / "main.c").write_text(
-        '#include <stdio.h>\n#include "platform.h"\n'
+        '#include <stdio.h>\n#include <sys/sysinfo.h>\n#include "platform.h"\n'
+        "int sysinfo(struct sysinfo *system) {"
+        "    *system = (struct sysinfo){.totalram = 80, .totalswap = 40, .mem_unit = 1000};"
+        "    return 0;"
+        "}"
         'int main() { printf("%u %zu", rl_usable_cpus(), rl_usable_memory()); }'
     )
     sources = [folder / "main.c", RUNTIME / "src/platform.c", RUNTIME / "src/error.c"]
@@ -187,16 +194,17 @@ def test_the_default_threads_respect_cgroup_quotas(resources, groups, files, quo
 @pytest.mark.parametrize(
     ("groups", "files", "limit"),
     [
-        ("0::/", {"memory.max": "max"}, None),
-        ("0::/a/b", {"a/memory.max": "5000000", "a/b/memory.max": "7000000"}, 5_000_000),
-        ("4:memory:/c\n0::/", {"memory/memory.limit_in_bytes": "6000000"}, 6_000_000),
-        ("4:memory:/", {"memory/memory.limit_in_bytes": "9223372036854771712"}, None),
+        ("0::/", {"memory.max": "max", "memory.swap.max": "max"}, 120_000),
+        ("0::/a/b", {"a/memory.max": "5000", "a/b/memory.max": "7000"}, 45_000),
+        ("0::/a", {"a/memory.max": "5000", "a/memory.swap.max": "0"}, 5000),
+        ("0::/a/b", {"a/memory.swap.max": "300", "a/b/memory.swap.max": "max"}, 80_300),
+        ("4:memory:/c\n0::/", {"memory/memory.limit_in_bytes": "6000"}, 46_000),
+        ("4:memory:/", {"memory/memory.memsw.limit_in_bytes": "6000"}, 6000),
+        ("4:memory:/", {"memory/memory.limit_in_bytes": "9223372036854771712"}, 120_000),
     ],
 )
 def test_usable_memory_is_the_machines_within_cgroup_limits(resources, groups, files, limit):
-    totals = re.findall(r"(?:Mem|Swap)Total: +(\d+)", Path("/proc/meminfo").read_text())
-    memory, swap = (int(kilobytes) * 1024 for kilobytes in totals)
-    assert resources(groups, files)[1] == (limit or memory) + swap
+    assert resources(groups, files)[1] == limit
 
 
 def test_the_plain_posix_path_asks_for_nothing_that_is_only_linuxs(tmp_path):

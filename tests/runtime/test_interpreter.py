@@ -219,6 +219,22 @@ def test_the_memory_limit_counts_this_call_and_not_earlier_ones():
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+def test_the_memory_of_one_large_call_is_given_back_during_small_ones():
+    def mapped():
+        return int(re.findall(r"VmSize:\s+(\d+)", Path("/proc/self/status").read_text())[0]) << 10
+
+    model, large = reserving().load(threads=1), 1 << 30
+    before = mapped()
+    for _ in range(300):  # Sizes that alternate keep their arena.
+        model(large, 0, 0)
+        model(10, 0, 0)
+        assert mapped() > before + large // 2
+    for _ in range(512):
+        model(10, 0, 0)
+    assert mapped() < before + large // 2
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
 def test_blocks_that_each_fit_the_machine_are_refused_if_together_they_do_not():
     kilobytes = re.findall(r"(?:Mem|Swap)Total: +(\d+)", Path("/proc/meminfo").read_text())
     third = sum(map(int, kilobytes)) * 1024 // 3 + 1

@@ -112,14 +112,6 @@ def test_every_load_checks_all_but_the_weights(name):
         rushlight.load(flip(data, start + size // 2))
 
 
-def test_only_verify_reads_the_weights():
-    data = samples.lookup().to_bytes()
-    damaged = flip(data, entry_position(data, "table")[0])
-    assert answer(rushlight.load(damaged)) == 6
-    with pytest.raises(FormatError, match="the weight table fails its checksum"):
-        rushlight.load(damaged, verify=True)
-
-
 def test_a_newer_format_is_told_from_damage():
     data = bytearray(samples.lookup().to_bytes())
     start, size = entry_position(bytes(data), records.HEADER_KEY)
@@ -231,7 +223,7 @@ def test_a_model_runs_and_describes_the_file_that_it_mapped(tmp_path):
 
 @linux_only
 def test_the_file_is_mapped_until_the_last_clone_closes(tmp_path):
-    path = samples.lookup().save(tmp_path / "model.rush")
+    path = samples.lookup(samples.LARGE_TABLE).save(tmp_path / "model.rush")
 
     def permissions():
         lines = Path("/proc/self/maps").read_text().splitlines()
@@ -241,9 +233,9 @@ def test_the_file_is_mapped_until_the_last_clone_closes(tmp_path):
     with rushlight.load(path) as model:
         clone = model.clone()
         model.describe()
-    assert (permissions(), len(os.listdir("/proc/self/fd"))) == (["r--p"], descriptors)
+    assert (permissions(), len(os.listdir("/proc/self/fd"))) == (["r--p"], descriptors + 1)
     del clone
-    assert permissions() == []
+    assert (permissions(), len(os.listdir("/proc/self/fd"))) == ([], descriptors)
 
 
 def python(script, *arguments):

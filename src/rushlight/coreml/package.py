@@ -2,7 +2,6 @@
 
 import logging
 import os
-import tempfile
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -14,6 +13,7 @@ from rushlight.compiler.symbolic.expr import Expr
 from rushlight.coreml.interface import Feature
 from rushlight.coreml.program import Program, Value
 from rushlight.coreml.ranges import Range
+from rushlight.format.files import staging
 
 
 @contextmanager
@@ -54,7 +54,7 @@ def write_package(
     metadata: Mapping[str, str],
 ) -> None:
     """A package that is already at `path` is replaced only once the new one is whole."""
-    with _quiet(), tempfile.TemporaryDirectory(prefix=".rushlight-", dir=path.parent) as name:
+    with _quiet(), staging(path.parent) as name:
         folder = Path(name)
         weights, package = folder / "weights", folder / "new.mlpackage"
         weights.mkdir()

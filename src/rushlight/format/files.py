@@ -1,8 +1,11 @@
 """Maps files for reading, and replaces them whole when writing."""
 
 import contextlib
+import fcntl
+import glob
 import mmap
 import os
+import shutil
 import stat
 from collections.abc import Iterator
 from typing import BinaryIO
@@ -11,6 +14,9 @@ from rushlight.errors import InputError
 
 Path = str | os.PathLike[str]
 Source = Path | bytes | bytearray | memoryview | mmap.mmap
+
+_STAGING = ".rushlight-{}.tmp"
+_STAGING_DIGITS = 16
 
 
 def map_source(source: Source) -> tuple[memoryview, str]:
@@ -48,19 +54,67 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
             yield file
         return
     target = os.path.realpath(path)
-    temporary = os.path.join(os.path.dirname(target), f".rushlight-{os.urandom(8).hex()}.tmp")
+    folder = os.path.dirname(target)
     try:
-        with open(temporary, "xb") as file:
-            with contextlib.suppress(FileNotFoundError):
-                os.chmod(temporary, stat.S_IMODE(os.stat(target).st_mode))
-            yield file
-        os.replace(temporary, target)
-    except BaseException as error:
-        with contextlib.suppress(OSError):
-            os.unlink(temporary)
-        if isinstance(error, OSError) and error.filename == temporary:
+        with contextlib.ExitStack() as stack:
+            unnamed = _unnamed_file(folder)
+            if unnamed is None:
+                temporary = os.path.join(stack.enter_context(staging(folder)), "new")
+            with open(temporary, "xb") if unnamed is None else open(unnamed, "wb") as file:
+                with contextlib.suppress(FileNotFoundError):
+                    os.fchmod(file.fileno(), stat.S_IMODE(os.stat(target).st_mode))
+                yield file
+                if unnamed is not None:
+                    file.flush()
+                    temporary = os.path.join(stack.enter_context(staging(folder)), "new")
+                    # Given a descriptor, Python calls `linkat`, which can follow the link in /proc.
+                    os.link(f"/proc/self/fd/{unnamed}", temporary, src_dir_fd=unnamed)
+            os.replace(temporary, target)
+    except OSError as error:
+        if str(error.filename).startswith(os.path.join(folder, ".rushlight-")):
             raise OSError(error.errno, error.strerror, os.fspath(path)) from None
         raise
+
+
+def _unnamed_file(folder: str) -> int | None:
+    """A file that vanishes if its process is killed. Only some file systems of Linux have them."""
+    if os.path.isdir("/proc/self/fd") and (flag := getattr(os, "O_TMPFILE", 0)):
+        with contextlib.suppress(OSError):
+            return os.open(folder, flag | os.O_WRONLY, 0o666)
+    return None
+
+
+@contextlib.contextmanager
+def staging(folder: Path) -> Iterator[str]:
+    """A hidden folder in `folder`, which is removed afterwards.
+
+    It is locked while in use, so one that nobody has locked was left by a killed process.
+    """
+    pattern = _STAGING.format("[0-9a-f]" * _STAGING_DIGITS)
+    for name in glob.glob(pattern, root_dir=folder):
+        left = os.path.join(folder, name)
+        with contextlib.suppress(OSError), _opened_folder(left) as descriptor:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            shutil.rmtree(left)
+    while True:
+        path = os.path.join(folder, _STAGING.format(os.urandom(_STAGING_DIGITS // 2).hex()))
+        os.mkdir(path, 0o700)
+        with contextlib.ExitStack() as stack:
+            stack.callback(shutil.rmtree, path, ignore_errors=True)
+            with contextlib.suppress(OSError):  # Where there are no locks, nobody removes it.
+                fcntl.flock(stack.enter_context(_opened_folder(path)), fcntl.LOCK_EX)
+            if os.path.isdir(path):  # Another save may have come upon it before the lock.
+                yield path
+                return
+
+
+@contextlib.contextmanager
+def _opened_folder(path: str) -> Iterator[int]:
+    descriptor = os.open(path, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)
 
 
 def write_text(path: Path, text: str) -> None:

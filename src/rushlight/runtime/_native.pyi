@@ -25,6 +25,8 @@ class Handle:
     def state_length(self, index: int, /) -> int: ...
     def cut_state(self, length: int, /) -> None: ...
     def reset(self) -> None: ...
+    def fingerprint(self) -> bytes:
+        """Differs between two models whose programs, attachments or weights differ."""
     def file_bytes(self) -> NDArray[Any]:
         """The loaded file, which stays mapped while this array lives."""
     def target(self) -> str: ...
@@ -33,7 +35,7 @@ class Handle:
 def load(
     program: bytes | memoryview,
     weights: bytes | memoryview | None,
-    verify: bool,
+    verify: bool | None,
     threads: int,
     memory_limit: int,
     adapters: dict[str, Any],
@@ -59,6 +61,12 @@ class Caller:
     def _profile_stored(
         self, stored: list[NDArray[Any]], /
     ) -> tuple[list[tuple[int, int, int]], list[int]]: ...
+
+def cpu_features() -> int:
+    """A bit for each of `abi.CPU_FEATURES` that this processor and its system support."""
+
+def usable_cpus() -> int:
+    """How many CPUs this process may keep busy, by its affinity and its cgroups' quotas."""
 
 def probe_arithmetic(steps: int, /) -> int:
     """Run independent float32 multiply-adds on the widest vectors, and give their FLOPs."""

@@ -118,13 +118,16 @@ class Model(_native.Caller):
         return self.clone()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Pickle as the path, the options and the state; without a path, as the file's bytes."""
+        """Pickle as the path, the options and the state; without a path, as the file's bytes.
+
+        The fingerprint says which content the paths held.
+        """
         source = self._origin.path or self._handle.file_bytes().tobytes()
         options = {
             name: value.tobytes() if isinstance(value, memoryview) else value
             for name, value in self._origin.options.items()
         }
-        return _reload, (source, options, dict(self._state))
+        return _reload, (source, options, dict(self._state), self._handle.fingerprint())
 
     def __repr__(self) -> str:
         closed = "closed " if self._handle.closed else ""
@@ -168,8 +171,17 @@ class Model(_native.Caller):
             return bound._profile_stored(stored)
 
 
-def _reload(source: str | bytes, options: dict[str, Any], state: dict[str, Array]) -> Model:
+def _reload(
+    source: str | bytes, options: dict[str, Any], state: dict[str, Array], fingerprint: bytes
+) -> Model:
     model = load(source, **options)
+    if model._handle.fingerprint() != fingerprint:
+        model.close()
+        paths = [path for path in (source, options["weights_file"]) if isinstance(path, str)]
+        raise FormatError(
+            f"The pickled model was loaded from {' and '.join(paths)}, where another model has "
+            "since been saved. Put the first one back, or load the new one with rushlight.load."
+        )
     model.state.update(state)
     return model
 
@@ -210,18 +222,19 @@ def load(
     *,
     weights_file: Source | None = None,
     threads: int | None = None,
-    verify: bool = False,
+    verify: bool | None = None,
     operators: Mapping[str, Callable[..., Any]] | None = None,
     memory_limit: int | None = None,
 ) -> Model:
     """Load a `.rush` file. It holds machine code, so trust it as you would a shared library.
 
     Args:
-        path_or_bytes: The path of the file, which is mapped, or its contents.
+        path_or_bytes: The path of the file, or its contents.
         weights_file: Weights made by the same recipe, in place of those saved with the program.
         threads: The most threads that one call uses. The default is as many CPUs as the
             process's affinity and cgroup quota allow.
-        verify: Also check the checksums of the weights and attachments, which reads all of them.
+        verify: When weights are compared with their checksums. By default, the first call that
+            needs them does it. `True` checks the whole file now, and `False` trusts the weights.
         operators: A callable for each custom operator, by name. It gets the operator's arguments
             in schema order, with tensors as NumPy arrays, and returns its results.
         memory_limit: The most bytes of working memory and outputs for one call.
@@ -238,7 +251,7 @@ def load(
     handle = _native.load(
         _for_binding(program),
         None if weights is None else _for_binding(weights),
-        bool(verify),
+        None if verify is None else bool(verify),
         _count(threads, "threads", _MAX_THREADS),
         _count(memory_limit, "memory_limit", _MAX_BYTES),
         {name: Adapter(name, function) for name, function in functions.items()},
