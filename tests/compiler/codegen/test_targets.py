@@ -1,6 +1,7 @@
 import pytest
 
 from rushlight import CompileError, InputError
+from rushlight.compiler.codegen import machine
 from rushlight.compiler.codegen.targets import TARGETS, choose_targets, parse_target
 from rushlight.format.abi import CPU_FEATURES
 
@@ -34,6 +35,12 @@ def test_only_integer_weights_ask_for_the_hosts_dot_product(host, expected):
     features = parse_target(host).features
     assert [target.name for target in choose_targets(None, features, integers=True)] == expected
     assert not any("+" in name for name in names(None, features))
+
+
+def test_the_hosts_features_are_those_that_the_loader_finds(monkeypatch):
+    bits = sum(1 << CPU_FEATURES.index(name) for name in ("aarch64", "dotprod"))
+    monkeypatch.setattr(machine._native, "cpu_features", lambda: bits)
+    assert choose_targets(None, machine.host_features(), True)[0].name == "aarch64+dotprod"
 
 
 def test_targets_come_best_first_and_once_each():

@@ -1,4 +1,5 @@
 import dataclasses
+import os
 import sys
 
 import pytest
@@ -84,7 +85,8 @@ def test_workers_that_do_not_start_are_done_without(expected, tmp_path, monkeypa
 
 
 def test_small_models_and_embedded_interpreters_start_no_workers(monkeypatch):
-    monkeypatch.setattr(workers.os, "sched_getaffinity", lambda _: range(4), raising=False)
+    monkeypatch.setattr(os, "cpu_count", lambda: 64)  # the quota counts, and not the machine
+    monkeypatch.setattr(workers._native, "usable_cpus", lambda: 4)
     assert [workers.worker_count(jobs) for jobs in (3, 1000)] == [0, 3]
     monkeypatch.setattr(sys, "executable", "/usr/bin/uwsgi")
     assert workers.worker_count(1000) == 0

@@ -1,6 +1,6 @@
 """Runs LLVM."""
 
-import platform
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -11,18 +11,17 @@ import llvmlite.binding as llvm
 from rushlight.compiler.codegen.llvm_text import format_module
 from rushlight.compiler.codegen.targets import Target
 from rushlight.compiler.kernels import ir
+from rushlight.format.abi import CPU_FEATURES
+from rushlight.runtime import _native
 
 LLVM_VERSION: tuple[int, ...] = llvm.llvm_version_info
+_OPTIONS = threading.Lock()
 
 
 def host_features() -> set[str]:
-    architecture = {"x86_64": "x86-64", "amd64": "x86-64", "arm64": "aarch64"}
-    machine = platform.machine().lower()
-    try:
-        present = {name for name, on in llvm.get_host_cpu_features().items() if on}
-    except RuntimeError:  # LLVM cannot ask every system
-        present = set()
-    return {architecture.get(machine, machine), *present}
+    """As the loader finds them. LLVM's own list lacks `dotprod` on Linux."""
+    bits = _native.cpu_features()
+    return {name for bit, name in enumerate(CPU_FEATURES) if bits >> bit & 1}
 
 
 @cache
@@ -55,11 +54,12 @@ def _in_written_order() -> Iterator[None]:
 
     The option is the whole process's, so it is put back for other users of llvmlite.
     """
-    llvm.set_option("rushlight", "-enable-misched=false")
-    try:
-        yield
-    finally:
-        llvm.set_option("rushlight", "-enable-misched=true")
+    with _OPTIONS:
+        llvm.set_option("rushlight", "-enable-misched=false")
+        try:
+            yield
+        finally:
+            llvm.set_option("rushlight", "-enable-misched=true")
 
 
 def object_code(function: ir.Function, target: Target) -> bytes:

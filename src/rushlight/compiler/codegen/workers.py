@@ -21,6 +21,7 @@ from rushlight.compiler.codegen.targets import Target, parse_target
 from rushlight.compiler.graph.encoding import Decoder, Encoder
 from rushlight.compiler.kernels.kernel import Kernel, Step
 from rushlight.compiler.version import SOURCE_DIGEST
+from rushlight.runtime import _native
 
 Job: TypeAlias = tuple[Kernel, Target]
 
@@ -33,8 +34,7 @@ def worker_count(jobs: int) -> int:
     is_python = os.path.basename(sys.executable or "").lower().startswith("python")
     if not is_python or getattr(sys, "frozen", False):
         return 0
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min((cores or 1) - 1, jobs // JOBS_PER_WORKER)
+    return min(_native.usable_cpus() - 1, jobs // JOBS_PER_WORKER)
 
 
 def build_all(jobs: Sequence[Job]) -> Iterator[tuple[Job, Built]]:
