@@ -28,13 +28,22 @@ from rushlight.compiler.kernels.kernel import Tiling
 from rushlight.compiler.kernels.nest import Buffer, Index
 from rushlight.compiler.kernels.pointwise import grain
 from rushlight.compiler.kernels.register_tile import tile_height
-from rushlight.compiler.kernels.softmax import masked_score, softmax_weight
+from rushlight.compiler.kernels.softmax import (
+    LEAST_NORMAL,
+    NEGLIGIBLE,
+    masked_score,
+    softmax_weight,
+)
 from rushlight.compiler.symbolic import expr
 from rushlight.compiler.symbolic.expr import Size
 
 PREFETCH_ROWS = 16
 QUERY_BLOCK = 64
 KEY_BLOCK = 48  # a multiple of every register tile's height
+FOLD = 64 * KEY_BLOCK  # after so many keys, the sums move into float64
+# A head is *tame* if its sums of squares are below this. What a mask hides, and what has a
+# negligible weight, then cannot show in the result, and is skipped.
+TAME_ENERGY = 2.0**48
 
 
 def attention(body: Body) -> Tiling:
@@ -61,6 +70,7 @@ class _Attention:
         self.sums = body.scratch(self.dtype, width, self.wide)
         self.keys = body.scratch(self.dtype, self.key_count + KEY_BLOCK, depth)
         self.values = body.scratch(self.dtype, self.key_count, width)
+        self.head_is_tame = body.local(True, DType.BOOL)
 
     def build(self) -> Tiling:
         body = self.body
@@ -111,12 +121,18 @@ class _Attention:
     def _copy_keys_and_values(self) -> None:
         """One head's rows lie far apart, where neither the caches nor their prefetchers do well."""
         body = self.body
+        energy = body.local(0, self.dtype, self.lanes)
         with body.loop(self.key_count) as key:
+            squares = body.local(0, self.dtype, self.lanes)
             for node, copy in ((self.key, self.keys), (self.value, self.values)):
                 for d in body.vectors(node.shape[3], self.lanes):
                     ahead = expr.minimum(key + PREFETCH_ROWS, self.key_count - 1)
                     body.prefetch(node, (self.batch, ahead, self.group, d), 2)
-                    body.put(copy, (key, d), body.element(node, (self.batch, key, self.group, d)))
+                    element = body.element(node, (self.batch, key, self.group, d))
+                    body.put(copy, (key, d), element)
+                    squares.set(element.multiply_add(element, squares.get()))
+            energy.set(energy.get() + squares.get())
+        self.head_is_tame.set(~body.any(~(energy.get() < TAME_ENERGY)))
         # The last register tile runs past the last key.
         with body.loop(self._height(self.lanes)) as extra:
             for d in body.vectors(self.depth, self.lanes):
@@ -124,29 +140,63 @@ class _Attention:
 
     def _queries(self, first: Value, count: Value, lanes: int) -> None:
         body = self.body
-        self._load_queries(first, count, lanes)
+        tame = self._load_queries(first, count, lanes) & self.head_is_tame.get()
+        self.least = tame.select(body.constant(NEGLIGIBLE, self.dtype), LEAST_NORMAL)
         top, total = body.local(-inf, self.dtype, lanes), body.local(0, self.dtype, lanes)
         with body.loop(self.width) as column:
             body.put_run(self.sums, (column, 0), body.constant(0, self.dtype, lanes))
         seen = body.value(self.key_count)
         if self.op.causal:
-            seen = seen.at_most(first + count)
+            block = self.op.causal_block
+            met = (first // block + 1) * block if block else seen
+            seen = seen.at_most(tame.select(first + count, met))
+        fold = self._folding(seen, top, total)
         with body.count(0, seen, KEY_BLOCK) as first_key:
             keys = (seen - first_key).at_most(KEY_BLOCK)
-            with body.when(self._sees_any(first, count, first_key, keys, lanes)):
+            with body.when(self._sees_any(first, count, first_key, keys, lanes) | ~tame):
                 old_top = top.get()
                 self._score(first, count, first_key, keys, top)
                 decay = self._soften(first_key, keys, seen, old_top, top.get(), total)
                 self._weigh_values(first_key, keys, decay)
+            fold(first_key + keys)
         self._store(first, count, total.get())
+
+    def _folding(self, seen: Value, top: Local, total: Local) -> Callable[[Value], None]:
+        """What to call with the number of keys that are done, so that long sums stay accurate."""
+        body, lanes = self.body, top.lanes
+        if self.dtype is DType.FLOAT64 or body.facts.bounds(self.key_count).high <= FOLD:
+            return lambda done: None
+        far = body.scratch(DType.FLOAT64, self.width + 1, lanes)
+        far_top = body.scratch(self.dtype, lanes)
+
+        def fold(done: Value) -> None:
+            is_first, is_last = done.equals(FOLD), done.equals(seen)
+            with body.when((seen > FOLD) & (is_last | (done // FOLD * FOLD).equals(done))):
+                shift = top.get().equals(-inf).select(0, top.get())
+                decay = softmax_weight(body.get_run(far_top, (0,), lanes) - shift)
+                body.put_run(far_top, (0,), top.get())
+
+                def moved(row: Size, near: Value) -> Value:
+                    before = body.get_run(far, (row, 0), lanes) * decay.to(DType.FLOAT64)
+                    whole = is_first.select(0, before) + near.to(DType.FLOAT64)
+                    body.put_run(far, (row, 0), whole)
+                    return is_last.select(whole.to(self.dtype), 0)
+
+                total.set(moved(self.width, total.get()))
+                with body.loop(self.width) as d:
+                    body.put_run(
+                        self.sums, (d, 0), moved(d, body.get_run(self.sums, (d, 0), lanes))
+                    )
+
+        return fold
 
     def _sees_any(
         self, first: Value, count: Value, first_key: Value, keys: Value, lanes: int
     ) -> Value:
         """False if a mask hides a whole block of keys. It stops at the first that is seen."""
         body = self.body
-        hiding = [mask for mask in self.masks if mask.dtype is DType.BOOL and self.op.fill == -inf]
-        if not hiding:
+        hiding = [mask for mask in self.masks[-1:] if mask.dtype is DType.BOOL]
+        if not hiding or self.op.fill not in (None, -inf):
             return body.constant(True, DType.BOOL)
         seen, key = body.local(False, DType.BOOL), body.local(first_key)
         with body.repeat() as again:
@@ -165,37 +215,42 @@ class _Attention:
         """Turns a block's scores into weights, and gives the factor for the sums before it."""
         body, lanes = self.body, top.lanes
         shift = top.equals(-inf).select(0, top)
-        decay = softmax_weight(old_top - shift)
+        decay = softmax_weight(old_top - shift, self.least)
         total.set(total.get() * decay)
         with body.loop(KEY_BLOCK, 0, keys) as j:
-            weight = softmax_weight(body.get_run(self.scores, (j, 0), lanes) - shift)
+            weight = softmax_weight(body.get_run(self.scores, (j, 0), lanes) - shift, self.least)
             body.put_run(self.scores, (j, 0), weight)
             total.set(total.get() + weight)
             self.fetches.queries_and_result(first_key + body.value(j), seen)
         return decay
 
-    def _load_queries(self, first: Value, count: Value, lanes: int) -> None:
+    def _load_queries(self, first: Value, count: Value, lanes: int) -> Value:
+        """Gives whether they are tame."""
         body = self.body
         scale = body.value(self.op.scale).to(self.dtype)
+        energy = body.local(0, self.dtype, self.lanes)
         with body.loop(lanes) as r:
             query = body.bind(first + body.value(r).at_most(count - 1), self.query_count)
+            squares = body.local(0, self.dtype, self.lanes)
             for d in body.vectors(self.depth, self.lanes):
-                body.put(
-                    self.rows,
-                    (r, d),
-                    body.element(self.query, (self.batch, query, self.head, d)) * scale,
-                )
+                scaled = body.element(self.query, (self.batch, query, self.head, d)) * scale
+                body.put(self.rows, (r, d), scaled)
+                squares.set(scaled.multiply_add(scaled, squares.get()))
+            energy.set(energy.get() + squares.get())
         self._transpose(self.rows, self.queries, lanes, self.depth)
+        return ~body.any(~(energy.get() < TAME_ENERGY))
 
     def _store(self, first: Value, count: Value, total: Value) -> None:
         body, lanes = self.body, total.lanes
         reciprocal = 1 / total
         with body.loop(self.width) as d:
-            mean = body.get_run(self.sums, (d, 0), lanes) * reciprocal
+            sums = body.get_run(self.sums, (d, 0), lanes)
             body.put_run(
                 self.sums,
                 (d, 0),
-                total.equals(0).select(body.value(self.op.empty).to(self.dtype), mean),
+                total.equals(0).select(
+                    sums + body.value(self.op.empty).to(self.dtype), sums * reciprocal
+                ),
             )
         self._transpose(self.sums, self.rows, self.width, lanes)
         with body.loop(lanes, 0, count) as r:
@@ -261,7 +316,8 @@ class _Attention:
         body, index = self.body, self._mask_index(first, count, key, score.lanes)
         score = masked_score(body, score, index)
         if self.op.causal:
-            score = body.first_lanes((key - first).at_least(0), score.lanes).select(-inf, score)
+            is_future = body.first_lanes((key - first).at_least(0), score.lanes)
+            score = is_future.select(-inf if self.op.causal_block else score - inf, score)
         return score
 
     def _weigh_values(self, first_key: Value, keys: Value, decay: Value) -> None:

@@ -15,6 +15,7 @@ from math import inf
 
 from rushlight.compiler.graph import operators as ops
 from rushlight.compiler.graph.graph import Node
+from rushlight.compiler.graph.types import DType
 from rushlight.compiler.kernels.attention_fetches import fetch_row
 from rushlight.compiler.kernels.index_functions import Body
 from rushlight.compiler.kernels.ir import Value
@@ -31,6 +32,9 @@ PREFETCH_KEYS = 16
 
 def most_queries(body: Body) -> int:
     """Up to how many queries this schedule is the better one. 0 if it does not apply."""
+    assert isinstance(body.root.op, ops.Attention)
+    if body.root.op.causal:  # few queries then see few keys
+        return 0
     query, key, value, *_ = body.root.operands
     lanes = body.unit.lanes(body.root.dtype)
     whole = all(
@@ -50,7 +54,7 @@ class FewQueries:
         self.scores = body.scratch(self.dtype, MAX_TEAM, self.key_count + self.lanes)
         self.partial = body.scratch(self.dtype, self.lanes, self.lanes)
         self.queries = body.scratch(self.dtype, MAX_TEAM, self.query.shape[3])
-        self.sums = body.scratch(self.dtype, MAX_TEAM, self.value.shape[3])
+        self.sums = body.scratch(DType.FLOAT64, MAX_TEAM, self.value.shape[3])
 
     def attend(self, batch: Size, head: Size, group: Size) -> None:
         """The tile of a team's first head does the work of all."""
@@ -61,8 +65,6 @@ class FewQueries:
         leads = body.value(head % sharing % MAX_TEAM).equals(0)
         with body.when(leads), body.loop(self.query.shape[1]) as query:
             seen = body.value(self.key_count)
-            if self.op.causal:
-                seen = seen.at_most(body.value(query) + 1)
             self._begin(query)
             self._score(query, seen)
             with self._members() as (member, _):
@@ -70,7 +72,8 @@ class FewQueries:
             self._sum_values(seen)
             with self._members() as (member, head):
                 for d in self._columns(self.value):
-                    body.put(body.result, (batch, query, head, d), body.get(self.sums, member, d))
+                    mean = body.get(self.sums, member, d).to(self.dtype)
+                    body.put(body.result, (batch, query, head, d), mean)
 
     @contextmanager
     def _members(self) -> Iterator[tuple[Size, Size]]:
@@ -133,7 +136,7 @@ class FewQueries:
             body.put_run(self.scores, (member, key), weights * total.equals(0).select(0, 1 / total))
         initial = total.equals(0).select(body.value(self.op.empty).to(self.dtype), 0)
         for d in self._columns(self.value):
-            body.put(self.sums, (member, d), initial)
+            body.put(self.sums, (member, d), initial.to(DType.FLOAT64))
 
     def _sum_values(self, seen: Value) -> None:
         body = self.body
@@ -147,4 +150,8 @@ class FewQueries:
                 for part, total in zip(row, sums, strict=True):
                     total.set(weight.multiply_add(part, total.get()))
             for d, total in zip(self._columns(self.value), sums, strict=True):
-                body.put(self.sums, (member, d), body.get(self.sums, member, d) + total.get())
+                body.put(
+                    self.sums,
+                    (member, d),
+                    body.get(self.sums, member, d) + total.get().to(DType.FLOAT64),
+                )

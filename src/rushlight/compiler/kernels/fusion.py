@@ -228,7 +228,7 @@ class _Planner:
         if isinstance(op, CONTROL) or is_runtime_concat(node):
             return Access.DENSE
         match op:
-            case ops.Contract() | ops.WinogradConv() if position == 1 and isinstance(
+            case ops.Contract() | ops.WinogradConv() if position and isinstance(
                 operand.op, ops.Pack
             ):
                 return Access.DENSE

@@ -35,6 +35,7 @@ SMALL_MATRIX_BYTES = 256 << 10
 MAX_BLOCK_BYTES = 400 << 10
 CHUNK_BYTES = 256 << 10
 MAX_CHUNKED_ROWS = 144
+MAX_CHUNKS = 128
 MAX_EPILOGUE_VECTORS = 4
 
 
@@ -82,6 +83,8 @@ class _Matmul:
         if not isinstance(size, int) or not isinstance(first, int) or size <= MAX_BLOCK_BYTES:
             return 1
         least = min(-(-size // CHUNK_BYTES), first)
+        # Chunks are added up in the product's own type, so there may not be too many.
+        least = min(least, MAX_CHUNKS)
         return next((n for n in range(least, 4 * least) if first % n == 0), 1)
 
     def _band_strips(self, strips: Size) -> Size:

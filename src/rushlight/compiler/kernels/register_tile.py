@@ -24,6 +24,9 @@ BLOCK_COSTS = {3: 1.0, 4: 1.03, 2: 1.06, 1: 1.3}
 PREFETCH_STEPS = 8  # how far ahead a panel is brought from the second-level cache to the first
 STREAMING_BYTES = 2048  # and how far ahead from memory, where it is read only once
 CACHE_LINE = 64
+# A float32 sum loses accuracy as it outgrows its terms. One that may have more than `DEEP` of them
+# is moved into float64 after every `RUN`.
+DEEP, RUN = 4096, 1024
 
 
 def tile_height(unit: VectorUnit, vectors: int) -> int:
@@ -148,7 +151,7 @@ class RegisterTile:
         """
         body = self.body
         sums = [[body.local(0, self.dtype, PANEL_WIDTH) for _ in panels] for _ in rows]
-        *outer_loops, length = loops
+        length = loops[-1]
         unroll = 1
         if len(rows) == self.height and isinstance(length, int):
             unroll = next(n for n in (4, 3, 2, 1) if length % n == 0)
@@ -158,7 +161,7 @@ class RegisterTile:
             lead, cursors = STREAMING_BYTES // stored.itemsize, []
         else:
             lead, cursors = PREFETCH_STEPS * PANEL_WIDTH, self._paced(*ahead, unroll)
-        with body.loops(outer_loops) as outer, body.loop(length // unroll) as group:
+        with self._steps(loops, unroll, [total for row in sums for total in row]) as (outer, group):
             across = body.value(ravel((*outer, group * unroll), loops) * PANEL_WIDTH)
             places = [body.offset(panel.address, across, stored) for panel in panels]
             along, stride = body.value(group * unroll * left.stride), body.value(left.stride)
@@ -178,3 +181,35 @@ class RegisterTile:
                     for column, total in zip(columns, row_sums, strict=True):
                         total.set(factor.multiply_add(column, total.get()))
         return [[total.get() for total in row_sums] for row_sums in sums]
+
+    @contextmanager
+    def _steps(self, loops: Shape, unroll: int, sums: list[Local]) -> Iterator[tuple[Index, Size]]:
+        """The loops over depth, of which the innermost takes `unroll` steps at a time."""
+        body, (*outer_loops, length) = self.body, loops
+        depth, groups = expr.product(loops), length // unroll
+        if self.dtype is not DType.FLOAT32 or body.facts.bounds(depth).high <= DEEP:
+            with body.loops(outer_loops) as outer, body.loop(groups) as group:
+                yield outer, group
+            return
+        totals = body.scratch(DType.FLOAT64, len(sums), PANEL_WIDTH)
+        is_deep, pending = body.value(depth) > RUN - unroll, body.local(0)
+        with body.when(is_deep), body.loop(len(sums)) as at:
+            body.put_run(totals, (at, 0), body.local(0, DType.FLOAT64, PANEL_WIDTH).get())
+
+        def wide(at: int) -> Value:
+            return body.get_run(totals, (at, 0), PANEL_WIDTH) + sums[at].get().to(DType.FLOAT64)
+
+        run = RUN // unroll
+        with body.loops(outer_loops) as outer, body.count(0, body.value(groups), run) as first:
+            with body.when(pending.get() >= run):
+                pending.set(0)
+                for at, total in enumerate(sums):
+                    body.put_run(totals, (at, 0), wide(at))
+                    total.set(0)
+            last = (first + run).at_most(body.value(groups))
+            pending.set(pending.get() + (last - first))
+            with body.loop(groups, first, last) as group:
+                yield outer, group
+        with body.when(is_deep):
+            for at, total in enumerate(sums):
+                total.set(wide(at).to(self.dtype))

@@ -16,6 +16,7 @@ from rushlight.compiler.kernels.kernel import Tiling
 from rushlight.compiler.kernels.nest import Buffer, Index, unravel
 from rushlight.compiler.kernels.pointwise import grain
 from rushlight.compiler.kernels.reductions import summing_lanes
+from rushlight.compiler.kernels.register_tile import RUN
 from rushlight.compiler.kernels.softmax import weigh_row
 from rushlight.compiler.symbolic import expr
 from rushlight.compiler.symbolic.expr import Size
@@ -38,13 +39,13 @@ def sparse_attention(body: Body) -> Tiling:
         wide = summing_lanes(body, scores.dtype, dim)
         for d in body.vectors(dim, wide):
             total = body.local(0, dtype, wide)
-            with body.loop(nnz, 0, count) as j:
-                column = body.bind(_column(body, row, first, j), seq)
-                total.set(
-                    body.get(scores, j).multiply_add(
-                        body.element(value, (*row[:2], column, d)), total.get()
-                    )
-                )
+            with body.count(0, count, RUN) as start:  # one long chain would lose accuracy
+                run = body.local(0, dtype, wide)
+                with body.loop(nnz, start, (start + RUN).at_most(count)) as j:
+                    column = body.bind(_column(body, row, first, j), seq)
+                    element = body.element(value, (*row[:2], column, d))
+                    run.set(body.get(scores, j).multiply_add(element, run.get()))
+                total.set(total.get() + run.get())
             body.put(body.result, (*row, d), total.get() * scale)
     return Tiling(batch * heads * seq, grain(work))
 

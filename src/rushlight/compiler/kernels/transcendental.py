@@ -99,11 +99,11 @@ def exp(x: Value) -> Value:
     return fraction * _power_of_two(half + 127) * _power_of_two(n - half + 127)
 
 
-def exp_of_negative(x: Value) -> Value:
-    """For x <= 0. It is within 2e-7 of exp, and gives 0 below 1e-30: subnormals are slow."""
+def exp_of_negative(x: Value, least: Value | float) -> Value:
+    """For x <= 0. It is within 2e-7 of exp, and gives 0 below `least`, which is -87.3 or more."""
     shifted = x.multiply_add(math.log2(math.e), _ROUNDER)
     fraction = _polynomial(x.multiply_add(math.log2(math.e), _ROUNDER - shifted), (*_EXP2, 1.0))
-    return (x < -69.0).select(0, fraction * _power_of_two(shifted))
+    return (x < least).select(0, fraction * _power_of_two(shifted))
 
 
 def _exp2(x: Value) -> Value:

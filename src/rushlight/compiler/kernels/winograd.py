@@ -4,19 +4,27 @@ for each tile of work: a strip of 4×4 patches by a block of panels
     inputs[point, patch, channel] = transform(pixels), unless the strip is the one before
     for each of the 36 points: sums[point] = inputs[point] @ panels[point]
     for each patch: store(epilogue(transform(sums[:, patch])))
+
+The transforms round at the scale of a patch's largest pixel, and spread a NaN over all of it. So a
+patch is convolved directly if one of its windows is far weaker than the rest, or if a result that
+should be exact may not be.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from functools import reduce
+from operator import add, and_, or_
 
 from rushlight.compiler.graph import operators as ops
 from rushlight.compiler.graph.graph import Node
 from rushlight.compiler.graph.operators import PANEL_WIDTH
 from rushlight.compiler.graph.operators.winograd import INPUT, OUTPUT, SPAN, TILE
-from rushlight.compiler.graph.types import Array
+from rushlight.compiler.graph.types import Array, DType
 from rushlight.compiler.kernels.index_functions import Body
-from rushlight.compiler.kernels.ir import Value
+from rushlight.compiler.kernels.ir import Local, Value
 from rushlight.compiler.kernels.kernel import Tiling
 from rushlight.compiler.kernels.nest import Index
 from rushlight.compiler.kernels.register_tile import RegisterTile, Rows, Stream
@@ -25,6 +33,12 @@ from rushlight.compiler.symbolic.expr import Size
 
 POINTS = SPAN * SPAN
 MAX_PATCHES = 24  # in a strip
+# The most that a patch's sum of squares may exceed that of one of its four middle pixels.
+MAX_ENERGY_RATIO = 2**14
+SAFE_ENERGY = 1e-24, 1e24
+# A result this much smaller than what it is the difference of may be an exact zero.
+CANCELLED = 2**-17
+LOW_BITS = 0xFF  # whole numbers up to 65,536 have none of these set
 
 
 def winograd(body: Body, product: Node) -> Tiling:
@@ -49,7 +63,7 @@ class _Winograd:
     def __init__(self, body: Body, product: Node) -> None:
         assert isinstance(product.op, ops.WinogradConv)
         self.body, self.product, self.padding = body, product, product.op.padding
-        self.image, filters = product.operands
+        self.image, filters, self.taps, self.irregular = product.operands
         batch, height, width, self.columns = product.shape
         self.grid = (batch, expr.ceil_divide(height, TILE), expr.ceil_divide(width, TILE))
         self.patches = body.facts.simplify(expr.product(self.grid))
@@ -63,6 +77,7 @@ class _Winograd:
         self.halfway = body.scratch(
             dtype, SPAN, SPAN, max(self.channels, self.tile.block * PANEL_WIDTH) + PANEL_WIDTH
         )
+        self.direct = body.scratch(DType.INT32, MAX_PATCHES)
         self.pixels = body.scratch(dtype, TILE, self.tile.block * PANEL_WIDTH)
 
     def build(self) -> Tiling:
@@ -89,25 +104,58 @@ class _Winograd:
         body = self.body
         return body.coordinates(body.bind(first + body.value(slot), self.patches), self.grid)
 
-    def _transform_input(self, patch: Index, slot: Size) -> None:
-        body, (n, row, column) = self.body, patch
-        _, height, width, _ = self.image.shape
+    def _place(self, patch: Index, axis: int, offset: Size) -> tuple[Size, Value]:
+        """The row or column of the image that is nearest to one of a patch, and whether it is it."""
+        body, size = self.body, self.image.shape[axis]
+        value = body.value(patch[axis] * TILE + offset - self.padding[axis - 1][0])
+        nearest = value.at_most(body.value(size - 1)).at_least(0)
+        return body.bind(nearest, size), (value >= 0) & (value < body.value(size))
 
-        def clamped(position: Size, size: Size) -> tuple[Size, Value]:
-            value = body.value(position)
-            nearest = value.at_most(body.value(size - 1)).at_least(0)
-            return body.bind(nearest, size), (value >= 0) & (value < body.value(size))
-
-        rows = [clamped(row * TILE + i - self.padding[0][0], height) for i in range(SPAN)]
+    def _columns(self, patch: Index) -> Iterator[tuple[Size, Size, list[Value]]]:
+        """A loop over a patch's columns and vectors of channels, with the pixels of each."""
+        body, rows = self.body, [self._place(patch, 1, i) for i in range(SPAN)]
         with body.loop(SPAN) as j:
-            x, x_inside = clamped(column * TILE + j - self.padding[1][0], width)
+            x, x_inside = self._place(patch, 2, j)
             for c in body.vectors(self.channels, self.lanes):
                 pixels = [
-                    (inside & x_inside).select(body.element(self.image, (n, y, x, c)), 0)
+                    (inside & x_inside).select(body.element(self.image, (patch[0], y, x, c)), 0)
                     for y, inside in rows
                 ]
-                for point, value in enumerate(_transform(INPUT, pixels)):
-                    body.put(self.halfway, (point, j, c), value)
+                yield j, c, pixels
+
+    def _zeros(self, count: int, dtype: DType = DType.FLOAT32) -> list[Local]:
+        return [self.body.local(0, dtype, self.lanes) for _ in range(count)]
+
+    def _is_unsafe(self, patch: Index, energy: Value) -> Value:
+        """Every window holds one of the four middle pixels, so none is weaker than those."""
+        body, middles = self.body, self._zeros(4)
+        ys, xs = ([self._place(patch, axis, at)[0] for at in (2, 3)] for axis in (1, 2))
+        for c in body.vectors(self.channels, self.lanes):
+            for total, (y, x) in zip(middles, itertools.product(ys, xs), strict=True):
+                pixel = body.element(self.image, (patch[0], y, x, c))
+                total.set(pixel.multiply_add(pixel, total.get()))
+        weakest = reduce(Value.at_most, (body.across(add, total.get()) for total in middles))
+        least, most = SAFE_ENERGY
+        is_even = (weakest * MAX_ENERGY_RATIO >= energy) & (energy >= least) & (energy <= most)
+        unsafe, is_irregular = body.local(~is_even), body.element(self.irregular, ())
+        with body.when(is_irregular | (energy < least)):
+            (seen,) = self._zeros(1, DType.INT32)
+            for _, _, pixels in self._columns(patch):
+                seen.set(reduce(or_, (x.bits_as(DType.INT32) for x in pixels), seen.get()))
+            bits = body.across(or_, seen.get())
+            is_whole = is_irregular & (bits & LOW_BITS).equals(0)
+            unsafe.set((~is_even | is_whole) & (bits & 0x7FFFFFFF).differs(0))
+        return unsafe.get()
+
+    def _transform_input(self, patch: Index, slot: Size) -> None:
+        body, energies = self.body, self._zeros(2)
+        for j, c, pixels in self._columns(patch):
+            for total, half in zip(energies, (pixels[::2], pixels[1::2]), strict=True):
+                total.set(reduce(lambda so_far, x: x.multiply_add(x, so_far), half, total.get()))
+            for point, value in enumerate(_transform(INPUT, pixels)):
+                body.put(self.halfway, (point, j, c), value)
+        energy = body.across(add, energies[0].get() + energies[1].get())
+        body.put(self.direct, (slot,), self._is_unsafe(patch, energy).to(DType.INT32))
         with body.loop(SPAN) as i:
             for c in body.vectors(self.channels, self.lanes):
                 values = [body.get(self.halfway, i, j, c) for j in range(SPAN)]
@@ -144,9 +192,46 @@ class _Winograd:
                     for p, total in enumerate(sums):
                         body.put_run(self.sums, (row, point, column + p * PANEL_WIDTH), total)
 
+    def _has_cancelled(self, slot: Size, used: Value) -> Value:
+        """Whether a result may be an exact zero, or is not finite, among the `used` columns."""
+        body, width = self.body, self.sums.shape[2]
+        found = body.local(False, DType.BOOL)
+        for c in body.vectors(width, self.lanes, 0, used):
+            points = [body.get(self.sums, slot, point, c) for point in range(POINTS)]
+            halves = [_transform(OUTPUT, points[j::SPAN]) for j in range(SPAN)]
+            results = [y for line in zip(*halves, strict=True) for y in _transform(OUTPUT, line)]
+            floor = reduce(Value.at_least, map(abs, points)) * CANCELLED
+            sound = reduce(and_, ((abs(y) >= floor) & (abs(y) < math.inf) for y in results))
+            found.set(found.get() | body.any(~sound))
+        return found.get()
+
+    def _convolve_row(self, i: Size, start: Value, used: Value) -> None:
+        """One row of results, from the patch's pixels, which are in `halfway`."""
+        body = self.body
+        with body.count(0, used, PANEL_WIDTH) as column:
+            sums = [body.local(0, DType.FLOAT32, PANEL_WIDTH) for _ in range(TILE)]
+            panel = body.bind((start + column) // PANEL_WIDTH, self.tile.panels)
+            with body.loops((3, 3, self.channels)) as (down, across, c):
+                place = body.addressed(self.taps, (down * 3 + across, panel, c, 0))
+                tap = body.get_run(*place, PANEL_WIDTH)
+                for j, total in enumerate(sums):
+                    pixel = body.get(self.halfway, i + down, j + across, c)
+                    total.set(pixel.multiply_add(tap, total.get()))
+            for j, total in enumerate(sums):
+                body.put_run(self.pixels, (j, body.bind(column, self.sums.shape[2])), total.get())
+
     def _transform_output(self, patch: Index, slot: Size, start: Value) -> None:
         body, (n, row, column), width = self.body, patch, self.sums.shape[2]
-        with body.loop(SPAN) as j:
+        used = (body.value(self.tile.panels * PANEL_WIDTH) - start).at_most(body.value(width))
+        choice = body.local(body.get(self.direct, slot).differs(0))
+        with body.when(body.element(self.irregular, ()) & ~choice.get()):
+            choice.set(self._has_cancelled(slot, used))
+        is_direct = choice.get()
+        with body.when(is_direct):
+            for j, c, pixels in self._columns(patch):
+                for line, pixel in enumerate(pixels):
+                    body.put(self.halfway, (line, j, c), pixel)
+        with body.when(~is_direct), body.loop(SPAN) as j:
             for c in body.vectors(width, self.lanes):
                 values = [body.get(self.sums, slot, i * SPAN + j, c) for i in range(SPAN)]
                 for line, value in enumerate(_transform(OUTPUT, values)):
@@ -154,10 +239,13 @@ class _Winograd:
         _, rows, columns, _ = self.product.shape
         stop = (start + body.value(width)).at_most(body.value(self.columns))
         with body.loop(TILE, 0, body.value(expr.minimum(rows - row * TILE, TILE))) as i:
-            for c in body.vectors(width, self.lanes):
-                values = [body.get(self.halfway, i, j, c) for j in range(SPAN)]
-                for j, value in enumerate(_transform(OUTPUT, values)):
-                    body.put(self.pixels, (j, c), value)
+            with body.when(is_direct):
+                self._convolve_row(i, start, used)
+            with body.when(~is_direct):
+                for c in body.vectors(width, self.lanes):
+                    values = [body.get(self.halfway, i, j, c) for j in range(SPAN)]
+                    for j, value in enumerate(_transform(OUTPUT, values)):
+                        body.put(self.pixels, (j, c), value)
             with body.loop(TILE, 0, body.value(expr.minimum(columns - column * TILE, TILE))) as j:
                 for c in body.vectors(self.columns, self.lanes, start, stop):
                     value = body.get_run(

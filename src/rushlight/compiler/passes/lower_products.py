@@ -123,7 +123,25 @@ def _winograd(op: ops.Conv, x: Node, weight: Node) -> Node:
         ops.WinogradConv(op.padding, outputs),
         build.move_axis(x, 1, -1),
         x.graph.add(ops.Pack(), filters),
+        x.graph.add(ops.Pack(), build.reshape(taps, (9, inputs, outputs))),
+        _is_irregular(weight),
     )
+
+
+def _is_irregular(weight: Node) -> Node:
+    """Whether any filter is sparse, has only short numbers, or could overflow in the transforms."""
+    taps = build.reshape(weight, (weight.shape[0], expr.product(weight.shape[1:])))
+
+    def share(flags: Node) -> Node:
+        return build.mean(build.cast(flags, DType.FLOAT32), [1])
+
+    zeros = share(build.apply("equal", taps, 0))
+    short = share(
+        build.apply("equal", build.cast(build.cast(taps, DType.BFLOAT16), taps.dtype), taps)
+    )
+    moderate = share(taps * taps < 1e24)
+    irregular = (((zeros > 1 / 8) | (short >= 1)) & (zeros < 1)) | (moderate < 1)
+    return build.reduce("maximum", irregular, [0, 1], keep=False)
 
 
 def _pool(op: ops.Pool, x: Node) -> Node:

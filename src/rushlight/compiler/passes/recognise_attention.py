@@ -21,13 +21,12 @@ MIN_QUERIES = 8  # the kernel gives each query a lane, so fewer are quicker as p
 
 
 class _Scores(NamedTuple):
-    """`product * scale + bias`, with `fill` in its place wherever `keep` is false."""
+    """`product * scale`, and then each mask in turn, as `Attention` applies them."""
 
     product: Node
     scale: float = 1.0
-    bias: Node | None = None
-    keep: Node | None = None
-    fill: float = -math.inf
+    masks: tuple[Node, ...] = ()
+    fill: float | None = None
 
 
 def recognise_attention(graph: Graph) -> Graph:
@@ -56,28 +55,27 @@ def _read_scores(node: Node, steps: int = MAX_STEPS) -> _Scores | None:
 
 
 def _extended(scores: _Scores, node: Node, position: int, others: list[Node]) -> _Scores | None:
+    """Nothing is regrouped: a mask of -1e9 rounds the scores away, even if another cancels it."""
     if _regroups_heads(node):
-        bias, keep = (
-            x and _with_heads(x, node.operands[0].shape[:-2], node.shape[:-2])
-            for x in (scores.bias, scores.keep)
-        )
-        return scores._replace(bias=bias, keep=keep)
-    if scores.keep is not None or not others:
+        old, new = node.operands[0].shape[:-2], node.shape[:-2]
+        return scores._replace(masks=tuple(_with_heads(x, old, new) for x in scores.masks))
+    if not others:
         return None
     name, constant = node.op.name, constant_of(others[-1])
     if name == "add":
-        bias = build.with_rank(others[0], node.rank)
-        return scores._replace(bias=bias if scores.bias is None else scores.bias + bias)
+        return scores._replace(masks=(*scores.masks, build.with_rank(others[0], node.rank)))
     if constant is None:
         return None
-    if name == "select":
+    if name == "select" and scores.fill in (None, constant):
         keep = build.with_rank(others[0], node.rank)
-        return scores._replace(keep=keep if position == 1 else ~keep, fill=constant)
+        masks = (*scores.masks, keep if position == 1 else ~keep)
+        return scores._replace(masks=masks, fill=constant)
     if (name == "multiply" or (name, position) == ("divide", 0)) and 1e-6 < constant < 1e6:
         factor = constant if name == "multiply" else 1 / constant
-        return scores._replace(
-            scale=scores.scale * factor, bias=scores.bias and scores.bias * factor
-        )
+        is_exact = math.frexp(factor)[0] == 0.5 and factor <= 1 and scores.fill is None
+        if is_exact or not scores.masks:
+            masks = tuple(x * factor for x in scores.masks)
+            return scores._replace(scale=scores.scale * factor, masks=masks)
     return None
 
 
@@ -112,9 +110,7 @@ def _recognise(node: Node) -> Node | None:
 
     (query, key), before = scores.product.operands, scores.product.shape[:-2]
     query, key = by_position(query, before), by_position(build.transpose(key), before)
-    masks = [
-        build.transpose(_with_heads(x, leading, heads)) for x in (scores.bias, scores.keep) if x
-    ]
+    masks = [build.transpose(_with_heads(x, leading, heads)) for x in scores.masks]
     empty = expr.select(expr.equal(weights.shape[-1], 0), 0.0, math.nan)
     op = ops.Attention(scores.scale, empty=empty, fill=scores.fill)
     result = node.graph.add(op, query, key, by_position(value, node.shape[:-2]), *masks)

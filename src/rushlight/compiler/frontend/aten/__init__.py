@@ -36,6 +36,6 @@ from rushlight.compiler.frontend.aten import (  # noqa: F401 (importing a family
 )
 from rushlight.compiler.frontend.aten.lowering import lower
 from rushlight.compiler.frontend.aten.promotion import dtype_of
-from rushlight.compiler.frontend.aten.registry import UnsupportedError
+from rushlight.compiler.frontend.aten.registry import RuleError, UnsupportedError
 
-__all__ = ["UnsupportedError", "dtype_of", "lower"]
+__all__ = ["RuleError", "UnsupportedError", "dtype_of", "lower"]

@@ -5,7 +5,7 @@ from functools import partial
 
 from rushlight.compiler.frontend.aten.dimensions import along
 from rushlight.compiler.frontend.aten.pointwise import clamp, in_floats
-from rushlight.compiler.frontend.aten.promotion import compute
+from rushlight.compiler.frontend.aten.promotion import Operand, compute, converted, result_type
 from rushlight.compiler.frontend.aten.registry import rule
 from rushlight.compiler.graph import build
 from rushlight.compiler.graph.build import apply, where
@@ -109,3 +109,28 @@ def glu(x: Node, dim: int) -> Node:
     x.graph.facts.unify(x.shape[dim] % 2, 0)
     value, gate = (build.take_range(x, dim, start, half) for start in (0, half))
     return in_floats(lambda value, gate: value * apply("sigmoid", gate), value, gate)
+
+
+@rule("softshrink")
+def soft_shrink(x: Node, width: Scalar) -> Node:
+    """Unlike its decomposition, PyTorch's kernel does not round the width to half precision."""
+    x.graph.facts.require(expr.at_most(0, width))
+    low = expr.multiply(width, -1)
+    return in_floats(lambda a: where(a > width, a - width, where(a < low, a + width, a * 0)), x)
+
+
+def _times_logarithm(function: str, x: Operand, y: Operand) -> Node:
+    """In half precision, PyTorch rounds the logarithm before it multiplies."""
+    dtype = result_type(x, y)
+    if dtype.computed is dtype:
+        return NotImplemented  # type: ignore[no-any-return]
+    a, b = (build.cast(z, dtype.computed) for z in converted(dtype, x, y))
+    logarithm = build.cast(build.cast(apply(function, b), dtype), dtype.computed)
+    is_zero = apply("equal", a, 0) & apply("equal", b, b)
+    return build.cast(where(is_zero, 0, a * logarithm), dtype)
+
+
+rule("xlogy.Tensor xlogy.Scalar_Self xlogy.Scalar_Other")(partial(_times_logarithm, "log"))
+rule("special_xlog1py special_xlog1py.self_scalar special_xlog1py.other_scalar")(
+    partial(_times_logarithm, "log1p")
+)

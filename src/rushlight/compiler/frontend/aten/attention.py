@@ -13,6 +13,18 @@ from rushlight.compiler.graph.types import DType, Shape
 from rushlight.compiler.symbolic import expr
 from rushlight.compiler.symbolic.expr import Scalar
 
+_FUSED_BLOCK = 512  # keys; PyTorch's fused kernel skips the blocks that are wholly in the future
+
+
+def _is_fused(query: Node, key: Node, value: Node, grouped: bool) -> bool:
+    """Whether PyTorch runs that kernel. Otherwise it adds the causal mask to all the scores."""
+    axes = (0, 3) if grouped else (0, 1, 3)
+    return all(x.rank == 4 for x in (query, key, value)) and all(
+        query.graph.facts.proves_equal(query.shape[axis], x.shape[axis])
+        for x in (key, value)
+        for axis in axes
+    )
+
 
 def _one_batch(x: Node, batch: Shape) -> Node:
     """`[..., heads, rows, columns]` with exactly one dimension before the heads."""
@@ -34,6 +46,7 @@ def attention(
     if dropout != 0:
         raise UnsupportedError("attention dropout is random sampling; call model.eval()")
     facts, rank = query.graph.facts, max(query.rank, key.rank, value.rank)
+    block = _FUSED_BLOCK if causal and _is_fused(query, key, value, grouped) else None
     query, key, value = (build.with_rank(x, max(rank, 4)) for x in (query, key, value))
     for sizes in zip(*(x.shape[:-3] for x in (query, key, value)), strict=True):
         settle_ones(facts, sizes)
@@ -55,7 +68,9 @@ def attention(
         operands.append(build.transpose(_one_batch(mask, mask.shape[:-3] if shared else batch)))
     if scale is None:
         scale = expr.divide(1, expr.call("sqrt", expr.maximum(query.shape[-1], 1)))
-    result = query.graph.add(ops.Attention(expr.to_float(scale), causal), *operands)
+    result = query.graph.add(
+        ops.Attention(expr.to_float(scale), causal, causal_block=block), *operands
+    )
     shape = (*batch, *heads, query.shape[-2], value.shape[-1])
     return build.reshape(build.transpose(build.cast(result, query.dtype), 1, 2), shape[-rank:])
 

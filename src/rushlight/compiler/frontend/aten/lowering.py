@@ -1,22 +1,24 @@
 """Lowers one call of an operator, by its rule or else by one of PyTorch's decompositions."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
 import torch
 
 from rushlight.compiler.frontend import internals, schemas
+from rushlight.compiler.frontend.aten import overflow
 from rushlight.compiler.frontend.aten.decomposition import Decomposition
 from rushlight.compiler.frontend.aten.promotion import dtype_of, result_type
 from rushlight.compiler.frontend.aten.refusals import RANDOM, refusal
-from rushlight.compiler.frontend.aten.registry import RULES, Rule, UnsupportedError
+from rushlight.compiler.frontend.aten.registry import RULES, Rule, RuleError, UnsupportedError
 from rushlight.compiler.frontend.internals import hollow
 from rushlight.compiler.graph import build
 from rushlight.compiler.graph.graph import Graph, Node
 from rushlight.compiler.symbolic.expr import Expr
 from rushlight.compiler.symbolic.facts import UndecidedError
-from rushlight.errors import ShapeError
+from rushlight.errors import RushlightError, ShapeError
 
 STORAGE_ARGUMENTS = frozenset(
     ("layout", "device", "pin_memory", "memory_format", "non_blocking", "requires_grad")
@@ -44,6 +46,12 @@ def lower(
             "clone it first, with torch.contiguous_format"
         )
     try:
+        # A decomposition may pass a number on to an operator that is stricter than the one called.
+        if overflow.checks_numbers(target.name()):
+            with _blaming_rule(graph, target):
+                given = schemas.named_arguments(target, args, kwargs)
+                named = {name: _converted(graph, value) for name, value in given.items()}
+                overflow.require_numbers_fit(graph, target.name(), named)
         return _lower(graph, 0, target, args, kwargs)
     except UndecidedError as error:
         raise UnsupportedError(f"it must know {error}") from error
@@ -53,7 +61,8 @@ def _lower(
     graph: Graph, depth: int, target: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> Any:
     if (rule := RULES.get(target.name())) is not None:
-        result = rule.function(*_bind(graph, rule, target, args, kwargs))
+        with _blaming_rule(graph, target):
+            result = rule.function(*_bind(graph, rule, target, args, kwargs))
         if result is not NotImplemented:
             return result
     name = schemas.name_of(target)
@@ -67,7 +76,7 @@ def _lower(
         try:
             decomposition = Decomposition(graph, partial(_lower, graph, depth + 1))
             return decomposition.run(function, args, kwargs)
-        except (ShapeError, UndecidedError):
+        except (RuleError, ShapeError, UndecidedError):
             raise
         except UnsupportedError as error:
             failures.append(error)
@@ -78,6 +87,21 @@ def _lower(
     if failures:
         raise failures[0]
     raise UnsupportedError(f"there is no rule or decomposition for {name if depth else 'it'}")
+
+
+@contextmanager
+def _blaming_rule(graph: Graph, target: Any) -> Iterator[None]:
+    try:
+        yield
+    except (RushlightError, UndecidedError, UnsupportedError):
+        raise
+    except Exception as error:
+        raise RuleError(
+            f"A fault in Rushlight, and not in the model, stops it from compiling "
+            f"{graph.facts.site}. Its rule for {target.name()} raised {type(error).__name__}: "
+            f"{error}\nPlease report this. Until it is fixed, write that step with other "
+            "operators, or wrap it with torch.library.custom_op."
+        ) from error
 
 
 def _bind(

@@ -7,6 +7,7 @@ from functools import partial
 import torch
 
 from rushlight.compiler.frontend.aten.dimensions import broadcast, broadcastable
+from rushlight.compiler.frontend.aten.overflow import require_element_fits, require_fit
 from rushlight.compiler.frontend.aten.promotion import (
     Operand,
     compute,
@@ -20,12 +21,14 @@ from rushlight.compiler.graph import build
 from rushlight.compiler.graph.build import apply, cast
 from rushlight.compiler.graph.graph import Node
 from rushlight.compiler.graph.types import DType
+from rushlight.compiler.symbolic import expr
 from rushlight.compiler.symbolic.expr import Scalar
 
 _FOR_BOOLEANS = {"add": "or", "multiply": "and"}
 _SCALINGS = ("multiply", "floor_divide", "truncate_divide")
-# PyTorch 2.13 takes the low bits of a negative bound on uint8, though it refuses one above 255.
-_WRAPS_BOUNDS = bool(torch.zeros((), dtype=torch.uint8, device="cpu").clamp(min=-1))
+# PyTorch 2.13 converts a bound to the tensor's type, and so takes the low bits of -1 for uint8 and
+# refuses 256. Later releases take an integer that is out of range for the nearest that is not.
+_CONVERTS_BOUNDS = bool(torch.zeros((), dtype=torch.uint8, device="cpu").clamp(min=-1))
 
 
 def arithmetic(function: str, *operands: Operand) -> Node:
@@ -184,6 +187,8 @@ def power(base: Operand, exponent: Operand) -> Node:
     dtype = result_type(base, exponent)
     if dtype is DType.BOOL:
         return compute(lambda a, b: a | ~b, dtype, base, exponent)
+    if dtype.is_integer and isinstance(exponent, expr.Expr) and isinstance(base, Node):
+        base.graph.facts.require(expr.at_most(0, exponent))
     is_simple = isinstance(exponent, int | float) and (dtype.is_float or exponent >= 0)
     if is_simple and exponent in _POWERS:
         return compute(_POWERS[exponent], dtype, base)
@@ -237,6 +242,8 @@ def where(condition: Node, a: Operand, b: Operand) -> Node:
 
 @rule("masked_fill.Scalar masked_fill.Tensor")
 def masked_fill(x: Node, mask: Node, value: Operand) -> Node:
+    if isinstance(value, Node):
+        require_element_fits(value, x.dtype)
     return where(mask, converted(x.dtype, value, x)[0], x)
 
 
@@ -244,11 +251,14 @@ def masked_fill(x: Node, mask: Node, value: Operand) -> Node:
 def clamp(x: Node, low: Operand | None, high: Operand | None) -> Node:
     dtype = result_type(x, *(bound for bound in (low, high) if bound is not None))
     for function, bound in (("maximum", low), ("minimum", high)):
-        if isinstance(bound, int) and dtype.is_integer:
-            wraps = _WRAPS_BOUNDS and dtype is DType.UINT8 and bound < 0
-            bound = bound if wraps else min(max(bound, dtype.lowest), dtype.highest)
-        if bound is not None:
-            x = apply(function, *converted(dtype, x, bound))
+        if bound is None:
+            continue
+        if not isinstance(bound, Node):
+            if dtype.is_integer and dtype is not DType.INT64 and not _CONVERTS_BOUNDS:
+                ignored = expr.maximum if function == "maximum" else expr.minimum
+                bound = ignored(bound, dtype.lowest if function == "maximum" else dtype.highest)
+            require_fit(x.graph, bound, dtype)
+        x = apply(function, *converted(dtype, x, bound))
     return x
 
 

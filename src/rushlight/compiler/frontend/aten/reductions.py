@@ -132,7 +132,8 @@ def _statistics(
     root: bool, x: Node, dims: Dims, correction: Scalar | None, keep: bool = False
 ) -> tuple[Node, Node]:
     """The variance or its root, and the mean."""
-    axes, values = axes_of(x, dims), widen(x)
+    # As in PyTorch, which is why the deviation of values near 1e20 is finite.
+    axes, values = axes_of(x, dims), cast(x, DType.FLOAT64)
     centre = build.mean(values, axes)
     count = expr.product(x.shape[axis] for axis in axes)
     lost: Any = 1 if correction is None else correction

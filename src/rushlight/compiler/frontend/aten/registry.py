@@ -3,11 +3,17 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
+from rushlight.errors import CompileError
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 class UnsupportedError(Exception):
     """An operator, or one use of it, that Rushlight refuses to compile."""
+
+
+class RuleError(CompileError):
+    """One of our rules raised an error that it was not meant to."""
 
 
 class Rule(NamedTuple):

@@ -82,24 +82,26 @@ def _nearest(exact: bool, x: Node, axis: _Axis) -> Node:
     return axis.read(x, cast(source, DType.FLOAT32))
 
 
-def _blend(x: Node, axis: _Axis, first: Node, weights: Sequence[Node]) -> Node:
+def _blend(x: Node, axis: _Axis, first: Node, weights: Sequence[Node], gap: Size = 1) -> Node:
     start = cast(first, DType.INT64)
     terms = (
-        axis.read(x, start + tap) * along(weight, axis.number, x.rank)
+        axis.read(x, start + tap * gap) * along(weight, axis.number, x.rank)
         for tap, weight in enumerate(weights)
     )
     return reduce(operator.add, terms)
 
 
 def _linear(x: Node, axis: _Axis) -> Node:
+    """Where the size stays, PyTorch blends each input with itself, so an infinity becomes NaN."""
     if x.graph.facts.proves_equal(axis.old, axis.new):
-        return x
+        return x + x * 0
     source = apply("maximum", axis.centres(x), 0)
     if axis.factor and not float(axis.factor).is_integer():
         source = _if(expr.equal(axis.old, axis.new), axis.outputs(x), source)
     first = apply("minimum", apply("floor", source), axis.old - 1)
     fraction = apply("minimum", source - first, 1)
-    return _blend(x, axis, first, [1 - fraction, fraction])
+    gap = x.graph.facts.simplify(expr.select(expr.equal(axis.old, axis.new), 0, 1))
+    return _blend(x, axis, first, [1 - fraction, fraction], gap)
 
 
 def _cubic_near(distance: Node, sharpness: float) -> Node:
@@ -145,13 +147,16 @@ def _antialiased(kernel: Callable[[Node], Node], radius: int, x: Node, axis: _Ax
     centre = build.unsqueeze((axis.outputs(x) + 0.5) * axis.step(x), 1)
     first = apply("maximum", apply("trunc", centre - stretch * radius + 0.5), 0)
     index = first + cast(build.iota(x.graph, taps), first.dtype)
-    weights = where(index < axis.old, kernel(apply("abs", index - centre + 0.5) / stretch), 0)
+    inside = index < apply("minimum", apply("trunc", centre + stretch * radius + 0.5), axis.old)
+    weights = where(inside, kernel(apply("abs", index - centre + 0.5) / stretch), 0)
     total = build.reduce("add", weights, [1])
     weights = weights / where(apply("equal", total, 0), 1, total)
-    weights = build.reshape(weights, (*weights.shape, *[1] * (x.rank - axis.number - 1)))
-    result = build.reduce("add", axis.read(x, index) * weights, [axis.number + 1], keep=False)
-    if not axis.factor:
-        return result
+    shape = (*weights.shape, *[1] * (x.rank - axis.number - 1))
+    # What lies outside is left out, since even a weight of 0 would spread its NaN.
+    terms = where(build.reshape(inside, shape), axis.read(x, index), 0) * build.reshape(
+        weights, shape
+    )
+    result = build.reduce("add", terms, [axis.number + 1], keep=False)
     unchanged = axis.read(x, build.iota(x.graph, axis.new))
     return _if(expr.equal(axis.old, axis.new), unchanged, result)
 

@@ -1,5 +1,6 @@
 """Reductions over consecutive runs of rows: embedding bags and segment reductions."""
 
+from dataclasses import replace
 from typing import Any
 
 from rushlight.compiler.frontend.aten.data_dependent import run_numbers
@@ -13,6 +14,7 @@ from rushlight.compiler.graph.build import apply, cast, where
 from rushlight.compiler.graph.graph import Node
 from rushlight.compiler.graph.operators.reductions import identity
 from rushlight.compiler.graph.types import DType
+from rushlight.compiler.symbolic import expr
 from rushlight.compiler.symbolic.expr import Scalar, Size
 
 _BAG_MEAN, _BAG_MAXIMUM = 1, 2
@@ -41,6 +43,10 @@ def embedding_bag(
     padding: Size | None = None,
 ) -> tuple[Node, Node, Node, Node]:
     graph, count = table.graph, offsets.shape[0] - has_last_offset
+    if has_last_offset:  # PyTorch's kernels disagree on what any other last offset means
+        last = build.item(build.squeeze(build.take_range(offsets, 0, count, 1), [0]))
+        site = replace(graph.facts.site, operator="the last offset of embedding_bag")
+        graph.facts.require(expr.equal(last, indices.shape[0]), site)
     numbers = run_numbers(build.python_slice(offsets, 0, 1, None), indices.shape[0])
     bag = numbers
     if padding is not None and padding != -1:

@@ -13,6 +13,7 @@ from rushlight.compiler.frontend.aten.dimensions import (
     with_axis,
 )
 from rushlight.compiler.frontend.aten.indexing import element_indices, is_mask, subscript
+from rushlight.compiler.frontend.aten.overflow import require_element_fits
 from rushlight.compiler.frontend.aten.pointwise import divide, multiply, where
 from rushlight.compiler.frontend.aten.promotion import Operand, as_tensor
 from rushlight.compiler.frontend.aten.reductions import combining, scan, vector_norm
@@ -194,6 +195,8 @@ def index_add(x: Node, dim: int, index: Node, values: Node, alpha: Scalar) -> No
 
 @rule("index_fill.int_Scalar index_fill.int_Tensor")
 def index_fill(x: Node, dim: int, index: Node, value: Operand) -> Node:
+    if isinstance(value, Node):
+        require_element_fits(value, x.dtype)
     return build.reshape(_write(with_axis(x), dim, [with_axis(index)], value, wrap=True), x.shape)
 
 

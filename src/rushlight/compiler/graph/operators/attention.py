@@ -14,10 +14,10 @@ from rushlight.compiler.symbolic.facts import Facts
 from rushlight.errors import RunError, ShapeError
 
 
-def _softmax(scores: Array, empty: float = 0) -> Array:
+def _softmax(scores: Array) -> Array:
     top = scores.max(-1, keepdims=True, initial=-np.inf)
     powers = np.exp(scores - top)
-    return np.where(top == -np.inf, empty, powers / powers.sum(-1, keepdims=True))
+    return np.where(top == -np.inf, 0, powers / powers.sum(-1, keepdims=True))
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,14 +28,18 @@ class Attention(Operator):
     `[batch, keys, groups, width]`; consecutive heads share a group. The result is
     `[batch, queries, heads, width]`. Any masks broadcast to `[batch, heads, keys, queries]` (keys
     before queries) and apply in order. A mask is added or, if boolean, puts `fill` in place of the
-    scores where it is false. With `causal`, query i sees the keys up to i. A row with nothing to
-    attend to gives `empty`.
+    scores where it is false. With no `fill` it adds -inf there. With `causal`, query i sees the
+    keys up to i. A row with nothing to attend to gives `empty`.
+
+    A hidden value has the weight 0, so one that is not finite still makes NaN. With `causal` and a
+    `causal_block`, a query never meets a hidden key, nor the values past its own block of that size.
     """
 
     scale: float | Expr
     causal: bool = False
     empty: float | Expr = 0.0
-    fill: float = -np.inf
+    fill: float | None = None
+    causal_block: int | None = None
 
     def infer(
         self, facts: Facts, query: TensorType, key: TensorType, value: TensorType, *mask: TensorType
@@ -65,10 +69,24 @@ class Attention(Operator):
         scores = widened(query).swapaxes(1, 2) @ key.swapaxes(2, 3) * self.scale
         for given in mask:
             given = widened(given).swapaxes(2, 3)
-            scores = np.where(given, scores, self.fill) if given.dtype == bool else scores + given
+            if given.dtype != bool:
+                scores = scores + given
+            else:
+                scores = np.where(
+                    given, scores, scores - np.inf if self.fill is None else self.fill
+                )
         if self.causal:
-            scores = np.where(np.tri(*scores.shape[2:]) > 0, scores, -np.inf)
-        return np.asarray(_softmax(scores, self.empty) @ value).swapaxes(1, 2)
+            hidden = -np.inf if self.causal_block else scores - np.inf
+            scores = np.where(np.tri(*scores.shape[2:]) > 0, scores, hidden)
+        weights, queries = _softmax(scores), scores.shape[2]
+        block = self.causal_block or max(*scores.shape[2:], 1)
+        parts = [
+            weights[:, :, first : first + block, : first + block] @ value[:, :, : first + block]
+            for first in range(0, max(queries, 1), block)
+        ]
+        is_empty = scores.max(-1, keepdims=True, initial=-np.inf) == -np.inf
+        means = np.concatenate(parts, 2)
+        return np.where(is_empty, means + self.empty, means).swapaxes(1, 2)
 
 
 def _require_shape(facts: Facts, name: str, x: TensorType, *shape: expr.Size | None) -> None:

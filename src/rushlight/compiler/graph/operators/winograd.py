@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from rushlight.compiler.graph.operator import Operator
-from rushlight.compiler.graph.operators.products import PANEL_WIDTH, Conv
+from rushlight.compiler.graph.operators.products import Conv
 from rushlight.compiler.graph.operators.views import window_count
 from rushlight.compiler.graph.types import Array, TensorType
 from rushlight.compiler.symbolic.expr import Size
@@ -33,24 +33,27 @@ FILTER = _evaluation(3) / np.diag(INPUT @ _evaluation(SPAN).T)[:, None]
 
 @dataclass(frozen=True, eq=False)
 class WinogradConv(Operator):
-    """`[batch, height, width, channels]` by transformed filters: packed `[36, in, out]`."""
+    """`[batch, height, width, channels]` by filters, transformed and packed as `[36, in, out]`.
+
+    The transforms mix all the pixels of a patch, so a patch that would show it is convolved
+    directly, with the packed `[9, in, out]` taps. The last operand says whether the taps are
+    *irregular*: mostly exact, as whole numbers and zeros are, so that results may be exact too.
+    """
 
     padding: tuple[tuple[Size, Size], ...]
     columns: Size
 
-    def infer(self, facts: Facts, x: TensorType, filters: TensorType) -> TensorType:
+    def infer(self, facts: Facts, x: TensorType, filters: TensorType, *_: TensorType) -> TensorType:
         facts.unify(x.shape[3], filters.shape[2])
         sizes = (size + sum(pads) for size, pads in zip(x.shape[1:3], self.padding, strict=True))
         return x.with_shape(
             x.shape[0], *(window_count(facts, n, 3, 1, 1) for n in sizes), self.columns
         )
 
-    def evaluate(self, result: TensorType, x: Array, filters: Array) -> Array:
-        """Recovers the taps, and convolves directly."""
+    def evaluate(self, result: TensorType, x: Array, _: Array, packed: Array, *__: Array) -> Array:
         batch, height, width, columns = result.static_shape
-        points, panels, channels, _ = filters.shape
-        unpacked = filters.swapaxes(1, 2).reshape(points, channels, panels * PANEL_WIDTH)
-        taps = np.tensordot(np.linalg.pinv(np.kron(FILTER, FILTER)), unpacked[..., :columns], 1)
+        count, panels, channels, lanes = packed.shape
+        taps = packed.swapaxes(1, 2).reshape(count, channels, panels * lanes)[..., :columns]
         weight = taps.reshape(3, 3, channels, columns).transpose(3, 2, 0, 1)
         direct = Conv((1, 1), self.padding, (1, 1))
         shape = result.with_shape(batch, columns, height, width)
