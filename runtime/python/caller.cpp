@@ -1,6 +1,7 @@
 #include "caller.h"
 
 #include <algorithm>
+#include <cmath>
 #include <pthread.h>
 #include <vector>
 
@@ -26,6 +27,7 @@ bool interrupted(void *) {
 struct Tree {
     enum Kind { Tensor, Number, Constant, Tuple, List, Dict, NamedTuple } kind = Constant;
     size_t index = 0;
+    bool ordered = false;
     nb::object value; // a constant, or the class of a named tuple
     nb::object key;   // within a dict
     std::vector<Tree> children;
@@ -46,6 +48,7 @@ Tree read_tree(nb::dict json, size_t ports, nb::handle named_tuple_class) {
             tree.children.push_back(read_tree(nb::cast<nb::dict>(child), ports, named_tuple_class));
     } else {
         tree.kind = json.contains("dict") ? Tree::Dict : Tree::NamedTuple;
+        tree.ordered = json.contains("ordered");
         nb::list keys;
         for (nb::handle pair : json[tree.kind == Tree::Dict ? "dict" : "namedtuple"]) {
             tree.children.push_back(
@@ -56,6 +59,21 @@ Tree read_tree(nb::dict json, size_t ports, nb::handle named_tuple_class) {
             tree.value = named_tuple_class(json["name"], nb::tuple(keys));
     }
     return tree;
+}
+
+bool is_same_constant(PyObject *given, nb::handle traced) {
+    if (Py_TYPE(given) != Py_TYPE(traced.ptr()) || !traced.equal(nb::handle(given)))
+        return false;
+    return !PyFloat_Check(given) ||
+           std::signbit(PyFloat_AS_DOUBLE(given)) == std::signbit(PyFloat_AS_DOUBLE(traced.ptr()));
+}
+
+bool has_keys_in_order(PyObject *dict, const Tree &tree) {
+    Py_ssize_t position = 0;
+    return std::all_of(tree.children.begin(), tree.children.end(), [&](const Tree &child) {
+        PyObject *key;
+        return PyDict_Next(dict, &position, &key, nullptr) && child.key.equal(nb::handle(key));
+    });
 }
 
 // Keywords in source code are interned, so a dict finds this by its address.
@@ -107,11 +125,11 @@ public:
         case Tree::Number:
             return take_number(tree.index, object);
         case Tree::Constant:
-            return object == tree.value.ptr() || (Py_TYPE(object) == Py_TYPE(tree.value.ptr()) &&
-                                                  tree.value.equal(nb::handle(object)));
+            return is_same_constant(object, tree.value);
         case Tree::Dict:
             return PyDict_CheckExact(object) &&
                    size_t(PyDict_GET_SIZE(object)) == tree.children.size() &&
+                   (!tree.ordered || has_keys_in_order(object, tree)) &&
                    std::all_of(tree.children.begin(), tree.children.end(), [&](const Tree &child) {
                        PyObject *item = PyDict_GetItem(object, child.key.ptr());
                        return item && take(child, item);
@@ -243,11 +261,13 @@ struct Caller {
     size_t method = 0;
     std::vector<Parameter> parameters;
     Tree result;
+    bool keywords_ordered = false; // Python checks those
 
     Caller() = default;
 
     Caller(Handle &loaded, size_t index, nb::dict signature, nb::handle named_tuple_class)
-        : owner(nb::find(loaded)), handle(&loaded), method(index) {
+        : owner(nb::find(loaded)), handle(&loaded), method(index),
+          keywords_ordered(signature.contains("keyword_order")) {
         Use use(loaded);
         const rl_method_info *info = rl_describe_method(loaded.model, index);
         if (!info)
@@ -263,6 +283,8 @@ struct Caller {
 
     // An empty object if any argument needs converting, or is wrong.
     nb::object try_call(PyObject *args, PyObject *kwargs) const {
+        if (keywords_ordered)
+            return {};
         Call call(*handle, method);
         Py_ssize_t positions = 0, keywords = 0;
         for (const Parameter &parameter : parameters) {

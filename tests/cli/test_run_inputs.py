@@ -55,11 +55,10 @@ def test_an_archive_without_names_gives_the_inputs_in_order():
 @pytest.mark.parametrize(
     ("text", "value"),
     [
-        ("[True, False,]", [1, 0]),
+        ("[1, 0,]", [1, 0]),
         ("[1., .5]", [1, 0.5]),
         ("-inf", -np.inf),
         (" +2e1 ", 20),
-        ("true", 1),
     ],
 )
 def test_a_value_may_be_spelled_as_in_json_or_python(text, value):
@@ -102,3 +101,27 @@ def test_a_file_of_another_kind_is_named(tmp_path):
         gather([X], "x=x.pt")
     with pytest.raises(FormatError, match=r"nor valid JSON .*line 1"):
         gather([X], "x=x.csv")
+
+
+def test_a_lone_tensor_with_another_inputs_name_is_not_taken():
+    np.savez("in.npz", ids=np.float32(VALUES))
+    with pytest.raises(InputError, match="has no 'x'. It has ids"):
+        gather([X, IDS], "x=in.npz", "ids=[1]")
+    assert gather([X], "x=in.npz") == [(np.float32, VALUES)]
+
+
+def test_entries_that_are_not_asked_for_are_not_read():
+    np.savez("in.npz", x=np.float32(VALUES), note="text", things=np.array([{}]))
+    assert gather([X], "x=in.npz") == [(np.float32, VALUES)]
+
+
+def test_no_digit_of_a_number_is_lost():
+    assert gather([IDS], "ids=[9007199254740993, 2]") == [(np.int64, [9007199254740993, 2])]
+    for inputs, option in (
+        ([IDS], "ids=[9007199254740993, 2.0]"),
+        ([IDS], "ids=[9007199254740993.0]"),
+        ([IDS], "ids=[true, 2]"),
+        ([X], "x=[[20240101, 0.5]]"),
+    ):
+        with pytest.raises(InputError, match=r"must be \w+, but holds"):
+            gather(inputs, option)

@@ -49,7 +49,7 @@ def test_each_type_crosses_into_a_new_array(dtype, shape):
         (GRID.astype(">f4"), GRID),
         (unaligned(GRID), GRID),
         (GRID.astype("f8"), GRID),
-        (GRID.astype("i8"), GRID),
+        (GRID.astype("i8").tolist(), GRID),
         (GRID.astype(ml_dtypes.bfloat16), GRID),
         (GRID.tolist(), GRID),
         (Foreign(GRID), GRID),
@@ -68,10 +68,10 @@ def test_any_form_of_a_tensor_is_converted(value, expected):
     [
         ("int64", np.array([-3], np.int32)),
         ("int64", np.array([5], np.longlong)),
-        ("int64", [True, False]),
+        ("float32", [2**24, 0.5, np.float16(2)]),
         ("int64", []),
         ("int32", [-(2**31), 2**31 - 1]),
-        ("bool", [0, 1]),
+        ("bool", [False, np.True_]),
         ("float16", [65504]),
     ],
 )
@@ -82,13 +82,25 @@ def test_values_that_fit_are_converted(dtype, value):
 @pytest.mark.parametrize(
     ("dtype", "value", "text"),
     [
-        ("int64", [1.0], "x is float64, but must be int64. Floats are not converted"),
-        ("bool", [1.0], "x is float64, but must be bool"),
+        ("int64", [1.0], "x holds the float 1.0, but must be int64"),
+        ("float32", np.array([True]), r"x is bool, but must be float32.*x.astype\('float32'\)"),
+        ("float32", np.array([7], np.uint8), "x is uint8, but must be float32"),
+        ("float32", torch.tensor([20240101]), r"x is int64.*x.to\(torch.float32\)"),
+        ("int64", np.array([True]), "x is bool, but must be int64"),
+        ("bool", np.array([1]), "x is int64, but must be bool"),
+        ("int64", [True, False, True], "x holds the bool True"),
+        ("int64", [2, True], "x holds the bool True"),
+        ("float32", [0.5, False], "x holds the bool False"),
+        ("float32", [np.uint8(3)], "x holds the uint8 3"),
+        ("float32", [0.5, 20240101], "the integer 20240101, which float32 cannot hold exactly"),
+        ("float16", [2049], "the integer 2049"),
+        ("float64", [0.5, 2**53 + 1], "the integer 9007199254740993"),
+        ("bool", [1.0], "x holds the float 1.0, but must be bool"),
         ("int32", [0, 2**31], "x is int64, but must be int32, .* its value 2147483648"),
         ("uint8", [-1], "its value -1"),
         ("int64", [2**63], "its value 9223372036854775808"),
         ("int64", [2**80], "does not fit 64 bits"),
-        ("bool", [2], "its value 2"),
+        ("bool", [0, 1], "x holds the int 0"),
         ("float32", [np.inf, 1e300], r"its value 1e\+300"),
         ("bfloat16", [3.4e38], r"its value 3.4e\+38"),
         ("float32", [1j], "complex128, but must be a tensor of float32"),
@@ -115,7 +127,7 @@ def test_bfloat16_crosses_as_float32_and_rounds_as_torch_does():
     expected = torch.tensor(x).bfloat16().float().numpy()
     model = samples.identity("bfloat16").load()
     np.testing.assert_array_equal(model(x), expected, strict=True)
-    assert model(np.array([3], np.uint16)) == 3
+    assert model(np.array([3], np.float16)) == 3
     assert samples.identity("bfloat16", ()).load()(1.5) == 1.5
 
 
@@ -170,7 +182,7 @@ def test_arguments_and_results_nest(nested, args, kwargs):
         ((A, (B, {"k": C}), A), {"count": 5}, "mode is a value of type ndarray"),
         ((A, (B,)), {"count": 5}, "pair is a tuple of 1, but must be a list or tuple of 2"),
         ((A, (B, {"j": C})), {"count": 5}, r"pair\[1\] has the keys \['j'\], but .* \['k'\]"),
-        ((A, (B, {"k": C})), {"count": 5.5}, "count is float64, but must be int64"),
+        ((A, (B, {"k": C})), {"count": 5.5}, "count holds the float 5.5, but must be int64"),
         ((A, (B, {"k": C})), {"count": 2**70}, "does not fit 64 bits"),
     ],
 )

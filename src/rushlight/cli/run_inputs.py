@@ -3,6 +3,7 @@
 import ast
 import contextlib
 import json
+import math
 import os
 import re
 from collections.abc import Sequence
@@ -17,6 +18,7 @@ from rushlight.errors import FormatError, InputError
 from rushlight.format import foreign
 from rushlight.format.files import map_source
 from rushlight.format.program import Input
+from rushlight.runtime.arrays import visible_type
 
 _LITERAL = re.compile(r"(?is)\[.*|true|false|[-+]?(nan|inf|infinity)|[-+.\d][-+.\de,\s]*(?<!\.)")
 
@@ -64,13 +66,13 @@ def _read_option(option: str, names: list[str]) -> tuple[str, dict[str, Any]]:
     elif name not in names:
         return f"--input {option}", {name: None}
     elif os.path.exists(source) or not _LITERAL.fullmatch(source.strip()):
-        content = _read_file(source)
+        content = _read_file(source, name)
     else:
         return "--input", {name: _parse_literal(source, name)}
 
     if not isinstance(content, dict):
         return source, {name: content}
-    if name not in content and len(content) != 1:
+    if name not in content and (len(content) != 1 or next(iter(content)) in names):
         raise InputError(f"{source} has no {name!r}. It has {', '.join(content) or 'nothing'}.")
     return source, {name: content[name] if name in content else next(iter(content.values()))}
 
@@ -96,13 +98,13 @@ def files_in(options: Sequence[str]) -> list[str]:
     return [*options, *(option.partition("=")[2] for option in options if "=" in option)]
 
 
-def _read_file(path: str) -> Any:
-    """Tensors by name, or whatever a JSON file holds."""
+def _read_file(path: str, only: str | None = None) -> Any:
+    """Tensors by name, or whatever a JSON file holds. With `only`, others may be left out."""
     data, _ = map_source(path)
     kind = foreign.identify(bytes(data[: foreign.HEAD_SIZE]))
     if kind in (None, foreign.JSON) and not foreign.is_flat_tensor(data):
         return _parse_json(bytes(data), path)
-    return tensor_files.parse(data, path)
+    return tensor_files.parse(data, path, only)
 
 
 def _parse_json(text: bytes, source: str) -> Any:
@@ -146,10 +148,20 @@ def _json_array(value: Any, wanted: Input, subject: str) -> NDArray[Any]:
             f"but holds {json.dumps(stranger, ensure_ascii=False, default=repr)[:60]}."
         )
     # JSON has one kind of number, so the input's type decides wherever no value would change.
-    dtype = np.dtype("float32" if wanted.dtype == "bfloat16" else wanted.dtype)
+    dtype = visible_type(wanted.dtype)
+    items = np.array(value, dtype=object)
     with np.errstate(invalid="ignore", over="ignore"):
         converted = array.astype(dtype)
-    kept = np.isfinite(converted) == np.isfinite(array) if dtype.kind == "f" else converted == array
-    if not kept.all():
-        raise InputError(f"{subject} must be {wanted.dtype}, but holds {array[~kept][0]}.")
+    for item, result in zip(items.flat, converted.ravel().tolist(), strict=True):
+        if not _fits(item, result, dtype):
+            raise InputError(f"{subject} must be {wanted.dtype}, but holds {json.dumps(item)}.")
     return converted
+
+
+def _fits(item: float, converted: float, dtype: np.dtype[Any]) -> bool:
+    if isinstance(item, bool) != (dtype.kind == "b"):
+        return False
+    if isinstance(item, float) and dtype.kind == "f":
+        return math.isfinite(converted) == math.isfinite(item)
+    # Past 2**53, the float may already differ from the digits that were written.
+    return converted == item and (isinstance(item, int) or abs(item) < 2**53)

@@ -59,7 +59,8 @@ def read(path: Path) -> dict[str, Tensor]:
     return parse(*map_source(path))
 
 
-def parse(data: memoryview, name: str) -> dict[str, Tensor]:
+def parse(data: memoryview, name: str, only: str | None = None) -> dict[str, Tensor]:
+    """If there is an entry called `only`, the others may be left out."""
     if foreign.is_flat_tensor(data):
         container = Container(data, name=name)
         return {key: Tensor(container.layout(key), container.raw(key)) for key in container.index}
@@ -67,7 +68,7 @@ def parse(data: memoryview, name: str) -> dict[str, Tensor]:
     if kind == foreign.SAFETENSORS:
         return {key: Tensor(*entry) for key, entry in safetensors_file.parse(data, name).items()}
     if kind in (foreign.NUMPY_ARRAY, foreign.NUMPY_ARCHIVE):
-        return _parse_numpy(data, name)
+        return _parse_numpy(data, name, only)
     way_out = " safetensors.torch.save_file writes one." if kind == foreign.CHECKPOINT else ""
     raise FormatError(
         f"{name} is {f'{kind}, ' if kind else ''}not a .ptd, .safetensors, .npz or .npy file."
@@ -75,13 +76,14 @@ def parse(data: memoryview, name: str) -> dict[str, Tensor]:
     )
 
 
-def _parse_numpy(data: memoryview, name: str) -> dict[str, Tensor]:
+def _parse_numpy(data: memoryview, name: str, only: str | None) -> dict[str, Tensor]:
     try:
         content = np.load(name if os.path.isfile(name) else io.BytesIO(data), allow_pickle=False)
         if isinstance(content, np.ndarray):
             return {UNNAMED: from_array(content)}
         with content:
-            return {key: from_array(np.asarray(content[key])) for key in content}
+            keys = [only] if only in content.files else content.files
+            return {key: from_array(np.asarray(content[key])) for key in keys}
     except (ValueError, EOFError, zipfile.BadZipFile, zlib.error, tokenize.TokenError) as error:
         pickled = "it holds Python objects, which are never unpickled. np.savez saves a dict."
         reason = pickled if "allow_pickle" in str(error) else error

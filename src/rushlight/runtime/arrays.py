@@ -90,37 +90,3 @@ def as_array(value: object, name: str, dtype: str) -> Array:
     else:
         given = "is None" if value is None else f"is a {type(value).__name__}"
     raise InputError(f"{name} {given}, but must be a tensor of {dtype}.")
-
-
-def _refuse(array: Array, name: str, dtype: str, reason: str) -> InputError:
-    return InputError(f"{name} is {array.dtype.name}, but must be {dtype}{reason}.")
-
-
-def _check_integers(array: Array, name: str, dtype: str) -> None:
-    if array.dtype.kind == "f":
-        reason = f". Floats are not converted to {dtype}, since that would change their values"
-        raise _refuse(array, name, dtype, reason)
-    low, high = (0, 1) if dtype == "bool" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
-    for value in int(array.min()), int(array.max()):
-        if not low <= value <= high:
-            raise _refuse(array, name, dtype, f", which cannot hold its value {value}")
-
-
-def _narrow_to_floats(array: Array, name: str, dtype: str) -> Array:
-    """Rounding is expected, but a finite value must stay finite."""
-    with np.errstate(all="ignore"):
-        stored = store(array, dtype)
-    infinite = np.isinf(show(stored, dtype))
-    if infinite.any() and (misfits := array[infinite & np.isfinite(array)]).size:
-        raise _refuse(array, name, dtype, f", which cannot hold its value {misfits[0]!s}")
-    return stored
-
-
-def convert(array: Array, name: str, dtype: str) -> Array:
-    """The stored form of `array` in `dtype`, unless that would lose more than precision."""
-    target = visible_type(dtype)
-    if array.size and (dtype == "bfloat16" or not np.can_cast(array.dtype, target)):
-        if target.kind == "f":
-            return _narrow_to_floats(array, name, dtype)
-        _check_integers(array, name, dtype)
-    return store(array, dtype)

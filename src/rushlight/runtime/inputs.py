@@ -9,6 +9,7 @@ import numpy as np
 from rushlight.errors import InputError, ShapeError
 from rushlight.runtime import arrays
 from rushlight.runtime.arrays import Array
+from rushlight.runtime.conversion import convert
 from rushlight.runtime.signature import Port, Signature, format_shape
 
 # Past this much work, two strided arrays with interleaved bounds are taken to overlap.
@@ -59,8 +60,14 @@ def stored_inputs(
                 f"{port.name} has shape {format_shape(array.shape)}, of rank {array.ndim}, but "
                 f"must have shape {signature.input_shape(index)}, of rank {port.rank}."
             )
+        if signature.needs_contiguous_inputs and not array.flags.c_contiguous:
+            raise InputError(
+                f"{port.name} is not contiguous. What the model does depends on the strides of its "
+                "inputs, and it was compiled for contiguous ones. "
+                f"Pass np.ascontiguousarray({port.name}), or {port.name}.contiguous()."
+            )
         given.append(array)
-        stored.append(arrays.convert(array, port.name, port.dtype))
+        stored.append(convert(value, array, port.name, port.dtype))
     if not any(port.mutated for port in signature.inputs):
         yield stored
         return

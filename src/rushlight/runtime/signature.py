@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import json
-import math
 from collections import namedtuple
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
@@ -46,9 +45,11 @@ def format_shape(shape: Sequence[object]) -> str:
 def _is_same_constant(given: object, traced: object) -> bool:
     if isinstance(given, np.generic):
         given = given.item()
-    if isinstance(traced, float) and isinstance(given, int | float):
-        return given == traced or (math.isnan(traced) and given != given)
-    return isinstance(given, type(traced)) and given == traced
+    if not isinstance(given, type(traced)) or isinstance(given, bool) != isinstance(traced, bool):
+        return False
+    if isinstance(given, float) and isinstance(traced, float):
+        return given.hex() == traced.hex()  # -0.0 is not 0.0, and NaN is NaN
+    return given == traced
 
 
 def _brief(value: object) -> str:
@@ -80,7 +81,14 @@ def _flatten(tree: Tree, value: Any, path: str, flat: list[Any]) -> None:
                 "since that value was fixed when the model was compiled."
             )
     elif "dict" in tree or ("namedtuple" in tree and isinstance(value, Mapping)):
-        _flatten_mapping(dict(_either(tree, "dict", "namedtuple")), value, path, flat)
+        by_key = dict(_either(tree, "dict", "namedtuple"))
+        _flatten_mapping(by_key, value, path, flat)
+        if tree.get("ordered") and isinstance(value, Mapping) and list(value) != list(by_key):
+            raise InputError(
+                f"{path} has the keys {list(value)}, but must have them in the order "
+                f"{list(by_key)}, as it did when the model was compiled, since the model's result "
+                "depends on their order."
+            )
     else:
         pairs = tree.get("namedtuple")
         children = _either(tree, "tuple", "list") if pairs is None else [t for _, t in pairs]
@@ -134,6 +142,7 @@ class Signature:
         self.name = name
         self.json: dict[str, Any] = json.loads(text)
         self.inputs = [Port(*port) for port in inputs]
+        self.needs_contiguous_inputs = bool(self.json.get("contiguous"))
 
     def input_shape(self, index: int) -> str:
         return format_shape(self.json["description"]["inputs"][index]["shape"])
@@ -152,12 +161,15 @@ class Signature:
         trees = {parameter["name"]: parameter["tree"] for parameter in parameters}
         positional = [p["name"] for p in parameters if not p["keyword_only"]]
         given = dict(zip(positional, args, strict=False))
+        order = self.json.get("keyword_order")
         if len(args) > len(positional):
             problem = f"was given {len(args)} positional arguments, but takes {len(positional)}"
         elif unknown := [name for name in kwargs if name not in trees]:
             problem = f"was given {', '.join(unknown)}, which it was not compiled with"
         elif repeated := [name for name in kwargs if name in given]:
             problem = f"was given {', '.join(repeated)} both by position and by name"
+        elif order and [n for n in kwargs if n in order] != [n for n in order if n in kwargs]:
+            problem = f"depends on the order of its keywords, which must be {', '.join(order)}"
         else:
             given.update(kwargs)
             for parameter in parameters:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from rushlight.errors import ShapeError
 from rushlight.runtime import _native, arrays
 from rushlight.runtime.arrays import Array
+from rushlight.runtime.conversion import convert
 from rushlight.runtime.signature import format_shape
 
 
@@ -50,7 +51,7 @@ class State(Mapping[str, Array]):
                 f"The value for {name} has shape {format_shape(array.shape)}, but that state has "
                 f"shape {format_shape(('any length', *shape[1:]) if grows else shape)}."
             )
-        return position, arrays.convert(array, name, dtype)
+        return position, convert(value, array, name, dtype)
 
     def _cut(self, length: int) -> None:
         """Cut every state that grows back to at most `length`, with no copy."""

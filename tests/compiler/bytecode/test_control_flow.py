@@ -42,7 +42,7 @@ def test_a_size_from_data_is_checked_before_it_is_used():
     for bad in (4, -2):
         with pytest.raises(ShapeError, match="from the data"):
             model(np.array(bad), np.zeros(4))
-    assert model(np.array(1), np.arange(4))[0].tolist() == [0, 1]
+    assert model(np.array(1), np.arange(4.0))[0].tolist() == [0, 1]
 
 
 def test_branches_may_give_different_sizes():

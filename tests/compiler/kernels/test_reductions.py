@@ -40,7 +40,7 @@ def test_nan_reaches_the_result_from_every_position():
 def test_normalising_keeps_its_accuracy_far_from_zero():
     graph = sketch(lambda g, n: g.add(ops.Normalize((1,), 0.0), g.input(1, n)), "n")
     signs = np.resize([1, -1], (1, 770))
-    np.testing.assert_allclose(graph.compile().load()(10_000 + signs)[0], signs, rtol=1e-5)
+    np.testing.assert_allclose(graph.compile().load()(10_000.0 + signs)[0], signs, rtol=1e-5)
 
 
 def test_softmax_takes_scores_that_would_overflow_and_minus_infinity():
