@@ -11,6 +11,7 @@ from torch.export import ExportedProgram
 
 import rushlight
 from rushlight.compiler.frontend import custom
+from rushlight.compiler.frontend.aten import RuleError
 from tests.conformance.engines import ENGINES, Runner
 from tests.conformance.exports import Export, export_apart, export_together, first_line
 from tests.conformance.outcome import Outcome, Status
@@ -147,6 +148,8 @@ def _try_program(entry: Entry, exported: Export, engine: str) -> Outcome:
     try:
         try:
             run = ENGINES[engine](exported.program)
+        except RuleError:
+            raise
         except rushlight.CompileError as error:
             return Outcome(Status.REFUSED, _reason(error), count, count)
         trial, flags = _Trial(entry, chosen, run), iter(_dynamic_dimensions(exported.program))

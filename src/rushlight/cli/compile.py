@@ -11,6 +11,7 @@ import typer
 
 from rushlight.cli import compile_coreml
 from rushlight.cli.compile_source import resolve
+from rushlight.cli.inspect import print_methods
 from rushlight.cli.options import AsJson, check_output
 from rushlight.cli.terminal import print_json, print_text, stage_display
 from rushlight.errors import InputError
@@ -144,6 +145,7 @@ def command(
     )
     if cost := program.report["check"].get("weights"):
         print_text(format_narrowing(cost))
+    print_methods(description)
 
 
 def _parse_shapes(options: list[str]) -> dict[str, str]:

@@ -87,6 +87,20 @@ def _state_lines(states: list[dict[str, Any]]) -> Iterator[str]:
         yield f"{format_names(names)}: {type}"
 
 
+def print_methods(description: dict[str, Any]) -> None:
+    """The signature of each, and what it requires of a call."""
+    for name, method in description["methods"].items():
+        print()
+        print_heading(name)
+        rows = [
+            *(("input", f"{each['name']}: {format_type(each)}") for each in method["inputs"]),
+            *(("output", f"{each['name']}: {format_type(each)}") for each in method["outputs"]),
+            *(("where", constraint) for constraint in method["constraints"]),
+            *(("needs", demand) for demand in method.get("needs", ())),
+        ]
+        print_table(rows, indent="  ")
+
+
 def _print_description(name: str, description: dict[str, Any]) -> None:
     weights, apart = description["weights"], description["weights_file"]
     stored = f"{weights['count']}, {format_size(weights['bytes'])}"
@@ -104,15 +118,7 @@ def _print_description(name: str, description: dict[str, Any]) -> None:
     ]
     print_table(rows, indent="  ")
 
-    for method_name, method in description["methods"].items():
-        print()
-        print_heading(method_name)
-        rows = [
-            *(("input", f"{each['name']}: {format_type(each)}") for each in method["inputs"]),
-            *(("output", f"{each['name']}: {format_type(each)}") for each in method["outputs"]),
-            *(("where", constraint) for constraint in method["constraints"]),
-        ]
-        print_table(rows, indent="  ")
+    print_methods(description)
 
     if operators := description["operators"]:
         print()

@@ -1,11 +1,12 @@
 """Compares a compiled model with PyTorch, at the example and at sizes where mistakes show."""
 
-import math
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from rushlight.compiler.frontend.agreement import agrees, difference, magnitude, spell
 from rushlight.compiler.frontend.declaration import Sizes
 from rushlight.compiler.frontend.oracle import Oracle, Outcome, RejectedError, torch_operator
 from rushlight.compiler.graph.module import Function
@@ -17,11 +18,7 @@ from rushlight.format.weight_form import WeightForm
 from rushlight.runtime import Model
 from rushlight.runtime.trees import nested, outputs_in
 
-# Of a tensor's largest magnitude. A larger difference passes only if rounding can explain it: if it
-# is within `_MARGIN` times what PyTorch's own result moves in one of `_NOISY_RUNS` disturbed runs.
-_TOLERANCE = 2e-4
-_MARGIN = 8
-_NOISY_RUNS = 12
+_OTHER_MACHINE = " was built for another CPU: "  # as the runtime says it
 
 
 def compare(
@@ -35,7 +32,12 @@ def compare(
     report: dict[str, Any] = {"compared": [], "skipped": []}
     try:
         model = program.load(operators={name: torch_operator(name) for name in host_operators})
-    except FormatError as error:  # its targets are all for other machines
+    except FormatError as error:
+        if _OTHER_MACHINE not in str(error):
+            raise CompileError(
+                f"The check failed: the compiled model does not load, which is a fault in "
+                f"Rushlight. {error}"
+            ) from error
         report["skipped"].append({"reason": str(error)})
         return report
     cost = NarrowingCost.of(form, functions)
@@ -62,8 +64,8 @@ class Trial:
     ) -> None:
         self._model, self._function, self._oracle, self._sizes = model, function, oracle, sizes
         self._is_example = is_example
-        # A second call shows whether the first left the same behind as it does in PyTorch.
-        self._count = 2 if is_example else 1
+        # Later calls, with other values, show whether each leaves the same behind as in PyTorch.
+        self._count = 3 if is_example else 1
 
     def run(self, cost: NarrowingCost | None) -> float:
         """The largest difference, as a share of its tensor's largest magnitude.
@@ -75,26 +77,25 @@ class Trial:
         self._model.state.update(self._oracle.first_state(self._sizes))
         worst = 0.0
         for turn, outcome in enumerate(wanted):
-            ours = dict(self._named(self._call()))
+            ours = dict(self._named(self._call(turn)))
             for name, expected in self._named(outcome):
-                error, scale = _difference(ours[name], expected), _magnitude(expected)
-                allowed = _TOLERANCE * scale if expected.dtype.kind == "f" else 0
+                error, scale = difference(ours[name], expected), magnitude(expected)
                 if cost and self._narrowing_explains(ours[name], expected):
                     cost.add(f"{name} of {self._function.name}", ours[name], expected)
-                elif error > allowed and not self._rounding_explains(turn, name, expected, error):
-                    raise CompileError(self.failure(turn, _spell(name, ours[name], expected)))
+                elif not agrees(ours[name], expected, partial(self._rerun, turn, name)):
+                    raise CompileError(self.failure(turn, spell(name, ours[name], expected)))
                 worst = max(worst, min(error / (scale or 1), 1))
         return worst
 
-    def _call(self) -> Outcome:
-        signature, inputs = self._function.signature, self._oracle.inputs(self._sizes)
+    def _call(self, turn: int) -> Outcome:
+        signature, inputs = self._function.signature, self._oracle.inputs(self._sizes, turn)
         kwargs = {p["name"]: nested(p["tree"], inputs) for p in signature["parameters"]}
         try:
             result = self._model.methods[self._function.name](**kwargs)
         except (RunError, ShapeError) as error:
             if isinstance(error, ShapeError) and not self._is_example:
                 raise RejectedError(f"ShapeError: {error}") from error
-            raise CompileError(self.failure(0, f"it raises {error}")) from error
+            raise CompileError(self.failure(turn, f"it raises {error}")) from error
         outputs = [np.asarray(leaf) for _, leaf in outputs_in(signature["result"], result)]
         return Outcome(outputs, [*map(np.asarray, inputs)], dict(self._model.state))
 
@@ -117,16 +118,11 @@ class Trial:
         nodes = (node for case in self._function.cases for node in case.graph.live_nodes())
         return actual.shape == expected.shape or any(node.op.bound_symbols for node in nodes)
 
-    def _rounding_explains(self, turn: int, name: str, expected: Array, error: float) -> bool:
-        def moves(noise: int | None) -> bool:
-            try:
-                outcomes = self._oracle.calls(self._sizes, turn + 1, noise)
-            except RejectedError:
-                return False
-            return _MARGIN * _difference(dict(self._named(outcomes[-1]))[name], expected) >= error
-
-        # A result that moves undisturbed comes from something that the trace has frozen.
-        return any(map(moves, range(_NOISY_RUNS))) and not moves(None)
+    def _rerun(self, turn: int, name: str, noise: int | None) -> Array | None:
+        try:
+            return dict(self._named(self._oracle.calls(self._sizes, turn + 1, noise)[-1]))[name]
+        except RejectedError:
+            return None
 
     def failure(self, turn: int, problem: str) -> str:
         names, inputs = self._function.input_names, self._oracle.inputs(self._sizes)
@@ -134,43 +130,9 @@ class Trial:
             f"{name} of shape {list(x.shape)}" if isinstance(x, np.ndarray) else f"{name} = {x}"
             for name, x in zip(names, inputs, strict=True)
         )
-        cause = (
-            "The first call was right, so the model keeps something between calls that is not a "
-            "buffer, such as a Python number or a plain tensor attribute. Use register_buffer."
-            if turn and not self._function.growing
-            else "Either the model does something that a trace does not record, such as reading "
-            "the clock or changing a NumPy array, or this is a fault in Rushlight."
-        )
         return (
-            f"The check failed: the compiled {self._function.name} differs from PyTorch for "
-            f"{given or 'no inputs'}: {problem}\n{cause} check=False compiles it all the same."
+            f"The check failed: the compiled {self._function.name} differs from PyTorch "
+            f"{f'in call {turn + 1} ' if turn else ''}for {given or 'no inputs'}: {problem}\n"
+            "Either the model does something that a trace does not record, or this is a fault in "
+            "Rushlight. check=False compiles it all the same."
         )
-
-
-def _magnitude(x: Array) -> float:
-    wide = np.abs(x.astype(np.float64))
-    return float(wide.max(initial=0, where=np.isfinite(wide)))
-
-
-def _difference(actual: Array, expected: Array) -> float:
-    """The largest of any element. It is infinite where only one is NaN, or the types differ."""
-    if (actual.shape, actual.dtype) != (expected.shape, expected.dtype):
-        return math.inf
-    unequal = (actual != expected) & ((actual == actual) | (expected == expected))
-    if not unequal.any():
-        return 0.0
-    with np.errstate(all="ignore"):
-        gaps = np.abs(actual[unequal].astype(np.float64) - expected[unequal])
-    largest = float(np.where(np.isnan(gaps), np.inf, gaps).max())
-    return largest if expected.dtype.kind == "f" else max(largest, 1.0)
-
-
-def _spell(name: str, actual: Array, expected: Array) -> str:
-    if (actual.shape, actual.dtype) != (expected.shape, expected.dtype):
-        ours, theirs = (f"{x.dtype}{list(x.shape)}" for x in (actual, expected))
-        return f"{name} is {ours}, but should be {theirs}."
-    return (
-        f"{name} of shape {list(expected.shape)} differs by up to "
-        f"{_difference(actual, expected):.3g}, where its largest magnitude is "
-        f"{_magnitude(expected):.3g}."
-    )

@@ -77,7 +77,8 @@ def _rare_collections() -> Iterator[None]:
     try:
         yield
     finally:
-        gc.set_threshold(*usual)
+        if gc.get_threshold()[0] == OBJECTS_PER_COLLECTION:  # or another thread has set its own
+            gc.set_threshold(*usual)
 
 
 @_rare_collections()

@@ -1,35 +1,20 @@
 """Builds a program with coremltools, and writes it as an `.mlpackage`."""
 
-import logging
 import os
-import warnings
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from rushlight.compiler.graph.types import DType
+from rushlight.compiler.patching import silenced
 from rushlight.compiler.symbolic.expr import Expr
 from rushlight.coreml.interface import Feature
 from rushlight.coreml.program import Program, Value
 from rushlight.coreml.ranges import Range
 from rushlight.format.files import staging
 
-
-@contextmanager
-def _quiet() -> Iterator[None]:
-    """coremltools warns of converters that are not used here, and that it cannot predict."""
-    previous = logging.root.manager.disable
-    logging.disable(max(previous, logging.WARNING))
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            yield
-    finally:
-        logging.disable(previous)
-
-
-with _quiet():
+# coremltools warns of converters that are not used here, and that it cannot predict.
+with silenced():
     import coremltools as ct
     from coremltools.converters.mil import Builder, mil
     from coremltools.converters.mil.backend.mil.load import load as serialise
@@ -54,7 +39,7 @@ def write_package(
     metadata: Mapping[str, str],
 ) -> None:
     """A package that is already at `path` is replaced only once the new one is whole."""
-    with _quiet(), staging(path.parent) as name:
+    with silenced(), staging(path.parent) as name:
         folder = Path(name)
         weights, package = folder / "weights", folder / "new.mlpackage"
         weights.mkdir()

@@ -121,7 +121,9 @@ class Method:
          "description": {"inputs": [...], "outputs": [...], "constraints": [...]}}
 
     A parameter with `"zeros_like": NAME` may be left out, and is then int64 zeros of the shape of
-    the parameter NAME.
+    the parameter NAME. With `"contiguous": true` beside `"parameters"`, the model depends on the
+    strides of its inputs, so a caller may not copy a strided one and pass that. With
+    `"keyword_order": [NAME]`, a call must name those parameters in that order.
 
     A TREE is one of:
 
@@ -131,6 +133,8 @@ class Method:
                               a parameter that is wholly such a constant may be left out of a call
         {"tuple": [TREE]}, {"list": [TREE]}, {"dict": [[key, TREE]]}
         {"namedtuple": [[field, TREE]], "name": "Result"}
+
+    A dict with `"ordered": true` must have its keys in the order given.
     """
 
     name: str

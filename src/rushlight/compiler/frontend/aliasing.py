@@ -5,9 +5,10 @@ as it did there.
 """
 
 import itertools
+import operator
 from collections import defaultdict
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import torch
 
@@ -19,6 +20,17 @@ from rushlight.compiler.symbolic.facts import Facts
 
 _RESHAPES = ("reshape", "reshape_as", "flatten")
 _COMPACTIONS = ("contiguous", "ravel")
+_ALWAYS_DENSE = (
+    "linear",
+    "mm",
+    "bmm",
+    "addmm",
+    "embedding",
+    "contiguous",
+    "new_zeros",
+    "new_empty",
+)
+_INLINED = ("wrap_with_set_grad_enabled", "wrap_with_autocast", "hints_wrapper", "invoke_subgraph")
 
 
 class _Family(NamedTuple):
@@ -39,7 +51,10 @@ def visible_choices(graph: torch.fx.Graph) -> set[torch.fx.Node]:
     families: dict[torch.fx.Node, _Family] = defaultdict(lambda: _Family([], frozenset()))
     written_sides: set[tuple[torch.fx.Node, bool]] = set()
     visible: set[torch.fx.Node] = set()
-    for node in graph.nodes:
+    for node, origin in _inlined(graph):
+        if origin is not None:
+            families[node] = families[origin]
+            continue
         # The caller and the next call see what is left in inputs and state.
         kept = graph.find_nodes(op="placeholder") if node.op == "output" else []
         for choices, behind in (families[x] for x in (*node.all_input_nodes, *kept)):
@@ -54,6 +69,43 @@ def visible_choices(graph: torch.fx.Graph) -> set[torch.fx.Node]:
         elif written or mutation.may_be_view(node):
             families[node] = families[(written or node.all_input_nodes)[0]]
     return visible
+
+
+def _inlined(graph: torch.fx.Graph) -> Iterator[tuple[torch.fx.Node, torch.fx.Node | None]]:
+    """The nodes in order, with the bodies of `enable_grad` and its like in their places.
+
+    A node that only carries a tensor into or out of a body comes with the node that it stands for.
+    """
+    results: dict[torch.fx.Node, Sequence[Any]] = {}
+    for node in graph.nodes:
+        if getattr(node.target, "__name__", "") in _INLINED:
+            name = next(x.target for x in node.all_input_nodes if x.op == "get_attr")
+            body = getattr(graph.owning_module, name).graph
+            placeholders = body.find_nodes(op="placeholder")
+            for pair in zip(reversed(placeholders), reversed(node.args), strict=False):
+                if isinstance(pair[1], torch.fx.Node):
+                    yield pair
+            *inner, (output, _) = _inlined(body)
+            yield from inner
+            results[node] = internals.leaves_of(output.args[0])
+        elif node.target is operator.getitem and node.args[0] in results:
+            yield node, results[node.args[0]][node.args[1]]
+        else:
+            yield node, None
+
+
+def follows_inputs(node: torch.fx.Node, held: Collection[torch.fx.Node]) -> bool:
+    """Whether the strides of the node's operand may depend on those of the caller's tensors."""
+    pending, seen = node.all_input_nodes[:1], set(held)
+    while pending:
+        if (source := pending.pop()) in seen or schemas.name_of(source.target) in _ALWAYS_DENSE:
+            continue
+        seen.add(source)
+        if not isinstance(source.meta.get("val"), (int, float, *internals.SYMBOLIC_NUMBERS)):
+            if source.op == "placeholder":
+                return True
+            pending += source.all_input_nodes
+    return False
 
 
 def require_same_choice(

@@ -11,6 +11,8 @@ from itertools import chain
 from rushlight.compiler.frontend.declaration import Declaration, Sizes
 from rushlight.compiler.frontend.description import signature
 from rushlight.compiler.frontend.lowering import Lowering
+from rushlight.compiler.frontend.module_source import ModuleSource
+from rushlight.compiler.frontend.sensitivity import Sensitivity, probe
 from rushlight.compiler.frontend.source import Source
 from rushlight.compiler.frontend.variants import Tracer, Variant, essence, holds_from_three, parts
 from rushlight.compiler.frontend.weights import Weights
@@ -39,6 +41,7 @@ class TracedMethod:
         self._tracer = Tracer(source, Lowering(name, source.declaration, weights))
         self._hosts: list[_Host] = []  # in the order in which a call tries them
         self.variants: list[Variant] = []
+        self._sensitivity: Sensitivity | None = None
 
     def build(self) -> Function:
         """It may be called again, and then makes new graphs from the same exports."""
@@ -57,6 +60,16 @@ class TracedMethod:
     def _build(self, sizes: Sizes) -> Function:
         declaration = self._declaration
         self.variants = general, *special = self._tracer.variants(sizes)
+        if self._sensitivity is None and isinstance(source := self.source, ModuleSource):
+            self._sensitivity = probe(source, self._tracer.lower, general)
+            if self._sensitivity.to_contiguity:  # it may then differ where a size is 1
+                source.guards_strides = True
+                self._tracer = Tracer(source, self._tracer.lower)
+                return self._build(sizes)
+        sensitivity = self._sensitivity or Sensitivity()
+        sees_strides = sensitivity.to_contiguity or any(
+            x.lowered.sees_strides or x.export.conduct.has_read_strides for x in self.variants
+        )
         self._hosts = [_Host(general)]
         for variant in special:
             host = self._host_of(variant.fixed)
@@ -74,7 +87,14 @@ class TracedMethod:
         others = [str(_match(host.variant.fixed)) for host in self._hosts[-2::-1]]
         return Function(
             self.name,
-            signature(declaration, general.lowered, [*own, *added], others),
+            signature(
+                declaration,
+                general.lowered,
+                [*own, *added],
+                others,
+                sensitivity.to_order,
+                sees_strides,
+            ),
             tuple(port.name for port in declaration.ports),
             general.lowered.output_names,
             tuple(self._case(host.variant) for host in self._hosts),

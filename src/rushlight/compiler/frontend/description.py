@@ -17,6 +17,8 @@ def signature(
     general: Lowered,
     conditions: Iterable[Condition],
     cases: Sequence[str],
+    ordered: bool,
+    contiguous: bool,
 ) -> dict[str, Any]:
     """`conditions` are those of the accepted sizes, and `cases` says where other code runs."""
     facts = general.graph.facts
@@ -39,19 +41,27 @@ def signature(
         value = {} if port.number is None else {"value": dimension(port.number)}
         inputs.append(entry(port.name, node, port.shape) | value)
     outputs = zip(general.output_names, general.graph.outputs, strict=True)
-    remaining = iter(leaves)
+    needs = ["contiguous inputs"] * contiguous + ["keys in the example's order"] * ordered
+    remaining, collected = iter(leaves), declaration.interface.collected
     return {
         "parameters": [
-            {"name": p.name, "keyword_only": p.keyword_only, "tree": p.tree.to_json(remaining)}
+            {
+                "name": p.name,
+                "keyword_only": p.keyword_only,
+                "tree": p.tree.to_json(remaining, ordered),
+            }
             for p in declaration.interface.parameters
         ],
         "result": general.result,
+        **({"keyword_order": collected} if ordered and len(collected) > 1 else {}),
+        **({"contiguous": True} if contiguous else {}),
         "description": {
             "inputs": inputs,
             "outputs": [entry(name, node, node.shape) for name, node in outputs],
             "constraints": _readable(
                 declaration, [unified.simplify(equalities(c)) for c in conditions]
             ),
+            **({"needs": needs} if needs else {}),
             **({"cases": list(cases)} if cases else {}),
         },
     }

@@ -2,6 +2,7 @@
 
 import re
 import traceback
+from collections.abc import Sequence
 
 from rushlight.compiler.frontend import internals, sites
 from rushlight.compiler.frontend.declaration import Sizes
@@ -9,6 +10,7 @@ from rushlight.compiler.frontend.internals.hooks import DataAssignedError
 from rushlight.compiler.frontend.source import Source
 from rushlight.errors import CompileError, RushlightError, ShapeError
 
+_MOST_LISTED = 3
 _THEIR_SYMBOL = re.compile(r"\b(s|u|zuf|zf)\d+\b")
 _ABOUT_SHAPES = re.compile(
     r"\b(shapes?|sizes?|dimensions?|dim|broadcast|channels)\b", re.IGNORECASE
@@ -76,4 +78,44 @@ def explain(error: Exception, source: Source, sizes: Sizes) -> RushlightError:
     return CompileError(
         f"torch.export cannot trace the model{at}.{line}\n{_summary(error)}\nA step that cannot be "
         "traced, such as a call into NumPy, can be wrapped with torch.library.custom_op."
+    )
+
+
+def caught(error: BaseException) -> CompileError:
+    at, line = _where(error)
+    cause = (
+        "depends on the values in a tensor, which a trace cannot see"
+        if isinstance(error, internals.DataDependentError)
+        else f"fails in a trace, with {_summary(error).splitlines()[0].rstrip('.')}"
+    )
+    return CompileError(
+        f"What the model does{at} {cause}.{line}\nThe model catches that error, so the trace would "
+        "follow its handler, where PyTorch does not. Write that step with tensor operators, such "
+        "as torch.where and clamp, or remove it."
+    )
+
+
+def python_state(names: Sequence[str], read: BaseException | None) -> CompileError:
+    at, line = _where(read) if read else ("", "")
+    listed = ", ".join(names[:_MOST_LISTED]) + (" and more" if names[_MOST_LISTED:] else "")
+    return CompileError(
+        f"A call changes {listed}, and a later call reads that{at}.{line}\nA compiled model keeps "
+        "only buffers between calls. Hold it in a tensor of fixed shape that is declared with "
+        "register_buffer, and test that with torch.where, or pass it in and return it."
+    )
+
+
+def unfaithful(forks: Sequence[sites.Place], sizes: Sizes, problem: str) -> CompileError:
+    where = ", ".join(f"{symbol} is {size}" for symbol, size in sizes.items())
+    opening = f"The trace differs from the model{f' where {where}' if where else ''}: {problem}"
+    if not forks:
+        return CompileError(
+            f"{opening}\nThe model uses something that a trace freezes, such as the clock, a random "
+            "number from Python or NumPy, or a library's own state. Pass that in as an input."
+        )
+    own_first = sorted(forks, key=lambda place: not sites.is_own_code(place[0]))[:_MOST_LISTED]
+    places = "".join(f"\n  {sites.site_at(x)}{sites.quotation(x)}" for x in own_first)
+    return CompileError(
+        f"{opening}\nIts code takes another path when it is traced, at:{places}\nMake both paths "
+        "give the same result, or remove the test that tells them apart."
     )

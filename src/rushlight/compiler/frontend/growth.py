@@ -112,14 +112,14 @@ class _GrowingOracle(Oracle):
         super().__init__(method, weights)
         self._names, self._is_last = names, is_last
 
-    def inputs(self, sizes: Sizes) -> list[Any]:
-        return super().inputs(sizes)[: -len(self._names)]
+    def inputs(self, sizes: Sizes, turn: int = 0) -> list[Any]:
+        return super().inputs(sizes, turn)[: -len(self._names)]
 
     def first_state(self, sizes: Sizes) -> dict[str, Array]:
         return dict(zip(self._names, super().inputs(sizes)[-len(self._names) :], strict=True))
 
-    def _arguments(self, sizes: Sizes, before: Outcome | None) -> list[Any] | None:
-        arguments = self._source.inputs(sizes)
+    def _arguments(self, sizes: Sizes, turn: int, before: Outcome | None) -> list[Any] | None:
+        arguments = self._source.inputs(sizes, turn)
         if before is None:
             return arguments
         past = [torch.from_numpy(before.state[name]) for name in self._names]

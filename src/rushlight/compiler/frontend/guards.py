@@ -42,7 +42,13 @@ class Question(NamedTuple):
 
 
 class Recorder(hooks.Observer):
-    def __init__(self, module: torch.nn.Module) -> None:
+    def __init__(
+        self, module: torch.nn.Module, contiguity: bool | None, guards_strides: bool
+    ) -> None:
+        """Unless `contiguity` is None, it is the answer to the model's every `is_contiguous`."""
+        self._contiguity, self._guards_strides = contiguity, guards_strides
+        self.contiguities: set[bool] = set()  # the answers that it got
+        self.has_read_strides = False
         self.questions: list[Question] = []
         self.in_model = False
         self._paths = {id(child): path for path, child in module.named_modules()}
@@ -74,6 +80,17 @@ class Recorder(hooks.Observer):
 
     def is_at_top_level(self) -> bool:
         return self.in_model and not self._operators
+
+    def is_model_code(self, file: str) -> bool:
+        return self.is_at_top_level() and sites.is_users(file)
+
+    def contiguity(self, ask: Callable[[bool], bool]) -> bool:
+        answer = ask(self._guards_strides) if self._contiguity is None else self._contiguity
+        self.contiguities.add(answer)
+        return answer
+
+    def reads_strides(self) -> None:
+        self.has_read_strides = True
 
     def source_line(self, stack: list[sites.Place]) -> sites.Place:
         # What is outside the wrapper of the model is whoever called `compile`.

@@ -23,6 +23,7 @@ class Parameter:
     tree: Tree
     by_keyword: bool  # how the example passed it
     keyword_only: bool
+    is_collected: bool = False  # by the model's `**kwargs`, which keeps their order
 
 
 @dataclass(frozen=True)
@@ -42,12 +43,23 @@ class Interface:
         self.leaves = [_leaf(path, value) for path, value in zip(paths, values, strict=True)]
         self._positions = {_words(leaf.name): at for at, leaf in enumerate(self.leaves)}
 
-    def arguments(self, values: Iterable[Any]) -> tuple[list[Any], dict[str, Any]]:
+    def arguments(
+        self, values: Iterable[Any], order: trees.Order | None = None
+    ) -> tuple[list[Any], dict[str, Any]]:
         """The arguments of a call like the example, with other values for its leaves."""
         leaves = iter(values)
-        built = [(parameter, parameter.tree.rebuild(leaves)) for parameter in self.parameters]
+        built = [
+            (parameter, parameter.tree.rebuild(leaves, order)) for parameter in self.parameters
+        ]
         args = [value for parameter, value in built if not parameter.by_keyword]
-        return args, {parameter.name: value for parameter, value in built if parameter.by_keyword}
+        kwargs = {parameter.name: value for parameter, value in built if parameter.by_keyword}
+        for name in order(self.collected) if order else ():
+            kwargs[name] = kwargs.pop(name)
+        return args, kwargs
+
+    @property
+    def collected(self) -> list[str]:
+        return [parameter.name for parameter in self.parameters if parameter.is_collected]
 
     def position(self, name: str) -> int | None:
         """Of the leaf with this name, where `a.b`, `a["b"]` and `a[b]` are all the same."""
@@ -118,7 +130,13 @@ def bind(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str,
     leading = next((n for n, name in enumerate(positional) if name not in given), len(positional))
     values: list[Any] = []
     parameters = [
-        Parameter(name, trees.flatten(given[name], values), name in kwargs, at >= leading)
+        Parameter(
+            name,
+            trees.flatten(given[name], values),
+            name in kwargs,
+            at >= leading,
+            name in kwargs and name not in signature.parameters,
+        )
         for at, name in enumerate(dict.fromkeys([*positional[:leading], *given]))
     ]
     return Interface(parameters, values)

@@ -40,6 +40,7 @@ class Lowered:
     result: dict[str, Any]  # as the signature spells it
     output_names: tuple[str, ...]
     paths: set[str]  # of the tensors that it reads
+    sees_strides: bool  # whether it holds only for contiguous inputs
 
 
 class Lowering:
@@ -75,6 +76,7 @@ class Lowering:
             _writes(program),
             export.shapes_unguarded,
             self._literal,
+            {node for node in placeholders if node.name not in export.ports},
         )
         returned = Walker(walk, graph).run(program.graph_module, values)
         if walk.refusals:
@@ -92,7 +94,7 @@ class Lowering:
             if not any(is_fresh(symbol) for size in pair for symbol in expr.symbols_in(size))
         ]
         guards = [*export.guards, *(g for g in differences if not graph.facts.proves(g.condition))]
-        return Lowered(graph, guards, result, names, _paths(graph))
+        return Lowered(graph, guards, result, names, _paths(graph), walk.sees_strides)
 
     def _input(self, graph: Graph, port: Port) -> Node:
         dtype = _dtype(port.dtype, port.name)

@@ -1,32 +1,39 @@
 """Traces an `nn.Module`, as often as its sizes call for, and leaves it as it was."""
 
-import threading
-from collections import deque
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
+from types import CodeType, FrameType, ModuleType
 from typing import Any
 
 import torch
 from torch.export import Dim
 from torch.export.graph_signature import InputKind
 
-from rushlight.compiler.frontend import failures, internals, trees
+from rushlight.compiler.frontend import encoder, failures, internals, sites, trees
 from rushlight.compiler.frontend.assignments import Assignments
 from rushlight.compiler.frontend.declaration import Declaration, Sizes
 from rushlight.compiler.frontend.guards import Guard, Recorder
 from rushlight.compiler.frontend.interface import CONSTANT_TYPES
-from rushlight.compiler.frontend.internals import hooks
+from rushlight.compiler.frontend.internals import attributes, hooks
+from rushlight.compiler.frontend.python_state import Snapshot
 from rushlight.compiler.frontend.sizes import Translator
-from rushlight.compiler.frontend.source import Export, Source
+from rushlight.compiler.frontend.source import Conduct, Export, Source
 from rushlight.compiler.frontend.weights import has_values, identity
 from rushlight.compiler.symbolic import expr
 from rushlight.compiler.symbolic.expr import Expr, Size
 from rushlight.compiler.symbolic.parser import SpellingError
 from rushlight.errors import CompileError, RushlightError
 
-# A trace changes PyTorch's globals, so threads take turns.
-_TRACING = threading.RLock()
 _PREFIX = "model."  # what `_Flat` adds to every path
+
+
+@dataclass(frozen=True)
+class Presentation:
+    """A way to pass the example that should not matter to the model."""
+
+    order: trees.Order | None = None  # of the keys of dicts, and of keyword arguments
+    contiguity: bool | None = None  # what `is_contiguous` is to say of every tensor
 
 
 class _Flat(torch.nn.Module):
@@ -47,6 +54,10 @@ class ModuleSource(Source):
         self, module: torch.nn.Module, function: Callable[..., Any], declaration: Declaration
     ) -> None:
         self._module, self._function, self.declaration = module, function, declaration
+        self.guards_strides = False  # whether `is_contiguous` leaves guards on the sizes
+        self._snapshots: list[Snapshot] = []  # those that are in use
+        # For each of the user's functions that has run, its globals and the names that it uses.
+        self._globals: dict[CodeType, tuple[dict[str, Any], Sequence[str]]] = {}
         self._places = {
             identity(tensor): (owner, name)
             for owner in module.modules()
@@ -55,6 +66,9 @@ class ModuleSource(Source):
         }
 
     def export(self, sizes: Sizes, fixed: Collection[Expr]) -> Export:
+        return self.export_as(Presentation(), sizes, fixed)
+
+    def export_as(self, shown: Presentation, sizes: Sizes, fixed: Collection[Expr]) -> Export:
         ports = self.declaration.ports
         settle = expr.Substitution({symbol: sizes[symbol] for symbol in fixed})
 
@@ -62,7 +76,8 @@ class ModuleSource(Source):
             return Dim.AUTO if isinstance(settle(size), Expr) else None
 
         dims = [dim(p.number) if p.number is not None else tuple(map(dim, p.shape)) for p in ports]
-        recorder = Recorder(self._module)
+        recorder = Recorder(self._module, shown.contiguity, self.guards_strides)
+        conduct = Conduct()
         assignments = Assignments(self._module)
         results: list[trees.Tree] = []
 
@@ -70,7 +85,8 @@ class ModuleSource(Source):
             recorder.in_model = True
             try:
                 assignments.begin()
-                leaves, tree = self._call(inputs)
+                with self.watched(conduct):
+                    leaves, tree = self._call(inputs, shown.order)
                 results.append(tree)
                 return assignments.end(leaves)
             except internals.DataDependentError as error:
@@ -81,7 +97,11 @@ class ModuleSource(Source):
 
         inputs = self.inputs(sizes)
         try:
-            with _TRACING, self.preserved(), internals.quiet(), hooks.observed(recorder):
+            with (
+                internals.quiet(),
+                self.preserved(),
+                hooks.observed(recorder),
+            ):
                 program = torch.export.export(
                     _Flat(self._module, call_model),
                     (inputs,),
@@ -93,10 +113,18 @@ class ModuleSource(Source):
         except Exception as error:
             raise failures.explain(error, self, sizes) from error
         assignments.check(program, _PREFIX)
-        return self._translated(program, results[-1], recorder)
+        conduct.contiguities, conduct.has_read_strides = (
+            recorder.contiguities,
+            recorder.has_read_strides,
+        )
+        return self._translated(program, results[-1], recorder, conduct)
 
     def _translated(
-        self, program: torch.export.ExportedProgram, result: trees.Tree, recorder: Recorder
+        self,
+        program: torch.export.ExportedProgram,
+        result: trees.Tree,
+        recorder: Recorder,
+        conduct: Conduct,
     ) -> Export:
         specs = program.graph_signature.input_specs
         names = [spec.arg.name for spec in specs if spec.kind is InputKind.USER_INPUT]
@@ -121,10 +149,12 @@ class ModuleSource(Source):
                     f"compiled: {error}.{quotation}"
                 ) from None
         ports = {name: position for position, name in enumerate(names)}
-        return Export(program, ports, result, translate.values, guards, _PREFIX, True)
+        return Export(program, ports, result, translate.values, guards, _PREFIX, True, conduct)
 
-    def _call(self, inputs: Sequence[Any]) -> tuple[list[Any], trees.Tree]:
-        args, kwargs = self.declaration.interface.arguments(self.leaves(inputs))
+    def _call(
+        self, inputs: Sequence[Any], order: trees.Order | None = None
+    ) -> tuple[list[Any], trees.Tree]:
+        args, kwargs = self.declaration.interface.arguments(self.leaves(inputs), order)
         leaves: list[Any] = []
         tree = trees.flatten(self._function(*args, **kwargs), leaves)
         for path, leaf in zip(tree.paths(), leaves, strict=True):
@@ -142,35 +172,48 @@ class ModuleSource(Source):
         place = self._places.get(identity(tensor))
         return None if place is None else getattr(*place)
 
+    def snapshot(self) -> Snapshot:
+        snapshot = Snapshot()
+        snapshot.add("", self._module)
+        for variables, names in self._globals.values():
+            _add_globals(snapshot, variables, names)
+        return snapshot
+
     @contextmanager
     def preserved(self) -> Iterator[None]:
-        attributes = [vars(module) for module in self._module.modules()]
-        held = (value for entries in attributes for value in entries.values())
-        containers = [*attributes, *(x for x in held if isinstance(x, dict | set | list | deque))]
-        contents = [list(x.items() if isinstance(x, dict) else x) for x in containers]
-        # The fused kernels of nn.Transformer cannot be traced, and they zero what is padded.
-        fused = torch.backends.mha.get_fastpath_enabled()
-        torch.backends.mha.set_fastpath_enabled(False)
+        with attributes.private_attributes(self._module), encoder.unfused(), torch.no_grad():
+            self._snapshots.append(self.snapshot())
+            try:
+                yield
+            finally:
+                self._snapshots.pop().restore()
+
+    @contextmanager
+    def watched(self, conduct: Conduct) -> Iterator[None]:
+        """Within `preserved`, notes what the model's code does."""
+
+        def on_entry(frame: FrameType) -> None:
+            if sites.is_own_code(frame.f_code.co_filename):
+                self._globals[frame.f_code] = frame.f_globals, frame.f_code.co_names
+                for snapshot in self._snapshots:
+                    _add_globals(snapshot, *self._globals[frame.f_code])
+
+        before = self.snapshot()
+        self._snapshots.append(before)
         try:
-            with torch.no_grad():
+            with conduct.coverage.recording(on_entry):
                 yield
         finally:
-            torch.backends.mha.set_fastpath_enabled(fused)
-            for container, content in zip(containers, contents, strict=True):
-                _restore(container, content)
+            self._snapshots.pop()
+        changed = [place for place, _, _ in before.changes()]
+        conduct.changed = [place.name for place in (*changed, *before.opaque)]
 
 
-def _restore(container: Any, content: list[Any]) -> None:
-    if isinstance(container, dict):
-        same = len(container) == len(content) and all(
-            key in container and container[key] is value for key, value in content
-        )
-    else:
-        same = list(map(id, container)) == list(map(id, content))
-    if not same:
-        container.clear()
-        if isinstance(container, dict):
-            for key, value in content:
-                container[key] = value
-        else:
-            (container.update if isinstance(container, set) else container.extend)(content)
+def _add_globals(snapshot: Snapshot, variables: dict[str, Any], names: Sequence[str]) -> None:
+    snapshot.add_attributes(variables, names)
+    for name in names:
+        module = variables.get(name)
+        if type(module) is ModuleType and sites.is_own_code(
+            vars(module).get("__file__") or "<frozen"
+        ):
+            snapshot.add_attributes(vars(module), names, f"{name}.")

@@ -1,6 +1,6 @@
 """Runs the source of a method in PyTorch, for the compiled method to be compared with."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
@@ -8,15 +8,13 @@ from typing import Any
 import numpy as np
 import torch
 
-from rushlight.compiler.frontend import internals, schemas
+from rushlight.compiler.frontend import hazards, internals
+from rushlight.compiler.frontend.agreement import Noise, visible
 from rushlight.compiler.frontend.cases import TracedMethod
 from rushlight.compiler.frontend.declaration import Sizes
 from rushlight.compiler.frontend.trials import trial_sizes
 from rushlight.compiler.frontend.weights import Weights
 from rushlight.compiler.graph.types import Array
-
-# Another order of summation moves a float32 by a few units in its last place.
-_FLOAT32_NOISE = 8 * torch.finfo(torch.float32).eps
 
 
 @dataclass(frozen=True)
@@ -42,8 +40,8 @@ class Oracle:
         """The first is the example."""
         return trial_sizes(self._method)
 
-    def inputs(self, sizes: Sizes) -> list[Any]:
-        return [_visible(x) if torch.is_tensor(x) else x for x in self._source.inputs(sizes)]
+    def inputs(self, sizes: Sizes, turn: int = 0) -> list[Any]:
+        return [visible(x) if torch.is_tensor(x) else x for x in self._source.inputs(sizes, turn)]
 
     def first_state(self, sizes: Sizes) -> dict[str, Array]:
         """The state that the calls start from, where that is not what the model is loaded with."""
@@ -57,14 +55,14 @@ class Oracle:
         source, outcomes = self._source, list[Outcome]()
         changing = [x for path in self._state for x in self._weights.copies(path)]
         with source.preserved(), internals.restored(changing), internals.quiet():
-            for _ in range(count):
-                inputs = self._arguments(sizes, outcomes[-1] if outcomes else None)
+            for turn in range(count):
+                inputs = self._arguments(sizes, turn, outcomes[-1] if outcomes else None)
                 if inputs is None:
                     break
-                mode = None if noise is None else _Noise(noise)
+                mode = None if noise is None else Noise(noise)
                 given = inputs if mode is None else mode.disturbed(inputs)
                 try:
-                    with mode or nullcontext():
+                    with hazards.guarded(self._method), mode or nullcontext():
                         leaves = source.run(given)
                 except Exception as error:
                     if outcomes:
@@ -74,64 +72,19 @@ class Oracle:
                 outcomes.append(self._outcome(given, leaves))
         return outcomes
 
-    def _arguments(self, sizes: Sizes, before: Outcome | None) -> list[Any] | None:
+    def _arguments(self, sizes: Sizes, turn: int, before: Outcome | None) -> list[Any] | None:
         """Those of the call that follows `before`, or None if none can."""
-        return self._source.inputs(sizes)
+        return self._source.inputs(sizes, turn)
 
     def _outcome(self, arguments: list[Any], leaves: list[Any]) -> Outcome:
-        outputs = [_visible(x) for x in leaves if x is not None and not isinstance(x, str)]
-        return Outcome(outputs, [*map(_visible, arguments)], dict(self._held()))
+        outputs = [visible(x) for x in leaves if x is not None and not isinstance(x, str)]
+        return Outcome(outputs, [*map(visible, arguments)], dict(self._held()))
 
     def _held(self) -> Iterator[tuple[str, Array]]:
         for path in self._state:
             for tensor in self._weights.copies(path):
                 if (now := self._source.now_in_place_of(tensor)) is not None:
-                    yield path, _visible(now)
-
-
-def _visible(value: Any) -> Array:
-    """A copy, as a compiled model would give it."""
-    if not torch.is_tensor(value):
-        return np.array(value)
-    tensor = value.detach().cpu().resolve_neg()
-    return np.array((tensor.float() if tensor.dtype is torch.bfloat16 else tensor).numpy())
-
-
-class _Noise(internals.DispatchMode):
-    """Shows how far rounding can move a result, through cancellation, thresholds and near ties."""
-
-    def __init__(self, seed: int) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
-        self._generator = torch.Generator().manual_seed(seed)
-
-    def disturbed(self, value: Any) -> Any:
-        if isinstance(value, list | tuple):
-            return type(value)([self.disturbed(item) for item in value])
-        if not torch.is_tensor(value) or not value.is_floating_point():
-            return value
-        limits = torch.finfo(value.dtype)
-        spread = torch.rand(value.shape, generator=self._generator).to(value.device) * 2 - 1
-        moved = torch.empty_like(value).copy_(
-            value * (1 + spread * max(_FLOAT32_NOISE, limits.eps))
-        )
-        return moved.where(moved.isfinite(), value)
-
-    def __torch_dispatch__(
-        self, target: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
-    ) -> Any:
-        if target is torch.ops.aten.topk.default:
-            return _stable_top(*args, **(kwargs or {}))
-        result = target(*args, **(kwargs or {}))
-        is_new = internals.is_operator(target) and not schemas.returns_alias(target)
-        return self.disturbed(result) if is_new else result
-
-
-def _stable_top(
-    x: torch.Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True
-) -> tuple[torch.Tensor, ...]:
-    """One of the answers of `topk`, which promises no order among equal elements."""
-    ordered = torch.sort(x, dim=dim, descending=largest, stable=True)
-    return tuple(part.narrow(dim, 0, k) if part.dim() else part for part in ordered)
+                    yield path, visible(now)
 
 
 def torch_operator(name: str) -> Callable[..., Any]:
@@ -156,6 +109,6 @@ def torch_operator(name: str) -> Callable[..., Any]:
             *(value for entry, value in values if not entry.kwarg_only),
             **{entry.name: value for entry, value in values if entry.kwarg_only},
         )
-        return [_visible(leaf) for leaf in internals.leaves_of(result) if leaf is not None]
+        return [visible(leaf) for leaf in internals.leaves_of(result) if leaf is not None]
 
     return call

@@ -18,6 +18,7 @@ from rushlight.compiler.frontend.custom import is_only_composite
 from rushlight.compiler.frontend.declaration import Declaration, Sizes
 from rushlight.compiler.frontend.guards import Guard
 from rushlight.compiler.frontend.interface import Interface, Parameter
+from rushlight.compiler.frontend.internals import isolation
 from rushlight.compiler.frontend.shapes import input_sizes, read_shapes, read_size, read_where
 from rushlight.compiler.frontend.sizes import Translator
 from rushlight.compiler.frontend.source import Export, Source
@@ -237,7 +238,7 @@ class ProgramSource(Source):
         graphs = (m.graph for m in program.graph_module.modules() if hasattr(m, "graph"))
         targets = {node.target for graph in graphs for node in graph.nodes}
         if composite := [target for target in targets if is_only_composite(target)]:
-            with internals.quiet():
+            with internals.quiet(), isolation.exporting():
                 table = torch.export.default_decompositions()
                 program = program.run_decompositions({op: table[op] for op in composite})
             codes += [] if internals.was_loaded(self._program) else internals.guards_code(program)

@@ -9,7 +9,7 @@ import torch
 
 from rushlight.compiler.frontend import internals, trees
 from rushlight.compiler.frontend.declaration import Declaration, Sizes
-from rushlight.compiler.frontend.module_source import ModuleSource
+from rushlight.compiler.frontend.module_source import ModuleSource, Presentation
 from rushlight.compiler.frontend.source import Export
 from rushlight.compiler.symbolic.expr import Expr
 from rushlight.errors import CompileError
@@ -61,9 +61,9 @@ class ScriptSource(ModuleSource):
             raise CompileError(f"{_WAY_OUT}\n{type(error).__name__}: {error}") from error
         super().__init__(module, lambda *a, **k: module(*in_order(a, k)), declaration)
 
-    def export(self, sizes: Sizes, fixed: Collection[Expr]) -> Export:
+    def export_as(self, shown: Presentation, sizes: Sizes, fixed: Collection[Expr]) -> Export:
         try:
-            return super().export(sizes, fixed)
+            return super().export_as(shown, sizes, fixed)
         except CompileError as error:
             raise CompileError(f"{_WAY_OUT}\n{error}") from error
 

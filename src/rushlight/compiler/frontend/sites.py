@@ -3,9 +3,11 @@
 import linecache
 import os
 import re
+import sys
 import sysconfig
 from collections.abc import Iterable
 from functools import lru_cache
+from types import ModuleType
 
 import torch
 
@@ -30,6 +32,31 @@ def _interest(file: str) -> int:
     is_standard = file.startswith(_STANDARD_LIBRARY) and "-packages/" not in file
     is_generated = file.startswith(("<eval_with_key>", "<frozen"))
     return 0 if is_standard or is_generated or file.startswith(_OURS) else 2
+
+
+def is_users(file: str) -> bool:
+    """Whether it is the model's code, or that of a library other than PyTorch."""
+    return _interest(file) == 2
+
+
+def is_own_code(file: str) -> bool:
+    """Whether it is the user's code, and not that of an installed library."""
+    return is_users(file) and "-packages" not in file
+
+
+def _file_of(kind: type) -> str:
+    """A class of a notebook or a prompt has no file, and counts as the user's."""
+    module = sys.modules.get(kind.__module__)
+    is_built_in = kind.__module__ in sys.builtin_module_names
+    return _STANDARD_LIBRARY if is_built_in else getattr(module, "__file__", None) or "<input>"
+
+
+def is_users_class(kind: type) -> bool:
+    return is_users(_file_of(kind)) and not issubclass(kind, ModuleType)
+
+
+def is_own_class(kind: type) -> bool:
+    return is_own_code(_file_of(kind))
 
 
 def is_wrapper(file: str) -> bool:

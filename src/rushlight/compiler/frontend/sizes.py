@@ -10,6 +10,7 @@ import sympy  # type: ignore[import-untyped]
 from rushlight.compiler.frontend import internals
 from rushlight.compiler.symbolic import expr
 from rushlight.compiler.symbolic.expr import Expr, Kind, Scalar
+from rushlight.compiler.symbolic.facts import Facts
 from rushlight.compiler.symbolic.parser import FUNCTIONS, SpellingError, truth
 
 _LIBM = ("cos", "cosh", "sin", "sinh", "tan", "tanh", "asin", "acos", "atan", "exp", "log")
@@ -98,6 +99,23 @@ _SYMPY_FUNCTIONS: dict[str, Callable[..., Any]] = {
         lambda rest, pair: expr.select(pair[1], pair[0], rest), pairs[-2::-1], pairs[-1][0]
     ),
 }
+
+
+def require_exact_quotient(facts: Facts, a: Scalar, b: Scalar) -> None:
+    """`torch.export` records `a // b` as `floor(a / b)`, which makes `3 // 0.1` 30 rather than 29.
+
+    Where the two differ, the program and the model that it came from do, so neither is given.
+    """
+    if not all(map(_is_short, (a, b))):
+        exported = expr.call("floor", FUNCTIONS["truediv"](a, b))
+        facts.require(expr.equal(exported, FUNCTIONS["floordiv"](a, b)))
+
+
+def _is_short(x: Scalar) -> bool:
+    """A quotient of two such numbers is not rounded across a whole number."""
+    if isinstance(x, Expr):
+        return x.kind is not Kind.FLOAT or x.op is expr.Op.TO_FLOAT
+    return float(x * 64).is_integer()
 
 
 class Translator:

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import sympy  # type: ignore[import-untyped]
@@ -11,11 +11,22 @@ import torch
 from torch.export import ExportedProgram
 
 from rushlight.compiler.frontend import internals
+from rushlight.compiler.frontend.coverage import Coverage
 from rushlight.compiler.frontend.declaration import Declaration, Sizes
 from rushlight.compiler.frontend.guards import Guard
 from rushlight.compiler.frontend.trees import Tree
 from rushlight.compiler.symbolic import expr
 from rushlight.compiler.symbolic.expr import Expr, Scalar
+
+
+@dataclass
+class Conduct:
+    """What the model's Python code did in one call, besides running operators."""
+
+    coverage: Coverage = field(default_factory=Coverage)
+    changed: list[str] = field(default_factory=list)  # the names of Python's variables
+    contiguities: set[bool] = field(default_factory=set)  # what `is_contiguous` told it
+    has_read_strides: bool = False
 
 
 @dataclass(frozen=True)
@@ -30,6 +41,7 @@ class Export:
     prefix: str = ""  # starts the path of every module and tensor, and is not the user's
     # Whether the trace holds only where PyTorch's shapes are the true ones, as `guards` explains.
     shapes_unguarded: bool = False
+    conduct: Conduct = field(default_factory=Conduct)
 
 
 class Source(ABC):
@@ -65,12 +77,15 @@ class Source(ABC):
                 return error
         return None
 
-    def inputs(self, sizes: Sizes) -> list[Any]:
-        """A new value for each port, made from the example's by cropping or repeating it."""
+    def inputs(self, sizes: Sizes, turn: int = 0) -> list[Any]:
+        """A new value for each port, made from the example's by cropping or repeating it.
+
+        Each later `turn` has other values.
+        """
         size_of = expr.Substitution(sizes)
         leaves = self.declaration.interface.leaves
         return [
-            resized(leaves[port.leaf].value, [size_of(size) for size in port.shape])
+            _varied(resized(leaves[port.leaf].value, [*map(size_of, port.shape)]), turn)
             if port.number is None
             else sizes[port.number]
             for port in self.declaration.ports
@@ -84,6 +99,19 @@ class Source(ABC):
         return values
 
 
+def _varied(tensor: torch.Tensor, turn: int) -> torch.Tensor:
+    """Floats shrink, and rows of integers change places, which keeps most inputs valid.
+
+    Floats that are all whole may be masks, and stay as they are.
+    """
+    if turn % 2 and not tensor.is_floating_point() and tensor.dim() > 1:
+        return tensor.roll(1, 0)
+    if not turn or not tensor.is_floating_point() or tensor.equal(tensor.round()):
+        return tensor
+    shrink = 1 - torch.rand(tensor.shape, generator=torch.Generator().manual_seed(turn)) / 2
+    return tensor * shrink.to(tensor)
+
+
 def resized(example: torch.Tensor, shape: list[int]) -> torch.Tensor:
     if example.numel() == 0:
         return torch.zeros(shape, dtype=example.dtype, device=example.device)
@@ -92,6 +120,8 @@ def resized(example: torch.Tensor, shape: list[int]) -> torch.Tensor:
         if size != example.shape[axis]:
             positions = torch.arange(size, device=example.device) % example.shape[axis]
             tensor = tensor.index_select(axis, positions)
+    if tensor.dim() == 1 and not tensor.is_floating_point() and (example[:-1] <= example[1:]).all():
+        tensor = tensor.sort().values  # they may be offsets, or a table to search
     if tensor.numel() > example.numel() and tensor.is_floating_point():
         # Repeats would be ties, which operators may break either way. Whole numbers may be flags.
         shrink = 1 - torch.rand(shape, generator=torch.Generator().manual_seed(0)) / 64

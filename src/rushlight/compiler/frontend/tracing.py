@@ -3,7 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
-from rushlight.compiler.frontend import sparse  # noqa: F401 (importing it registers its rule)
+from rushlight.compiler.frontend import (
+    fidelity,
+    sparse,  # noqa: F401 (importing it registers its rule)
+)
 from rushlight.compiler.frontend.cases import TracedMethod
 from rushlight.compiler.frontend.growth import with_growing_state
 from rushlight.compiler.frontend.methods import sources_of
@@ -43,6 +46,7 @@ def trace_request(request: Method) -> tuple[Module, list[Oracle]]:
     used = {path for method in methods for path in method.paths}
     weights.state &= used
     weights.check_state(used)
+    fidelity.verify(methods, weights)
     tensors = {path: to_numpy(tensor) for path, tensor in weights.tensors.items() if path in used}
     aliases = {path: tuple(names) for path, names in weights.aliases.items() if path in used}
     module = Module(functions, tensors, frozenset(weights.unsaved & used), aliases)

@@ -15,6 +15,7 @@ from rushlight.errors import CompileError
 MAX_NESTING = 100
 
 Path = tuple[Any, ...]  # the keys and positions that lead to a leaf
+Order = Callable[[list[Any]], list[Any]]  # rearranges keys
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,7 @@ class Tree:
     children: tuple[Tree, ...] = ()
     name: str = ""  # of a named tuple's class
     make: Callable[[list[Any]], Any] = field(default=tuple, compare=False)
+    is_mapping: bool = field(default=False, compare=False)  # a dataclass is of kind "dict" too
 
     def paths(self, prefix: Path = ()) -> Iterator[Path]:
         if self.kind == "leaf":
@@ -31,23 +33,34 @@ class Tree:
         for key, child in zip(self.keys, self.children, strict=True):
             yield from child.paths((*prefix, key))
 
-    def rebuild(self, leaves: Iterator[Any]) -> Any:
+    def most_keys(self) -> int:
+        """Of any mapping in the tree."""
+        own = len(self.keys) if self.is_mapping else 0
+        return max([own, *(child.most_keys() for child in self.children)])
+
+    def rebuild(self, leaves: Iterator[Any], order: Order | None = None) -> Any:
         if self.kind == "leaf":
             return next(leaves)
-        return self.make([child.rebuild(leaves) for child in self.children])
+        value = self.make([child.rebuild(leaves, order) for child in self.children])
+        # The fields of a `ModelOutput` are in the order of its class.
+        if order and self.is_mapping and not dataclasses.is_dataclass(value):
+            for key in order(list(self.keys)):
+                value[key] = value.pop(key)
+        return value
 
-    def to_json(self, leaves: Iterator[dict[str, Any]]) -> dict[str, Any]:
+    def to_json(self, leaves: Iterator[dict[str, Any]], ordered: bool = False) -> dict[str, Any]:
         """As the signature of a program spells it."""
         if self.kind == "leaf":
             return next(leaves)
-        children = [child.to_json(leaves) for child in self.children]
+        children = [child.to_json(leaves, ordered) for child in self.children]
         if self.kind in ("tuple", "list"):
             return {self.kind: children}
         pairs = [
             [key if isinstance(key, str | int) else str(key), child]
             for key, child in zip(self.keys, children, strict=True)
         ]
-        return {self.kind: pairs} | ({"name": self.name} if self.name else {})
+        marks = {"name": self.name, "ordered": ordered and self.is_mapping}
+        return {self.kind: pairs} | {key: mark for key, mark in marks.items() if mark}
 
 
 LEAF = Tree("leaf")
@@ -81,7 +94,8 @@ def flatten(value: Any, leaves: list[Any], depth: int = 0) -> Tree:
         return node("list", dict(enumerate(value)), list)
     if isinstance(value, Mapping):
         items = dict(value)
-        return node("dict", items, lambda new: _replaced(value, items, new))
+        tree = node("dict", items, lambda new: _replaced(value, items, new))
+        return dataclasses.replace(tree, is_mapping=True)
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         items = {entry.name: getattr(value, entry.name) for entry in dataclasses.fields(value)}
         return node("dict", items, lambda new: _replaced(value, items, new))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -15,7 +16,7 @@ from rushlight.compiler.frontend.aten import UnsupportedError
 from rushlight.compiler.frontend.higher_order import HIGHER_ORDER
 from rushlight.compiler.frontend.references import Reference, UntrackedViewError, held, read
 from rushlight.compiler.frontend.refusals import TRAINING, Refusals, is_training
-from rushlight.compiler.frontend.sizes import SCALAR_FUNCTIONS, Translator
+from rushlight.compiler.frontend.sizes import SCALAR_FUNCTIONS, Translator, require_exact_quotient
 from rushlight.compiler.graph import build
 from rushlight.compiler.graph.graph import Graph, Node
 from rushlight.compiler.graph.types import DType, TensorType
@@ -38,6 +39,9 @@ class Walk:
     follows_views: bool  # needless if nothing is written to
     compares_shapes: bool
     literal: Callable[[Graph, torch.Tensor], Node]
+    held: set[torch.fx.Node]  # the placeholders of the model's own tensors
+    visible_choices: set[torch.fx.Node] = field(default_factory=set)
+    sees_strides: bool = False
     refusals: Refusals = field(default_factory=Refusals)
     # Each pair of our size and PyTorch's that is not plainly equal, and where it first arose.
     differences: dict[tuple[Size, Size], Site] = field(default_factory=dict)
@@ -48,14 +52,13 @@ class Walker:
 
     def __init__(self, walk: Walk, graph: Graph, autocast: bool = False) -> None:
         self.walk, self.graph, self.autocast = walk, graph, autocast
-        self.visible_choices: set[torch.fx.Node] = set()
 
     def run(self, module: torch.fx.GraphModule, inputs: Sequence[Any]) -> Any:
         values: dict[torch.fx.Node, Any] = {}
         given, outer = iter(inputs), self.graph.facts.site
         ignored = _assertions_on_layout(module.graph)
         if self.walk.follows_views:
-            self.visible_choices = aliasing.visible_choices(module.graph)
+            self.walk.visible_choices |= aliasing.visible_choices(module.graph)
         for node in module.graph.nodes:
             if node.op == "placeholder":
                 values[node] = next(given)
@@ -118,6 +121,8 @@ class Walker:
             function = SCALAR_FUNCTIONS.get(name.strip("_").removeprefix("sym_"))
             if function is None or any(isinstance(arg, Reference) for arg in args):
                 raise UnsupportedError("it is a Python function, and not an operator")
+            if not self.walk.compares_shapes and (parts := _floor_division(node)):
+                require_exact_quotient(self.graph.facts, *torch.fx.map_arg(parts, values.get))
             return function(*args)
         arguments = schemas.named_arguments(target, args, kwargs)
         if custom.is_custom(target):
@@ -127,7 +132,9 @@ class Walker:
         if internals.schema(target).is_mutable:
             return self._mutate(target, arguments)
         result = self._lower(node, read(args), {key: read(x) for key, x in kwargs.items()})
-        if node in self.visible_choices:
+        if node in self.walk.visible_choices or name.startswith("as_strided"):
+            self.walk.sees_strides |= aliasing.follows_inputs(node, self.walk.held)
+        if node in self.walk.visible_choices:
             strides = [*map(self.walk.translate, node.all_input_nodes[0].meta["val"].stride())]
             shape = args[0].read().shape
             aliasing.require_same_choice(self.graph.facts, node, shape, strides, result.shape)
@@ -237,6 +244,14 @@ def _assertions_on_layout(graph: torch.fx.Graph) -> set[torch.fx.Node]:
         ):
             ignored |= {query, *query.users, *users}
     return ignored
+
+
+def _floor_division(node: torch.fx.Node) -> Any:
+    """The operands, if an exported program may have made this node of `a // b`."""
+    if node.target is not math.floor or "//" not in (node.meta.get("stack_trace") or "//"):
+        return None
+    quotient: Any = node.args[0]
+    return quotient.args if getattr(quotient, "target", None) is operator.truediv else None
 
 
 def _is_representable(fake: Any) -> bool:

@@ -1,16 +1,15 @@
 """Every use of a private PyTorch API. One that a release of PyTorch removes fails here, by name.
 
-This module looks into PyTorch's objects. `hooks` changes how it exports, and `hollow` runs its
-decompositions with no data.
+This module looks into PyTorch's objects. `hooks` changes how it exports, `isolation` and
+`attributes` hide that from other threads, and `hollow` runs its decompositions with no data.
 """
 
 import contextlib
 import importlib
-import logging
 import math
-import warnings
+import threading
 from collections.abc import Callable, Iterator, Sequence
-from types import SimpleNamespace
+from types import CodeType, FunctionType, SimpleNamespace
 from typing import Any
 
 import sympy  # type: ignore[import-untyped]
@@ -20,7 +19,8 @@ from torch.export import ExportedProgram
 from torch.fx.experimental import symbolic_shapes
 from torch.utils import _python_dispatch, _pytree
 
-from rushlight.errors import CompileError
+from rushlight.compiler.patching import replaced as replaced
+from rushlight.compiler.patching import silenced
 
 SYMBOLIC_NUMBERS = (torch.SymInt, torch.SymFloat, torch.SymBool)
 DispatchMode = _python_dispatch.TorchDispatchMode
@@ -28,25 +28,12 @@ DataDependentError = symbolic_shapes.GuardOnDataDependentSymNode
 # Stands for a size that comes from data, where any will do.
 _ANY_SIZE = 3
 
+_quiet = threading.local()
 
-@contextlib.contextmanager
-def replaced(owner: object, name: str, replace: Callable[[Any], Any]) -> Iterator[None]:
-    """Within, an attribute is what `replace` makes of it."""
-    if not hasattr(owner, name):
-        raise CompileError(
-            f"Rushlight needs {owner}.{name}, which PyTorch {torch.__version__} lacks."
-        )
-    original = getattr(owner, name)
-    is_inherited = isinstance(owner, type) and name not in vars(owner)
-    stored = vars(owner).get(name, original) if isinstance(owner, type) else original
-    setattr(owner, name, replace(original))
-    try:
-        yield
-    finally:
-        if is_inherited:
-            delattr(owner, name)
-        else:
-            setattr(owner, name, stored)
+
+def with_globals(function: Any, names: dict[str, Any]) -> Any:
+    """A copy of a function that reads and assigns its global variables in `names`."""
+    return FunctionType(function.__code__, names, None, function.__defaults__, function.__closure__)
 
 
 @contextlib.contextmanager
@@ -64,14 +51,34 @@ def restored(tensors: Sequence[torch.Tensor]) -> Iterator[None]:
 
 @contextlib.contextmanager
 def quiet() -> Iterator[None]:
-    """Hides what PyTorch logs in its own symbols, and says of traces that are only tried."""
-    level = logging.root.manager.disable
-    logging.disable(logging.CRITICAL)
-    try:
-        with warnings.catch_warnings(action="ignore"):
+    """Hides what PyTorch logs in its own symbols, and says of traces that are only tried.
+
+    Every use of a dispatch mode belongs within. A mode saves and restores flags that the whole
+    process shares, so those of two threads that overlap would leave them set.
+    """
+    if getattr(_quiet, "is_on", False):
+        yield
+        return
+    flags = dict(vars(_python_dispatch))
+    with (
+        silenced(),
+        replaced(DispatchMode, "__enter__", lambda enter: with_globals(enter, flags)),
+        replaced(DispatchMode, "__exit__", lambda leave: with_globals(leave, flags)),
+    ):
+        _quiet.is_on = True
+        try:
             yield
-    finally:
-        logging.disable(level)
+        finally:
+            _quiet.is_on = False
+
+
+def hide_from_dynamo(*functions: Any) -> None:
+    """Dynamo compiles whatever Python runs within `torch.cond`, even a trace function."""
+    skip = importlib.import_module("torch._dynamo.eval_frame").skip_code
+    codes = [function.__code__ for function in functions]
+    for code in codes:
+        skip(code)
+        codes += (inner for inner in code.co_consts if isinstance(inner, CodeType))
 
 
 def is_operator(target: object) -> bool:

@@ -1,9 +1,7 @@
 """Changes how PyTorch traces, so that no question about a size goes unseen."""
 
 import contextlib
-import importlib
-import math
-import threading
+import sys
 import traceback
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -16,14 +14,16 @@ from torch.fx.experimental import _config, proxy_tensor, sym_node, symbolic_shap
 from torch.utils import _python_dispatch
 
 from rushlight.compiler.frontend.internals import (
-    SYMBOLIC_NUMBERS,
     float_division,
+    isolation,
     replaced,
     restored,
     schema,
     settled_formula,
     share_storage,
+    substitutes,
 )
+from rushlight.compiler.patching import per_thread, swapped
 
 
 class DataAssignedError(Exception):
@@ -45,6 +45,18 @@ class Observer:
         """Whether the model's own code is running, and not an operator or the tracer."""
         raise NotImplementedError
 
+    def is_model_code(self, file: str) -> bool:
+        """Whether a function in this file, if it is running now, belongs to the model."""
+        raise NotImplementedError
+
+    def contiguity(self, ask: Callable[[bool], bool]) -> bool:
+        """The model asks if a tensor is contiguous. `ask` says so, with guards or without."""
+        raise NotImplementedError
+
+    def reads_strides(self) -> None:
+        """The model reads a tensor's strides as numbers."""
+        raise NotImplementedError
+
     def source_line(self, stack: list[tuple[str, int]]) -> tuple[str, int]:
         """The file and line that a node is to remember, of those that led to it."""
         raise NotImplementedError
@@ -62,7 +74,7 @@ def environment_of(value: torch.SymInt) -> object:
 def observed(observer: Observer) -> Iterator[None]:
     """Within, a trace assumes of no size that it is not 0 or 1, and reports to `observer`."""
     requirements: list[object] = []  # those that are being stated
-    about_strides: list[object] = []  # no answer depends on strides, so these need no guard
+    about_strides: list[object] = []  # these only choose whether to copy, so they need no guard
     guarded: list[object] = []  # these need one, though they are asked within an operator
     reported: dict[object, int] = {}
     undoing, saved = contextlib.ExitStack(), set[int]()
@@ -137,54 +149,75 @@ def observed(observer: Observer) -> Iterator[None]:
         return position
 
     def is_contiguous(original: Any) -> Any:
-        def ask(tensor: Any, *args: Any, **kwargs: Any) -> Any:
-            about_strides.append(tensor)
-            try:
-                return original(tensor, *args, **kwargs)
-            finally:
-                about_strides.pop()
+        def method(tensor: Any, *args: Any, **kwargs: Any) -> Any:
+            def ask(with_guards: bool) -> Any:
+                asked = guarded if with_guards else about_strides
+                asked.append(tensor)
+                try:
+                    return original(tensor, *args, **kwargs)
+                finally:
+                    asked.pop()
 
-        return ask
+            return observer.contiguity(ask) if is_asked_by_model() else ask(False)
+
+        return method
+
+    def stride(original: Any) -> Any:
+        def method(*args: Any, **kwargs: Any) -> Any:
+            if is_asked_by_model():
+                observer.reads_strides()
+            return original(*args, **kwargs)
+
+        return method
+
+    def as_python_number(kind: type) -> Callable[[Any], Any]:
+        """`isinstance` asks for `__class__` once the type itself has not matched."""
+
+        def attribute(number: object, name: str) -> Any:
+            if name == "__class__" and is_asked_by_model():
+                return kind
+            return object.__getattribute__(number, name)
+
+        return lambda _: attribute
+
+    def is_asked_by_model() -> bool:
+        """Whether the model itself called the replacement that is running."""
+        frame = sys._getframe(3)  # past the replacement, and what chose it for this thread
+        while frame.f_back and frame.f_globals.get("__name__") == "abc":
+            frame = frame.f_back
+        return observer.is_model_code(frame.f_code.co_filename)
 
     def data(original: Any) -> property:
         """A trace loses sight of `x.data`, and misses an assignment to it."""
-        tracing = threading.get_ident()
-
-        def is_traced() -> bool:
-            return threading.get_ident() == tracing and observer.is_at_top_level()
 
         def read(tensor: Any) -> Any:
-            return tensor.detach() if is_traced() else original.__get__(tensor)
+            return tensor.detach() if observer.is_at_top_level() else original.__get__(tensor)
 
         def assign(tensor: Any, value: Any) -> None:
-            if is_traced() and not _is_same_view(tensor, value):
+            if observer.is_at_top_level() and not _is_same_view(tensor, value):
                 raise DataAssignedError
             original.__set__(tensor, value)
 
         return property(read, assign)
 
-    cond = importlib.import_module("torch._higher_order_ops.cond")
-    transformer = importlib.import_module("torch.nn.modules.transformer")
     with (
         undoing,
+        isolation.exporting(),
         float_division.as_in_python(),
+        substitutes.in_place(),
         _config.patch(backed_size_oblivious=True),  # type: ignore[attr-defined]
         replaced(proxy_tensor, "proxy_call", proxy_call),
         replaced(sym_node.SymNode, "expect_true", expect_true),
         replaced(symbolic_shapes.ShapeEnv, "evaluate_expr", evaluate_expr),
-        replaced(symbolic_shapes, "make_symbol", _symbol_from_zero),
-        replaced(symbolic_shapes, "_guard_or", _ones_as_in_example),
         replaced(fake_impls, "_compute_slice_index", slice_index),
         # PyTorch keeps only the frames of functions that are named `forward`.
         replaced(torch.fx.proxy.TracerBase, "_filter_traceback_frames", lambda _: filter_frames),
-        replaced(torch.nn.functional, "scaled_dot_product_attention", _attention),
-        replaced(math, "sqrt", _square_root),
-        replaced(cond, "_merge_output", _merge_without_strides),
-        replaced(FakeTensor, "contiguous", lambda _: _contiguous),
         replaced(FakeTensor, "is_contiguous", is_contiguous),
+        replaced(FakeTensor, "stride", stride),
+        replaced(torch.SymInt, "__getattribute__", as_python_number(int)),
+        replaced(torch.SymFloat, "__getattribute__", as_python_number(float)),
+        replaced(torch.SymBool, "__getattribute__", as_python_number(bool)),
         replaced(torch.Tensor, "data", data),
-        # It compares the mask's values, only to choose a kernel.
-        replaced(transformer, "_detect_is_causal_mask", lambda _: _declared_causal),
     ):
         yield
 
@@ -200,82 +233,17 @@ def _is_same_view(a: torch.Tensor, b: torch.Tensor) -> bool:
     return share_storage(a, b) and layout(a) == layout(b)
 
 
-def _symbol_from_zero(original: Any) -> Any:
-    def make(*args: Any, **assumptions: Any) -> Any:
-        # SymPy would answer `size == 0` itself, and no guard would record it.
-        if assumptions.get("positive") and assumptions.get("integer"):
-            assumptions = {"integer": True, "nonnegative": True}
-        return original(*args, **assumptions)
-
-    return make
-
-
-def _ones_as_in_example(original: Any) -> Any:
-    """A size that is 1 in the example, as that of `x[:1]` is, must broadcast and squeeze."""
-
-    def guess(question: Any, default: bool) -> Any:
-        if isinstance(question, torch.SymBool) and question.node.hint is (not default):
-            comparisons = question.node.expr.atoms(sympy.Eq, sympy.Ne)
-            if any(1 in comparison.args for comparison in comparisons):
-                return bool(question)
-        return original(question, default)
-
-    return guess
-
-
-def _attention(original: Any) -> Any:
-    def attend(*args: Any, **kwargs: Any) -> Any:
-        if isinstance(kwargs.get("is_causal"), torch.SymBool):  # as in `is_causal=length > 1`
-            kwargs["is_causal"] = bool(kwargs["is_causal"])
-        return original(*args, **kwargs)
-
-    return attend
-
-
-def _square_root(original: Any) -> Any:
-    return lambda x: torch.sym_sqrt(x) if isinstance(x, SYMBOLIC_NUMBERS) else original(x)
-
-
-def _contiguous(tensor: Any, memory_format: Any = torch.contiguous_format) -> Any:
-    return torch.ops.aten.contiguous.default(tensor, memory_format=memory_format)
-
-
-def _merge_without_strides(original: Any) -> Any:
-    """PyTorch wants the branches of `cond` to agree on strides, which we do not keep."""
-
-    def size(a: Any, b: Any, mode: Any) -> Any:
-        if settled_formula(a) == settled_formula(b) and not symbolic_shapes.free_unbacked_symbols(
-            a
-        ):
-            return a
-        merged = mode.shape_env.create_unbacked_symint()
-        symbolic_shapes._constrain_range_for_size(merged)
-        return merged
-
-    def merge(a: Any, b: Any, mode: Any) -> Any:
-        if not (torch.is_tensor(a) and torch.is_tensor(b)) or (a.dtype, a.ndim) != (
-            b.dtype,
-            b.ndim,
-        ):
-            return original(a, b, mode)
-        with mode:
-            return a.new_empty([size(*pair, mode) for pair in zip(a.shape, b.shape, strict=True)])
-
-    return merge
-
-
-def _declared_causal(mask: object, is_causal: bool | None = None, size: object = None) -> bool:
-    return is_causal is True
-
-
-def implemented_by(operator: Any, function: Callable[..., Any]) -> Any:
-    """A context within which calling the operator calls `function`."""
+@contextlib.contextmanager
+def implemented_by(operator: Any, function: Callable[..., Any]) -> Iterator[None]:
+    """Within, a call of the operator by this thread calls `function`."""
     identity = hash(operator)  # it is that of the implementation, and graphs index nodes by it
+    with per_thread(function, operator._op) as choose:
 
-    class Implementation:
-        __call__ = staticmethod(function)
+        class Implementation:
+            __call__ = staticmethod(choose)
 
-        def __hash__(self) -> int:
-            return identity
+            def __hash__(self) -> int:
+                return identity
 
-    return replaced(operator, "_op", lambda _: Implementation())
+        with swapped(operator, "_op", Implementation()):
+            yield
