@@ -1,11 +1,15 @@
 """`check=True` catches a compiled model that differs from PyTorch, and nothing else."""
 
+import math
+
 import numpy as np
 import pytest
 import torch
 from torch import nn
 
 import rushlight
+from rushlight.compiler.check import Trial
+from rushlight.compiler.frontend.aten.registry import RULES, RuleError
 from tests.compiling import program, rand
 
 
@@ -13,11 +17,12 @@ def sizes(report, kind="compared"):
     return [tuple(entry["sizes"].values()) for entry in report["check"][kind]]
 
 
-def test_the_example_the_smallest_sizes_and_odd_ones_are_compared():
+def test_the_example_the_smallest_sizes_and_odd_and_large_ones_are_compared():
     where = ["height % 4 == 0", "height >= 8", "batch >= 1"]
     net = nn.Conv1d(2, 2, 3)
     report = program(net, rand(2, 2, 16), shapes={"input": "batch, 2, height"}, where=where).report
-    example, smallest, (batch, height) = sizes(report)
+    example, smallest, (batch, height), *large = sizes(report)
+    assert large == [(67, 8), (1, 68)]
     assert (example, smallest) == ((2, 16), (1, 8))
     assert batch % 2 == 1 and height % 4 == 0 and height != 16
 
@@ -51,14 +56,8 @@ def test_state_outside_buffers_is_caught():
 
 
 def test_a_result_that_changes_by_itself_is_not_taken_for_rounding():
-    calls = np.zeros(1)
-
-    def counting(x):
-        calls[0] += 1
-        return x * float(calls[0])
-
-    with pytest.raises(rushlight.CompileError, match="a trace does not record"):
-        program(counting, rand(3))
+    with pytest.raises(rushlight.CompileError, match="a trace freezes"):
+        program(lambda x: x * (1 + np.random.rand()) + np.random.rand(), rand(3))
 
 
 def test_sizes_for_which_no_valid_input_is_made_are_skipped():
@@ -80,3 +79,34 @@ def test_sizes_for_which_no_valid_input_is_made_are_skipped():
 )
 def test_rounding_and_ties_are_no_failure(function):
     assert len(sizes(program(function, rand(8, 301), shapes={"x": "n, _"}).report)) >= 3
+
+
+def test_successive_calls_have_other_values(monkeypatch):
+    seen = []
+    monkeypatch.setattr(
+        Trial, "_call", lambda t, turn, call=Trial._call: seen.append(call(t, turn)) or seen[-1]
+    )
+    program(lambda x: x * 2, rand(5))
+    assert len({outcome.inputs[0].tobytes() for outcome in seen}) == 3
+
+
+def test_inputs_stay_small_with_many_dynamic_dimensions():
+    shapes = {"x": "a b c d e f g h i j"}
+    report = program(lambda x: x * 2, rand(*[2] * 10), shapes=shapes).report
+    assert 2**10 < max(map(math.prod, sizes(report))) <= 2**16
+
+
+def test_a_program_that_does_not_load_fails(monkeypatch):
+    def damaged(*_, **__):
+        raise rushlight.FormatError("Its bytecode is damaged.")
+
+    monkeypatch.setattr(rushlight.Program, "load", damaged)
+    with pytest.raises(rushlight.CompileError, match="does not load.*bytecode is damaged"):
+        program(lambda x: x * 2, rand(5))
+
+
+def test_a_fault_in_a_rule_is_reported_as_ours(monkeypatch):
+    monkeypatch.setitem(RULES, "aten::exp", RULES["aten::exp"]._replace(function=lambda x: 1 / 0))
+    for function in (lambda x: x.exp(), lambda x: torch.nn.functional.poisson_nll_loss(x, x)):
+        with pytest.raises(RuleError, match="fault in Rushlight.*aten::exp.*ZeroDivisionError"):
+            program(function, rand(5))

@@ -1,3 +1,5 @@
+import re
+
 import pytest
 import torch
 from torch import nn
@@ -54,8 +56,9 @@ def test_a_file_agrees_with_its_source_at_sizes_that_meet_its_constraints(cli, f
 def test_a_difference_that_shows_only_at_a_large_size_is_found(cli, files):
     export_to("other.pt2", Scorer(rows_scored=64))
     code, out, err = cli("check", files[0], "--against", "other.pt2")
-    (line,) = (line for line in out.splitlines() if "differs by" in line)
-    assert (code, err) == (1, "") and "seq = 100" in line
+    lines = [line for line in out.splitlines() if "differs by" in line]
+    assert (code, err) == (1, "") and any("seq = 100" in line for line in lines)
+    assert all(int(re.search(r"seq = (\d+)", line)[1]) > 64 for line in lines)
     assert "forward differs from other.pt2" in out
 
 

@@ -91,4 +91,4 @@ def list_modules(folder, *kinds):
     entries = [{"path": "", "type": "sentence_transformers.models.Transformer"}]
     for at, kind in enumerate(kinds, 1):
         entries.append({"path": f"{at}_{kind}", "type": f"sentence_transformers.models.{kind}"})
-    write_json(folder / "modules.json", entries)
+    write_json(folder / "modules.json", [x | {"name": str(at)} for at, x in enumerate(entries)])

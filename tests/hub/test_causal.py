@@ -186,14 +186,16 @@ def test_the_check_compares_cached_calls_with_pytorch(monkeypatch):
     compared = built("gpt2")[0].report["check"]["compared"]
     assert {0, 1} < {x["sizes"]["past"] for x in compared if x["method"] == "next_logits"}
     module = tiny(*CONFIGS["gpt2"])
-    request = causal.request(module)
+    request, after = causal.request(module), 5
 
     def differ_after_a_first_call(layer, arguments, result):
-        """The example is 3 tokens after 2, so only its continuation reaches position 5."""
-        return result if torch.compiler.is_exporting() else result * (arguments[0] < 5)[..., None]
+        """The example is 3 tokens after 2, so only its continuation starts at position 5."""
+        return result if torch.compiler.is_exporting() else result * (arguments[0].min() != after)
 
     module.transformer.wpe.register_forward_hook(differ_after_a_first_call)
-    with pytest.raises(CompileError, match=r"check failed.* input_ids of shape \[1, 3\]"):
+    with pytest.raises(
+        CompileError, match=r"check failed.* call 2 for input_ids of shape \[1, 3\]"
+    ):
         rushlight.compile(request, targets=[BEST.name])
 
 

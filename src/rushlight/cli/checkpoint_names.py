@@ -4,11 +4,15 @@ A wrapper adds a prefix to every name, as in `model.`, and so does training, as 
 tensor is saved under only one of its names.
 """
 
+import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
 
 from rushlight.errors import InputError
+from rushlight.runtime.arrays import Array
 
 Shapes: TypeAlias = Mapping[str, tuple[int, ...]]
 
@@ -83,3 +87,36 @@ def _propose(needed: Shapes, saved: Shapes) -> list[Prefixes]:
                     del ours[-1], theirs[-1]
                 votes[Prefixes(*("".join(f"{p}." for p in parts) for parts in (ours, theirs)))] += 1
     return [prefixes for prefixes, _ in votes.most_common(_CANDIDATES)]
+
+
+def rearranged(saved: Mapping[str, Array], layout: Mapping[str, Any]) -> dict[str, Array]:
+    """A checkpoint's tensors as transformers holds them once loaded. `hub.layout` wrote `layout`."""
+    result = dict(saved)
+    # A checkpoint with a head has a prefix that the base model's names lack, or the reverse.
+    known = {key.partition(".")[2]: key for key in saved} | {key: key for key in saved}
+    for name, entry in layout.items():
+        pieces = entry["pieces"]
+        keys = [known.get(key) or known.get(key.partition(".")[2], "") for key, *_ in pieces]
+        fits = (
+            key in result and list(saved[key].shape) == x[2]
+            for key, x in zip(keys, pieces, strict=True)
+        )
+        if not all(fits) or sum(saved[key].size for key in keys) != math.prod(entry["shape"]):
+            continue
+        whole = np.empty(entry["shape"], saved[keys[0]].dtype)
+        if (
+            len(keys) == 1
+            and saved[keys[0]].shape == whole.shape
+            and pieces[0][3] == [n // whole.itemsize for n in whole.strides]
+        ):
+            whole = result.pop(keys[0])  # only renamed, so it stays mapped
+        else:
+            for key, (_, offset, shape, strides) in zip(keys, pieces, strict=True):
+                size = whole.itemsize
+                place = whole.reshape(-1).view(np.uint8), offset * size, [n * size for n in strides]
+                np.ndarray(shape, whole.dtype, *place)[...] = result.pop(key)
+        before, after = keys[0].removesuffix(pieces[0][0]), pieces[0][0].removesuffix(keys[0])
+        result[before + name if keys[0].endswith(pieces[0][0]) else name.removeprefix(after)] = (
+            whole
+        )
+    return result

@@ -78,7 +78,7 @@ def _print(answer: Answer, indent: str) -> None:
         case {"entities": entities}:
             rows = [(each["label"], f"{each['score']:.4f}", each["text"]) for each in entities]
         case {"answer": span}:
-            rows = [(span["text"], f"{span['score']:.4f}")]
+            rows = [(span["text"] or "(no answer)", f"{span['score']:.4f}")]
         case {"masks": masks}:
             rows = [
                 (f"mask {number}", each["token"], f"{each['score']:.4f}")

@@ -1,5 +1,6 @@
 """`rushlight weights pack`."""
 
+import json
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any
@@ -34,8 +35,8 @@ def command(
       rushlight weights pack model.rush fine-tune.safetensors -o fine-tune.ptd
     """
     from rushlight.cli import tensor_files
-    from rushlight.cli.checkpoint_names import match_names
-    from rushlight.format import bundle
+    from rushlight.cli.checkpoint_names import match_names, rearranged
+    from rushlight.format import bundle, usage
 
     program, saved = bundle.read(model), {}
     check_output(output, [model, program.weights_path, *checkpoints])
@@ -45,6 +46,9 @@ def command(
             if key in saved:
                 raise InputError(f"{key!r} is in {checkpoint} and in an earlier checkpoint too.")
             saved[key] = tensor.array(f"{key!r} in {checkpoint}")
+
+    if layout := program.attachments.get(usage.CHECKPOINT_LAYOUT):
+        saved = rearranged(saved, json.loads(bytes(layout)))
 
     from rushlight.compiler.recipe import evaluate, tensor_shapes, unsaved_keys
 

@@ -3,6 +3,7 @@
 import json
 from dataclasses import asdict, dataclass, field, fields
 from enum import StrEnum
+from typing import Any
 
 from rushlight.errors import FormatError
 
@@ -10,6 +11,7 @@ USAGE = "usage.json"
 TOKENIZER = "tokenizer.json"
 CHAT_TEMPLATE = "chat_template.jinja"
 PREPROCESSOR = "preprocessor_config.json"
+CHECKPOINT_LAYOUT = "checkpoint_layout.json"  # as `hub.layout` writes it
 
 
 class Task(StrEnum):
@@ -41,6 +43,17 @@ class Usage:
     special_tokens: dict[str, str] = field(default_factory=dict)  # by role, as in "pad_token"
     end_ids: list[int] = field(default_factory=list)  # the tokens that end a generated text
     prefix: str = ""  # goes before each text that is embedded
+    add_special_tokens: bool = True
+    split_special_tokens: bool = False  # whether a text that spells one is still plain text
+    truncation: str = "longest_first"  # which text of a pair is cut
+    truncation_side: str = "right"
+    # For a model of fixed length: where padding leaves the result alone, if anywhere, and its id.
+    padding_side: str | None = "right"
+    padding_id: int | None = None
+    # For an encoder that reads its text as a chat: the template's variables, and whether each
+    # message's content is a list of parts.
+    chat_variables: dict[str, Any] | None = None
+    chat_parts: bool = False
 
     def encode(self) -> bytes:
         return json.dumps(asdict(self)).encode()
@@ -49,7 +62,7 @@ class Usage:
     def decode(data: bytes) -> "Usage":
         try:
             stored = json.loads(data)
-            known = {entry.name: stored[entry.name] for entry in fields(Usage)}
+            known = {x.name: stored[x.name] for x in fields(Usage) if x.name in stored}
             known.update(task=Task(stored["task"]), scoring=Scoring(stored["scoring"]))
             return Usage(**known)
         except (LookupError, TypeError, ValueError) as error:

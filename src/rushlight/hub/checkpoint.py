@@ -3,7 +3,6 @@
 import contextlib
 import logging
 import pickle
-import threading
 from collections.abc import Iterator
 from typing import Any
 
@@ -12,12 +11,10 @@ import transformers
 
 from rushlight.compiler.graph.module import Module
 from rushlight.compiler.graph.operators.sources import Parameter
+from rushlight.compiler.patching import replaced
 from rushlight.errors import CompileError, FormatError
 from rushlight.hub.repository import Repository
 from rushlight.report.wording import format_names
-
-# Loading changes the libraries' globals, so threads take turns.
-_LOADING = threading.RLock()
 
 
 class Checkpoint:
@@ -94,14 +91,14 @@ def reading(what: str) -> Iterator[None]:
 @contextlib.contextmanager
 def quiet() -> Iterator[None]:
     """Silences the libraries' advice, and the bar for loading. Downloads keep theirs."""
-    with _LOADING:
-        level = logging.root.manager.disable
-        hook = transformers.logging.set_tqdm_hook(
-            lambda factory, args, kwargs: factory(*args, **kwargs | {"disable": True})
-        )
-        logging.disable(max(level, logging.WARNING))
-        try:
-            yield
-        finally:
-            logging.disable(level)
-            transformers.logging.set_tqdm_hook(hook)
+    with (
+        replaced(
+            logging.Logger, "isEnabledFor", lambda _: lambda _, level: level > logging.WARNING
+        ),
+        replaced(type(transformers.logging.tqdm), "__call__", lambda _: _no_bar),
+    ):
+        yield
+
+
+def _no_bar(factory: object, *args: Any, **kwargs: Any) -> Any:
+    return transformers.logging.EmptyTqdm(*args, **kwargs)  # type: ignore[no-untyped-call]

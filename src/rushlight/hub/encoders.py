@@ -3,6 +3,8 @@
 import inspect
 import math
 from collections.abc import Collection, Mapping
+from functools import reduce
+from operator import getitem
 from typing import Any
 
 import torch
@@ -10,12 +12,14 @@ from torch import Tensor, nn
 
 from rushlight.compiler.method import LimitedMethod
 from rushlight.errors import CompileError
+from rushlight.hub.sentence_modules import SentenceHead
 
 TOKEN_TYPES = "token_type_ids"
 
 # Above 1 and unlike each other, so that a trace takes the general path.
 _BATCH, _TOKENS, _SAMPLES = 2, 13, 8000
 _LEAST_VOCABULARY = 100  # for a config that states none
+_ROUNDING = 1e-4
 _USUAL_SIDE = 224
 _LEAST_SIDE = 32  # the usual stride of a convolutional network
 
@@ -24,15 +28,19 @@ class Encoder(nn.Module):
     """Calls a model of transformers with plain tensors, and gives one tensor or a dict of them."""
 
     def __init__(
-        self, model: nn.Module, head: nn.Module | None = None, omitted: Collection[str] = ()
+        self, model: nn.Module, head: SentenceHead | None = None, omitted: Collection[str] = ()
     ) -> None:
         super().__init__()
         self.model, self.head, self.omitted = model, head, omitted
 
     def forward(self, **inputs: Tensor) -> Any:
-        outputs = self._call(self.model, inputs)
         if self.head is not None:
-            return self.head(outputs[0], inputs["attention_mask"])
+            every_layer = (
+                {"output_hidden_states": True} if "hidden_states" in self.head.output else {}
+            )
+            states = reduce(getitem, self.head.output, self._call(self.model, inputs | every_layer))
+            return self.head(states, inputs["attention_mask"])
+        outputs = self._call(self.model, inputs)
         tensors = {
             name: value
             for name, value in outputs.items()
@@ -46,7 +54,7 @@ class Encoder(nn.Module):
         """The hidden states under the model's head."""
         return self._call(self.model.get_submodule(str(self.model.base_model_prefix)), inputs)[0]
 
-    def _call(self, model: nn.Module, inputs: Mapping[str, Tensor]) -> Any:
+    def _call(self, model: nn.Module, inputs: Mapping[str, Any]) -> Any:
         parameters = inspect.signature(model.forward).parameters
         options = {"use_cache": False} if "use_cache" in parameters else {}
         return model(**inputs, **options, return_dict=True)
@@ -88,6 +96,35 @@ def text_method(module: Encoder, tokenizer: Any, has_fixed_batch: bool) -> Limit
         if limit
         else {},
     )
+
+
+def neutral_padding(method: LimitedMethod, padding_id: int, preferred: str) -> str | None:
+    """The side on which padding leaves a text's result as it is, if there is one.
+
+    A model with a table of positions needs it on the right. One that reads the last token, and has
+    no id of padding to find that by, needs it on the left.
+    """
+    row = {name: tensor[:1, : _TOKENS // 2] for name, tensor in (method.kwargs or {}).items()}
+    length = row["input_ids"].shape[1]
+    extra = min(length, (position_limit(method.module.model) or _TOKENS) - length)
+
+    def result(inputs: Mapping[str, Tensor]) -> Tensor:
+        outputs = method.module(**inputs)
+        first: Tensor = next(iter(outputs.values())) if isinstance(outputs, dict) else outputs
+        return first
+
+    alone = result(row)
+    for side in sorted(("right", "left"), key=preferred.__ne__):
+        widths = (0, extra) if side == "right" else (extra, 0)
+        fills = dict.fromkeys(row, 0) | {"input_ids": padding_id}
+        padded = result(
+            {name: nn.functional.pad(x, widths, value=fills[name]) for name, x in row.items()}
+        )
+        if padded.shape != alone.shape:
+            padded = padded.narrow(1, widths[0], length)
+        if (padded - alone).abs().max() <= _ROUNDING * alone.abs().max():
+            return side
+    return None
 
 
 def _takes_token_types(model: Any, tokenizer: Any) -> bool:

@@ -13,11 +13,14 @@ from rushlight.format import usage
 from rushlight.format.usage import Scoring, Task, Usage
 from rushlight.hub import architecture, causal, encoders, tokenizer
 from rushlight.hub.checkpoint import Checkpoint, quiet
+from rushlight.hub.layout import checkpoint_layout
 from rushlight.hub.refine import refine
 from rushlight.hub.repository import Repository
 from rushlight.hub.sentence_modules import SentenceModules
+from rushlight.hub.sentence_settings import SentenceSettings, unsupported
 
 _LABELLED = ("Classification", "Detection", "Segmentation")  # in the names of classes
+_SCORINGS = {"Identity": Scoring.NONE, "Sigmoid": Scoring.SIGMOID, "Softmax": Scoring.SOFTMAX}
 
 
 class Pretrained:
@@ -31,10 +34,16 @@ class Pretrained:
         if self.task in (Task.IMAGE, Task.SPEECH):
             self._preprocessor = repository.json(usage.PREPROCESSOR)
         else:
-            self._tokenizer = tokenizer.load_tokenizer(repository, sentence.folder, config)
+            self._tokenizer = tokenizer.load_tokenizer(
+                repository, sentence.folder, config, sentence.settings.tokenizer_options
+            )
+            sentence.leave_out_prompt(self._tokenizer)
         config.output_attentions = config.output_hidden_states = False
         self._checkpoint = Checkpoint(repository, sentence.folder, model_class, config)
         self._model = self._checkpoint.model
+        self._layout = checkpoint_layout(self._model)
+        self._scoring = _scoring(repository, config, sentence.settings)
+        self._padding: dict[str, Any] = {}
 
     def trace(self, forward_only: bool = False) -> tuple[Module, list[Oracle]]:
         """As `trace_request`."""
@@ -60,6 +69,9 @@ class Pretrained:
             names = ["forward"] if forward_only else list(methods)
             refined = {name: refine(methods[name], self._request) for name in names}
             module, oracles = trace_request(Method(refined))
+            length = module.functions[0].signature["description"]["inputs"][0]["shape"][-1]
+            if self._tokenizer is not None and isinstance(length, int):
+                self._choose_padding(methods["forward"])
             functions = tuple(_as_in_transformers(f, self._model.config) for f in module.functions)
             return replace(module, functions=functions), oracles
 
@@ -71,6 +83,12 @@ class Pretrained:
                 if self._request.shapes or self._request.where:
                     raise
         return trace(last)
+
+    def _choose_padding(self, method: LimitedMethod) -> None:
+        ids = (getattr(x, "pad_token_id", None) for x in (self._model.config, self._tokenizer))
+        padding_id = next((x for x in ids if x is not None and x >= 0), 0)
+        side = encoders.neutral_padding(method, padding_id, self._tokenizer.padding_side)
+        self._padding = {"padding_id": padding_id, "padding_side": side}
 
     def _choices(self) -> list[dict[str, LimitedMethod]]:
         """Sets of methods to compile, in order of preference."""
@@ -108,34 +126,50 @@ class Pretrained:
     def attachments(self) -> dict[str, bytes]:
         attachments = {usage.USAGE: self._usage().encode()}
         if self._tokenizer is not None:
-            attachments |= tokenizer.attachments_of(self._tokenizer, self._sentence.lowercase)
+            attachments |= tokenizer.attachments_of(
+                self._tokenizer, self._sentence.settings.lowercase
+            )
+        if self._layout:
+            attachments[usage.CHECKPOINT_LAYOUT] = json.dumps(self._layout).encode()
         if self._preprocessor is not None:
             attachments[usage.PREPROCESSOR] = json.dumps(self._preprocessor).encode()
         return attachments
 
     def _usage(self) -> Usage:
         config = self._model.config
-        special_tokens = tokenizer.special_tokens(self._tokenizer)
+        special_tokens, settings = (
+            tokenizer.special_tokens(self._tokenizer),
+            self._sentence.settings,
+        )
+        splits = getattr(self._tokenizer, "split_special_tokens", False)
         if self.task is Task.GENERATION:
             return Usage(
                 self.task,
                 max_tokens=causal.context_length(config),
                 special_tokens=special_tokens,
                 end_ids=self._end_ids(),
+                split_special_tokens=splits,
             )
         limits = (
             encoders.position_limit(self._model),
-            self._sentence.max_tokens or tokenizer.length_limit(self._tokenizer),
+            settings.max_tokens or tokenizer.length_limit(self._tokenizer),
         )
         has_labels = any(word in type(self._model).__name__ for word in _LABELLED)
         count = config.num_labels if has_labels else 0
         return Usage(
             self.task,
             labels=[str(config.id2label.get(index, f"LABEL_{index}")) for index in range(count)],
-            scoring=_scoring(config),
+            scoring=self._scoring,
             max_tokens=min(filter(None, limits), default=None),
             special_tokens=special_tokens,
-            prefix=self._sentence.prefix,
+            prefix=settings.prefix,
+            add_special_tokens=settings.processing.get("add_special_tokens", True),
+            split_special_tokens=settings.processing.get("split_special_tokens", splits),
+            truncation=settings.truncation,
+            truncation_side=getattr(self._tokenizer, "truncation_side", "right"),
+            chat_variables=settings.chat_variables,
+            chat_parts=settings.chat_format == "structured",
+            **self._padding,
         )
 
     def _end_ids(self) -> list[int]:
@@ -146,13 +180,19 @@ class Pretrained:
         return sorted({end for ends in lists for end in ends if end is not None})
 
 
-def _scoring(config: Any) -> Scoring:
-    """As the pipelines of transformers choose, unless a cross-encoder states its own."""
-    stated = getattr(config, "sentence_transformers", {}).get("activation_fn") or getattr(
-        config, "sbert_ce_default_activation_function", None
+def _scoring(repository: Repository, config: Any, settings: SentenceSettings) -> Scoring:
+    """As the pipelines of transformers choose, unless it is a cross-encoder."""
+    stated = (
+        settings.activation
+        or getattr(config, "sentence_transformers", {}).get("activation_fn")
+        or getattr(config, "sbert_ce_default_activation_function", None)
     )
     if stated:
-        return Scoring.SIGMOID if stated.endswith(".Sigmoid") else Scoring.NONE
+        if (name := stated.rpartition(".")[2]) not in _SCORINGS or not stated.startswith("torch."):
+            raise unsupported(repository, f"scores with the activation {stated}")
+        return _SCORINGS[name]
+    if settings.is_cross_encoder:
+        return Scoring.SIGMOID if config.num_labels == 1 else Scoring.NONE
     if config.problem_type == "regression":
         return Scoring.NONE
     if config.problem_type == "multi_label_classification" or config.num_labels == 1:

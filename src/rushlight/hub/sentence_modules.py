@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from rushlight.errors import CompileError, FormatError
 from rushlight.hub.checkpoint import reading
 from rushlight.hub.repository import Repository
+from rushlight.hub.sentence_settings import SentenceSettings, require_known, unsupported
 
 
 def _weighted_sum(states: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
@@ -22,7 +23,7 @@ def _mean(states: Tensor, weights: Tensor) -> Tensor:
     return total / count
 
 
-def _sum_over_root(states: Tensor, mask: Tensor) -> Tensor:
+def _sum_over_root(states: Tensor, mask: Tensor, _: int) -> Tensor:
     total, count = _weighted_sum(states, mask)
     return total / count.sqrt()
 
@@ -32,19 +33,22 @@ def _token(states: Tensor, mask: Tensor, place: Tensor | int) -> Tensor:
     return (states * mask * (mask.cumsum(1) == place)).sum(1)
 
 
-# From states [batch, seq, width] and a mask [batch, seq, 1], which may pad on either side.
-_POOLS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
-    "cls": lambda states, mask: _token(states, mask, 1),
-    "max": lambda states, mask: states.masked_fill(mask == 0, -torch.inf).amax(1),
-    "mean": _mean,
+# From states [batch, seq, width], a mask [batch, seq, 1], which may pad on either side, and the
+# number of tokens that the mask hides as the prompt.
+_POOLS: dict[str, Callable[[Tensor, Tensor, int], Tensor]] = {
+    "cls": lambda states, mask, _: _token(states, mask, 1),
+    "max": lambda states, mask, _: states.masked_fill(mask == 0, -torch.inf).amax(1),
+    "mean": lambda states, mask, _: _mean(states, mask),
     "mean_sqrt_len_tokens": _sum_over_root,
-    "weightedmean": lambda states, mask: _mean(states, mask * mask.cumsum(1)),
-    "lasttoken": lambda states, mask: _token(states, mask, mask.sum(1, keepdim=True)),
+    "weightedmean": lambda states, mask, before: _mean(states, mask * (mask.cumsum(1) + before)),
+    "lasttoken": lambda states, mask, _: _token(states, mask, mask.sum(1, keepdim=True)),
 }
+_OF_POOLING = ("embedding_dimension", "word_embedding_dimension", "pooling_mode", "include_prompt")
+_OF_DENSE = ("in_features", "out_features", "bias", "activation_function")
 _ACTIVATIONS = {
     kind.__name__: kind for kind in (nn.Identity, nn.Tanh, nn.ReLU, nn.GELU, nn.Sigmoid, nn.SiLU)
 }
-# The settings that are compiled only at these values. Most others say nothing of the numbers.
+# The settings that are compiled only at these values.
 _FIXED = {
     "module_input_name": "sentence_embedding",
     "module_output_name": "sentence_embedding",
@@ -58,13 +62,25 @@ class _Normalize(nn.Module):
 
 
 class SentenceHead(nn.Module):
-    def __init__(self, modes: Sequence[str], layers: Sequence[nn.Module]) -> None:
+    """
+    Attributes:
+        output: The keys that lead to its input, in the transformer's result.
+        prompt_tokens: How many of each text's first tokens the pooling leaves out.
+    """
+
+    def __init__(
+        self, modes: Sequence[str], layers: Sequence[nn.Module], settings: SentenceSettings
+    ) -> None:
         super().__init__()
         self.modes, self.layers = modes, nn.Sequential(*layers)
+        self.output, self.width, self.prompt_tokens = settings.output, settings.width, 0
 
     def forward(self, states: Tensor, attention_mask: Tensor) -> Any:
-        mask = attention_mask.unsqueeze(-1).to(states.dtype)
-        return self.layers(torch.cat([_POOLS[mode](states, mask) for mode in self.modes], -1))
+        if self.modes:
+            mask, skipped = attention_mask.unsqueeze(-1).to(states.dtype), self.prompt_tokens
+            mask = mask * (mask.cumsum(1) > skipped) if skipped else mask
+            states = torch.cat([_POOLS[mode](states, mask, skipped) for mode in self.modes], -1)
+        return self.layers(states)[..., : self.width]
 
 
 class SentenceModules:
@@ -73,41 +89,54 @@ class SentenceModules:
     Attributes:
         folder: Of the transformer, within the repository: empty, or ending in a slash.
         head: What follows the transformer, if anything does.
-        prefix: The default prompt.
     """
 
     def __init__(self, repository: Repository) -> None:
-        self._repository = repository
-        self.folder, self.prefix, self.lowercase = "", "", False
+        self._repository, self.folder, self._pools_prompt = repository, "", True
         self.head: SentenceHead | None = None
-        self.max_tokens: int | None = None
-        if entries := repository.json("modules.json", list):
-            try:
-                self._read([(_kind(entry["type"]), _folder(entry["path"])) for entry in entries])
-            except (AttributeError, LookupError, TypeError) as error:
-                raise FormatError(
-                    f"The sentence-transformers settings of {repository.name} are not valid: "
-                    f"{error!r}."
-                ) from error
+        try:
+            entries = repository.json("modules.json", list) or []
+            modules = [(_kind(entry["type"]), _folder(entry["path"])) for entry in entries]
+            self.folder = modules[0][1] if modules else ""
+            self.settings = SentenceSettings(repository, self.folder if modules else None)
+            self._read(modules)
+        except (AttributeError, LookupError, TypeError) as error:
+            raise FormatError(
+                f"The sentence-transformers settings of {repository.name} are not valid: {error!r}."
+            ) from error
+
+    def leave_out_prompt(self, tokenizer: Any) -> None:
+        """From the pooling, if its settings say so."""
+        settings = self.settings
+        if (
+            not self.head
+            or self._pools_prompt
+            or not settings.prefix
+            or settings.chat_variables is not None
+        ):
+            return
+        if tokenizer is None:
+            raise self._unsupported("leaves its prompt out of the pooling, but has no tokenizer")
+        prompt = settings.prefix.lower() if settings.lowercase else settings.prefix
+        special = settings.processing.get("add_special_tokens", True)
+        ids = tokenizer(prompt, add_special_tokens=special)["input_ids"]
+        self.head.prompt_tokens = len(ids) - (ids[-1] in tokenizer.all_special_ids)
 
     def _read(self, modules: list[tuple[str, str]]) -> None:
+        first = ["Transformer"] if self.settings.is_pooled else ["Transformer", "Pooling"]
         for place, (kind, _) in enumerate(modules):
-            if kind not in {0: ["Transformer"], 1: ["Pooling"]}.get(place, ["Dense", "Normalize"]):
+            if kind not in (first[place : place + 1] or ["Dense", "Normalize"]):
                 raise self._unsupported(f"has {kind} as its module {place}")
-        (_, self.folder), *rest = modules
-        settings = self._repository.json(f"{self.folder}sentence_bert_config.json") or {}
-        self.max_tokens = settings.get("max_seq_length")
-        self.lowercase = bool(settings.get("do_lower_case"))
-        if not rest:
+        if len(modules) < len(first):
             return
-        (_, pooling_folder), *layers = rest
-        pooling = self._repository.required_json(f"{pooling_folder}config.json")
-        self.head = SentenceHead(self._modes(pooling), [self._layer(*each) for each in layers])
-        prompts = self._repository.json("config_sentence_transformers.json") or {}
-        if (default := prompts.get("default_prompt_name")) is not None:
-            self.prefix = prompts["prompts"][default]
-        if self.prefix and not pooling.get("include_prompt", True):
-            raise self._unsupported("leaves its default prompt out of the pooling")
+        modes = []
+        if not self.settings.is_pooled:
+            pooling = self._repository.required_json(f"{modules[1][1]}config.json")
+            flags = [key for key in pooling if key.startswith("pooling_mode_")]
+            require_known(self._repository, pooling, (*_OF_POOLING, *flags))
+            modes, self._pools_prompt = self._modes(pooling), pooling.get("include_prompt", True)
+        layers = [self._layer(*each) for each in modules[len(first) :]]
+        self.head = SentenceHead(modes, layers, self.settings)
 
     def _modes(self, settings: dict[str, Any]) -> list[str]:
         modes = settings.get("pooling_mode")
@@ -124,6 +153,7 @@ class SentenceModules:
     def _layer(self, kind: str, folder: str) -> nn.Module:
         read = self._repository.required_json if kind == "Dense" else self._repository.json
         settings = (read(f"{folder}config.json") if folder else None) or {}
+        require_known(self._repository, settings, (*_OF_DENSE, *_FIXED))
         for key, value in _FIXED.items():
             if settings.get(key) not in (value, None):
                 raise self._unsupported(f"has a {kind} module whose {key} is {settings[key]!r}")
@@ -148,11 +178,7 @@ class SentenceModules:
         raise FileNotFoundError("there is no model.safetensors or pytorch_model.bin")
 
     def _unsupported(self, problem: str) -> CompileError:
-        return CompileError(
-            f"{self._repository.name} {problem}. Of sentence-transformers, Rushlight compiles a "
-            "Transformer, then Pooling, then any Dense and Normalize modules. For others, load the "
-            "model yourself and pass the module to rushlight.compile."
-        )
+        return unsupported(self._repository, problem)
 
 
 def _kind(class_path: str) -> str:

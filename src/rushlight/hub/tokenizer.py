@@ -14,7 +14,9 @@ from rushlight.hub.repository import Repository
 _NO_LIMIT = 10**9  # transformers writes 1e30 for a tokenizer without a limit
 
 
-def load_tokenizer(repository: Repository, folder: str, config: Any) -> Any:
+def load_tokenizer(
+    repository: Repository, folder: str, config: Any, options: dict[str, Any]
+) -> Any:
     """None if the repository has none."""
     # Without files, transformers makes a tokenizer that knows only its special tokens.
     names = ("tokenizer.json", "vocab.txt", "vocab.json", "tokenizer_config.json")
@@ -26,6 +28,7 @@ def load_tokenizer(repository: Repository, folder: str, config: Any) -> Any:
             subfolder=folder.removesuffix("/"),
             config=config,
             trust_remote_code=False,
+            **options,
         )
     files = {"tokenizer.json", *tokenizer.vocab_files_names.values()} - {"tokenizer_config.json"}
     return tokenizer if _has_any(repository, folder, sorted(files)) else None

@@ -1,6 +1,11 @@
 """Runs an encoder on one text, and reads its result as labels, spans or an embedding."""
 
+import unicodedata
 from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from itertools import takewhile
+from operator import eq
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
@@ -19,6 +24,17 @@ Answer: TypeAlias = dict[str, Any]  # JSON values, but for an embedding, which i
 _CANDIDATES = 5  # for each mask
 _LONGEST_ANSWER = 30  # tokens
 _OUTSIDE = "O"  # the label of a token that is part of no entity
+
+
+@dataclass(frozen=True)
+class _Tokens:
+    """As much of an `Encoding` as an embedding or a score needs."""
+
+    ids: list[int]
+    type_ids: list[int]
+
+    def __len__(self) -> int:
+        return len(self.ids)
 
 
 class Reader:
@@ -48,7 +64,7 @@ class Reader:
             answer["pair"] = checked_text(pair, "The pair")
         elif self._usage.task is Task.QUESTION_ANSWERING:
             raise InputError("The model answers a question from a passage. Give that with --pair.")
-        encoding, answer["tokens"] = self._encode(self._usage.prefix + text, pair)
+        encoding, answer["tokens"] = self._encode(text, pair)
         answer["tokens_read"] = len(encoding)
         readers: dict[Task, Callable[[Encoding, tuple[str, str]], Answer]] = {
             Task.TEXT_CLASSIFICATION: self._labels,
@@ -60,24 +76,61 @@ class Reader:
 
     def _encode(self, text: str, pair: str | None) -> tuple["Encoding", int]:
         """The tokens that fit the model, and how many there were in all."""
-        tokenizer = self._kit.tokenizer
-        encoding = tokenizer.encode(text, pair)
-        count = len(encoding)
+        usage = self._usage
+        if usage.chat_variables is not None:
+            return self._encode_as_chat(text, pair)
+        encode = partial(
+            self._kit.tokenizer.encode,
+            usage.prefix + text,
+            pair,
+            add_special_tokens=usage.add_special_tokens,
+            split_special_tokens=usage.split_special_tokens,
+        )
+        count = len(encoding := encode())
         if self.max_tokens is not None and count > self.max_tokens:
-            encoding = tokenizer.encode(text, pair, max_length=self.max_tokens)
+            strategy = usage.truncation if pair is not None else "longest_first"
+            encoding = encode(
+                max_length=self.max_tokens, strategy=strategy, direction=usage.truncation_side
+            )
         if not count:
             raise InputError("The text has no tokens, so the model has nothing to read.")
         return encoding, count
 
+    def _encode_as_chat(self, text: str, pair: str | None) -> tuple[Any, int]:
+        """As sentence-transformers does, which keeps the template's ending when it cuts a text."""
+        usage = self._usage
+
+        def encode(text: str, pair: str | None) -> list[int]:
+            roles = {"user": text} if pair is None else {"query": text, "document": pair}
+            messages = [
+                {"role": role, "content": [{"type": "text", "text": x}] if usage.chat_parts else x}
+                for role, x in (({"system": usage.prefix} if usage.prefix else {}) | roles).items()
+            ]
+            return self._kit.conversations.encode(messages, usage.chat_variables or {})
+
+        count = len(ids := encode(text, pair))
+        if (most := self.max_tokens) is not None and count > most:
+            if usage.truncation_side == "left":
+                ids = ids[-most:]
+            else:
+                one, other = (encode(x, pair and x)[::-1] for x in ("a", "0"))
+                ending = min(sum(takewhile(bool, map(eq, one, other))), most)
+                ids = ids[: most - ending] + ids[count - ending :]
+        return _Tokens(ids, [0] * len(ids)), count
+
     def _call(self, encoding: "Encoding", method: str = "forward") -> Any:
         """The result for this text, without the dimension of the batch."""
         batch, length = self._shape
-        padding = length - len(encoding) if isinstance(length, int) else 0
         rows = {
-            "input_ids": encoding.ids + [self._kit.special_id("pad_token") or 0] * padding,
-            "attention_mask": encoding.attention_mask + [0] * padding,
-            "token_type_ids": encoding.type_ids + [0] * padding,
+            "input_ids": encoding.ids,
+            "attention_mask": [1] * len(encoding),
+            "token_type_ids": encoding.type_ids,
         }
+        if isinstance(length, int) and (padding := length - len(encoding)):
+            fills = {"input_ids": self._padding_id(len(encoding))}
+            for name, row in rows.items():
+                filler = [fills.get(name, 0)] * padding
+                rows[name] = filler + row if self._usage.padding_side == "left" else row + filler
         copies = batch if isinstance(batch, int) else 1
         result = self._model.methods[method](
             **{name: [rows[name]] * copies for name in self._names}
@@ -85,6 +138,24 @@ class Reader:
         if isinstance(result, dict):
             return {name: value[0] for name, value in result.items()}
         return result[0]
+
+    def _padding_id(self, count: int) -> int:
+        usage = self._usage
+        number = self._kit.special_id("pad_token") if usage.padding_id is None else usage.padding_id
+        if usage.padding_side is None or (
+            number is None and usage.task is Task.TEXT_CLASSIFICATION
+        ):
+            raise InputError(
+                f"The text has {count} tokens, but the model takes exactly {self._shape[1]}, and "
+                "padding would change its answer. Compile it with a dynamic length."
+            )
+        return number or 0
+
+    def _by_token(self, rows: Array, encoding: "Encoding") -> Array:
+        """Without the rows of the padding."""
+        return (
+            rows[-len(encoding) :] if self._usage.padding_side == "left" else rows[: len(encoding)]
+        )
 
     def _labels(self, encoding: "Encoding", texts: tuple[str, str]) -> Answer:
         scores = _first(self._call(encoding)).astype(np.float64)
@@ -98,21 +169,14 @@ class Reader:
         }
 
     def _entities(self, encoding: "Encoding", texts: tuple[str, str]) -> Answer:
-        """A word takes the label of its first token, and `I-X` continues `B-X` or `I-X`."""
-        scores = _softmax(_first(self._call(encoding))[: len(encoding)])
-        words: dict[tuple[int, int], list[int]] = {}
-        places = zip(encoding.sequence_ids, encoding.word_ids, strict=True)
-        for at, (side, word) in enumerate(places):
-            if side is not None and word is not None:
-                words.setdefault((side, word), []).append(at)
+        """A word takes the label of its first token. Only `B-X` starts an X anew after an X."""
+        scores = _softmax(self._by_token(_first(self._call(encoding)), encoding))
         offsets, groups = encoding.offsets, list[dict[str, Any]]()
-        for (side, _), tokens in words.items():
+        for side, tokens in _words(encoding, texts):
             label = self._usage.labels[scores[tokens[0]].argmax()]
             kind = label[2:] if label.startswith(("B-", "I-")) else label
             last = groups[-1] if groups else {}
-            if not (
-                label.startswith("I-") and (last.get("label"), last.get("side")) == (kind, side)
-            ):
+            if label.startswith("B-") or (last.get("label"), last.get("side")) != (kind, side):
                 last = {"label": kind, "side": side, "start": offsets[tokens[0]][0], "scores": []}
                 groups.append(last)
             last["end"] = offsets[tokens[-1]][1]
@@ -130,8 +194,19 @@ class Reader:
         passage = [at for at, side in enumerate(encoding.sequence_ids) if side == 1]
         if not passage:
             raise InputError("The passage has no tokens, so it holds no answer.")
-        starts, ends = (_softmax(result[key][passage]) for key in ("start_logits", "end_logits"))
-        scores = np.tril(np.triu(np.outer(starts, ends)), _LONGEST_ANSWER - 1)
+        # A model that was trained to say so points at the class token when there is no answer.
+        marker = self._kit.special_id("cls_token")
+        nowhere = [
+            at for at, token in enumerate(encoding.ids) if token == marker and at not in passage
+        ][:1]
+        starts, ends = (
+            _softmax(self._by_token(result[key], encoding)[passage + nowhere])
+            for key in ("start_logits", "end_logits")
+        )
+        spans = np.outer(starts[: len(passage)], ends[: len(passage)])
+        scores = np.tril(np.triu(spans), _LONGEST_ANSWER - 1)
+        if nowhere and (unanswered := float(starts[-1] * ends[-1])) > scores.max():
+            return {"answer": {"score": unanswered} | _excerpt("", 0, 0)}
         first, last = np.unravel_index(scores.argmax(), scores.shape)
         start, end = encoding.offsets[passage[first]][0], encoding.offsets[passage[last]][1]
         return {"answer": {"score": float(scores.max())} | _excerpt(texts[1], start, end)}
@@ -147,7 +222,7 @@ class Reader:
                 {"token": decode([int(token)], False).strip(), "score": float(scores[token])}
                 for token in _ranked(scores)[:_CANDIDATES]
             ]
-            for scores in _softmax(_first(self._call(encoding))[places])
+            for scores in _softmax(self._by_token(_first(self._call(encoding)), encoding)[places])
         ]
         return {"masks": masks}
 
@@ -156,7 +231,31 @@ class Reader:
     ) -> Answer:
         """Where the model has no pooling of its own, the mean over the tokens."""
         states = _first(self._call(encoding, method))
-        return {"embedding": states if states.ndim == 1 else states[: len(encoding)].mean(0)}
+        return {
+            "embedding": states if states.ndim == 1 else self._by_token(states, encoding).mean(0)
+        }
+
+
+def _words(encoding: "Encoding", texts: tuple[str, str]) -> list[tuple[int, list[int]]]:
+    """The tokens of each word, after which text it is in. Some tokenizers see only one word."""
+    words: list[tuple[int, list[int]]] = []
+    before, reached = None, 0
+    places = zip(encoding.sequence_ids, encoding.word_ids, encoding.offsets, strict=True)
+    for at, (side, word, (start, end)) in enumerate(places):
+        if side is None or word is None:
+            continue
+        edge = texts[side][max(start - 1, 0) : start + 1]
+        is_apart = start >= reached and any(x.isspace() or _is_ideograph(x) for x in edge)
+        if (side, word) != before or is_apart:
+            words.append((side, []))
+        words[-1][1].append(at)
+        # A token that is only a space belongs to the word after it.
+        before, reached = (side, word), end + texts[side][start:end].isspace()
+    return words
+
+
+def _is_ideograph(character: str) -> bool:
+    return unicodedata.name(character, "").startswith("CJK")
 
 
 def _first(result: Any) -> Array:

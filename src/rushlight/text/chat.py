@@ -62,11 +62,11 @@ class ChatTemplate:
         except jinja2.TemplateError as error:
             raise FormatError(f"The model's chat template is not valid Jinja: {error}") from error
 
-    def render(self, messages: Sequence[Mapping[str, Any]]) -> str:
-        """The conversation, and then the opening of the assistant's turn."""
+    def render(self, messages: Sequence[Mapping[str, Any]], variables: Mapping[str, Any]) -> str:
         try:
             return self._template.render(
-                messages=messages, add_generation_prompt=True, tools=None, documents=None
+                {"add_generation_prompt": False, "tools": None, "documents": None, **variables},
+                messages=messages,
             )
         except _RefusalError as error:
             raise InputError(f"The model's chat template refuses these messages: {error}") from None

@@ -99,13 +99,14 @@ class Generation:
 
     def _encode(self, prompt: Prompt, chat: bool) -> list[int]:
         if chat:
-            messages = _messages(prompt)
-            text = checked_text(self._kit.chat_template.render(messages), "The conversation")
+            messages = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
+            ids = self._kit.conversations.encode(messages, {"add_generation_prompt": True})
         else:
             text = checked_text(prompt, "Without chat=True, the prompt")
-        # A template writes the special tokens itself.
-        if ids := self._kit.tokenizer.encode(text, add_special_tokens=not chat).ids:
-            return list(ids)
+            splits = self._kit.usage.split_special_tokens
+            ids = list(self._kit.tokenizer.encode(text, split_special_tokens=splits).ids)
+        if ids:
+            return ids
         if (start := self._kit.special_id("bos_token")) is None:
             raise InputError("The prompt is empty, and the model has no token to start from.")
         return [start]
@@ -153,17 +154,3 @@ class Generation:
             for start in range(kept, len(ids), self._chunk):
                 logits: Array = self._step(ids[None, start : start + self._chunk])[0]
         return logits
-
-
-def _messages(prompt: Prompt) -> list[dict[str, Any]]:
-    if isinstance(prompt, str):
-        return [{"role": "user", "content": prompt}]
-    is_list = isinstance(prompt, list | tuple) and len(prompt) > 0
-    if not is_list or not all(
-        isinstance(message, Mapping) and {"role", "content"} <= message.keys() for message in prompt
-    ):
-        raise InputError(
-            "With chat=True, the prompt must be a string, or a list of messages such as "
-            '{"role": "user", "content": "Hello"}.'
-        )
-    return [dict(message) for message in prompt]

@@ -13,7 +13,7 @@ from rushlight.format.usage import Usage
 from rushlight.runtime import Model
 
 if TYPE_CHECKING:
-    from rushlight.text.chat import ChatTemplate
+    from rushlight.text.conversation import Conversations
 
 
 class Kit:
@@ -41,7 +41,7 @@ class Kit:
         self.lock = threading.Lock()
 
     @cached_property
-    def chat_template(self) -> "ChatTemplate":
+    def conversations(self) -> "Conversations":
         if self._template is None:
             raise InputError(
                 "The model has no chat template, so it takes only a plain prompt. Leave out "
@@ -49,8 +49,10 @@ class Kit:
             )
         require("Chat", ("jinja2",), "text")
         from rushlight.text.chat import ChatTemplate
+        from rushlight.text.conversation import Conversations
 
-        return ChatTemplate(self._template.decode(), self.usage.special_tokens)
+        template = ChatTemplate(self._template.decode(), self.usage.special_tokens)
+        return Conversations(template, self.tokenizer)
 
     def special_id(self, role: str) -> int | None:
         token = self.usage.special_tokens.get(role)

@@ -28,7 +28,8 @@ class Tokenizer:
                 f"The model's tokenizer cannot be read by tokenizers {tokenizers.__version__} "
                 f"({error}). Install the version that the model was compiled with."
             ) from error
-        self._lock = threading.Lock()
+        self.source, self._lock = source, threading.Lock()
+        self.size: int = loaded.get_vocab_size()
 
     def encode(
         self,

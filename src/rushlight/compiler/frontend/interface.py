@@ -107,7 +107,12 @@ def as_arguments(args: Any, kwargs: Any) -> tuple[tuple[Any, ...], dict[str, Any
     return tuple(args), dict(kwargs or {})
 
 
-def bind(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Interface:
+def bind(
+    function: Callable[..., Any],
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any],
+    ignores_order: bool = False,
+) -> Interface:
     """The interface of a call of `function`."""
     signature = inspect.signature(function)
     try:
@@ -135,7 +140,7 @@ def bind(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str,
             trees.flatten(given[name], values),
             name in kwargs,
             at >= leading,
-            name in kwargs and name not in signature.parameters,
+            name in kwargs and name not in signature.parameters and not ignores_order,
         )
         for at, name in enumerate(dict.fromkeys([*positional[:leading], *given]))
     ]

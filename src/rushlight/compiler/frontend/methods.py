@@ -84,7 +84,8 @@ def _module_source(method: Method, args: tuple[Any, ...], kwargs: dict[str, Any]
         module, forward = function.__self__, function
     else:
         raise InputError(f"The source is a {type(function).__name__}, but must be {_SOURCES}.")
-    declaration = Declaration(bind(forward, args, kwargs))
+    # Our own wrappers only pass their keywords on.
+    declaration = Declaration(bind(forward, args, kwargs, isinstance(method, LimitedMethod)))
     if method.shapes is not None:
         read_shapes(declaration, method.shapes)
     if method.dynamic_shapes is not None:

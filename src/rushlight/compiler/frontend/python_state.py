@@ -226,11 +226,19 @@ class WriteOnly:
     def _refuse(self, *_: object) -> Any:
         raise WasRead
 
-    __add__ = __radd__ = __sub__ = __setitem__ = _accept
-    append = appendleft = extend = add = update = clear = _accept
-    __getattr__ = __getitem__ = __iter__ = __next__ = __len__ = __contains__ = _refuse
+    def _ignore(self, *_: object) -> None:
+        pass
+
+    __add__ = __radd__ = __sub__ = _accept
+    append = appendleft = extend = add = update = clear = __setitem__ = _ignore
+    __getitem__ = __iter__ = __next__ = __len__ = __contains__ = _refuse
     __bool__ = __eq__ = __ne__ = __lt__ = __le__ = __gt__ = __ge__ = __hash__ = _refuse
     __index__ = __int__ = __float__ = __mod__ = __mul__ = __rmul__ = __truediv__ = _refuse
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__"):  # PyTorch asks what kind of thing it is
+            raise AttributeError(name)
+        raise WasRead
 
     def __format__(self, specification: str) -> str:
         return ""

@@ -102,8 +102,10 @@ class Source(ABC):
 def _varied(tensor: torch.Tensor, turn: int) -> torch.Tensor:
     """Floats shrink, and rows of integers change places, which keeps most inputs valid.
 
-    Floats that are all whole may be masks, and stay as they are.
+    Zeros, which hide most differences, become ones. Other whole floats may be masks, and stay.
     """
+    if turn and not tensor.any():
+        return torch.ones_like(tensor)
     if turn % 2 and not tensor.is_floating_point() and tensor.dim() > 1:
         return tensor.roll(1, 0)
     if not turn or not tensor.is_floating_point() or tensor.equal(tensor.round()):
