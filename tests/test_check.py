@@ -101,12 +101,12 @@ def test_a_program_that_does_not_load_fails(monkeypatch):
         raise rushlight.FormatError("Its bytecode is damaged.")
 
     monkeypatch.setattr(rushlight.Program, "load", damaged)
-    with pytest.raises(rushlight.CompileError, match="does not load.*bytecode is damaged"):
+    with pytest.raises(rushlight.CompileError, match=r"does not load.*bytecode is damaged"):
         program(lambda x: x * 2, rand(5))
 
 
 def test_a_fault_in_a_rule_is_reported_as_ours(monkeypatch):
     monkeypatch.setitem(RULES, "aten::exp", RULES["aten::exp"]._replace(function=lambda x: 1 / 0))
     for function in (lambda x: x.exp(), lambda x: torch.nn.functional.poisson_nll_loss(x, x)):
-        with pytest.raises(RuleError, match="fault in Rushlight.*aten::exp.*ZeroDivisionError"):
+        with pytest.raises(RuleError, match=r"fault in Rushlight.*aten::exp.*ZeroDivisionError"):
             program(function, rand(5))

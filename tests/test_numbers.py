@@ -100,7 +100,7 @@ def test_a_transposed_convolution_spreads_no_nan(rank, window, options):
 
 @pytest.mark.parametrize("function", [torch.var, torch.std, lambda x: torch.std_mean(x)[0]])
 def test_deviations_have_the_range_of_pytorchs(function):
-    model = load(lambda x: function(x), randn(3))  # noqa: PLW0108
+    model = load(lambda x: function(x), randn(3))
     for values in ([1e20, -1e20, 0], [1e-25, -1e-25, 0], [3e38, 3e38, 2e38], [1e7, 1e7 + 1, 1e7]):
         x = torch.tensor(values)
         assert_same(model(x), function(x.double()).float(), atol=0)

@@ -78,7 +78,7 @@ def in_numpy(self, x):
 
 
 def in_global(self, x):
-    global CALLS  # noqa: PLW0603
+    global CALLS
     CALLS += 1
     return x * 2 if CALLS > 10 else x
 

@@ -105,7 +105,7 @@ def test_a_file_of_another_kind_is_named(tmp_path):
 
 def test_a_lone_tensor_with_another_inputs_name_is_not_taken():
     np.savez("in.npz", ids=np.float32(VALUES))
-    with pytest.raises(InputError, match="has no 'x'. It has ids"):
+    with pytest.raises(InputError, match=r"has no 'x'\. It has ids"):
         gather([X, IDS], "x=in.npz", "ids=[1]")
     assert gather([X], "x=in.npz") == [(np.float32, VALUES)]
 

@@ -58,7 +58,9 @@ def test_pooling_ignores_padding_on_either_side(tmp_path, settings, modes):
 def test_what_is_not_known_is_refused(tmp_path, kinds, settings, message):
     folders.list_modules(tmp_path, *kinds)
     for at, kind in enumerate(kinds, 1):
-        folders.write_json(tmp_path / f"{at}_{kind}/config.json", settings if at == len(kinds) else {})
+        folders.write_json(
+            tmp_path / f"{at}_{kind}/config.json", settings if at == len(kinds) else {}
+        )
     with pytest.raises(rushlight.CompileError, match=message):
         read(tmp_path)
 

@@ -22,14 +22,17 @@ def main():
     faulthandler.enable()
     torch.set_num_threads(1)
     counts = Counter(dict.fromkeys(("right", "refused", "wrong", "crashed"), 0))
+    wild = Counter()
     for seed in range(options.first, options.first + options.count):
         program = generate(seed)
-        outcome, reason = judge(program, options.target)
+        outcome, reason, inputs = judge(program, options.target)
+        wild.update(inputs)
         counts[outcome] += 1
         print(f"{seed} {outcome} {reason}".rstrip(), flush=True)
         if outcome != "right":
             print(textwrap.indent(str(program), "    "), flush=True)
     print(", ".join(f"{count} {outcome}" for outcome, count in counts.items()))
+    print("Sets of wild inputs:", ", ".join(f"{count} {name}" for name, count in wild.items()))
     return int(counts["wrong"] + counts["crashed"] > 0)
 
 

@@ -4,7 +4,9 @@ A result that no rounding error can reach must be equal. Any other may differ by
 eager's own result moves when each step that rounds is disturbed in the last place.
 """
 
+import itertools
 import traceback
+from collections import Counter
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +15,7 @@ import torch
 import rushlight
 from tests.compiler.guard_pages import guarded
 from tests.compiler.sketch import BEST
+from tests.random_graphs import wild
 from tests.random_graphs.program import ProgramModule
 
 NOISY_RUNS = 4
@@ -22,6 +25,7 @@ MARGIN = 8
 class Verdict(NamedTuple):
     outcome: str  # "right", "refused", "wrong" or "crashed"
     reason: str = ""
+    wild: Counter = Counter()  # what came of the sets of wild inputs
 
 
 def as_array(tensor):
@@ -44,10 +48,8 @@ def compile_program(program, target):
     )
 
 
-def _call(program, model, sizes):
+def _call(program, model, inputs):
     """The lines whose values a caller sees afterwards: outputs, inputs and state."""
-    sources = program.sources("input")
-    inputs = {n: guarded(as_array(source.make(sizes))) for n, source in sources.items()}
     model.reset()
     outputs = model(*inputs.values())
     return [
@@ -79,14 +81,42 @@ def difference(program, sizes, seen):
     return None
 
 
+def judge_wild(program, model, sizes, kind):
+    """As a verdict's outcome, or "undefined"; and the reason."""
+    try:
+        runs = wild.references(program, sizes, kind)
+    except wild.UndefinedError:
+        return "undefined", ""
+    given = wild.sources(program, sizes, kind)
+    # A bfloat16 input crosses as float32.
+    inputs = {
+        n: given[n].float() if given[n].dtype is torch.bfloat16 else given[n]
+        for n in program.sources("input")
+    }
+    try:
+        seen = _call(program, model, inputs)
+    except rushlight.RushlightError as error:
+        is_stated = isinstance(error, rushlight.ShapeError) or "not contiguous" in str(error)
+        return "refused" if is_stated else "wrong", str(error)
+    for number, value in seen:
+        actual, expected = np.asarray(value), [as_array(run[number]) for run in runs]
+        if (bad := wild.misfits(actual, *expected)).any():
+            example = f"{actual[bad][0]} for {expected[0][bad][0]}"
+            return "wrong", f"v{number} has {example}, in {bad.sum()} of {bad.size}, with {kind}"
+    return "right", ""
+
+
 def judge(program, target=BEST.name):
     """A program that is refused at one size must still be right at the others."""
-    verdict = Verdict("right")
+    verdict, counts = Verdict("right"), Counter()
     try:
         with compile_program(program, target).load(threads=2) as model, torch.no_grad():
             for sizes in program.sizes:
+                sources = program.sources("input").items()
                 try:
-                    seen = _call(program, model, sizes)
+                    seen = _call(
+                        program, model, {n: guarded(as_array(x.make(sizes))) for n, x in sources}
+                    )
                 except rushlight.ShapeError as error:
                     verdict = Verdict("refused", f"at some sizes: {error} {sizes}")
                     continue
@@ -94,8 +124,13 @@ def judge(program, target=BEST.name):
                     return Verdict("wrong", f"{error} {sizes}")
                 if problem := difference(program, sizes, seen):
                     return Verdict("wrong", f"{problem} {sizes}")
+            for sizes, kind in itertools.product(program.sizes[:3:2], wild.KINDS):
+                outcome, reason = judge_wild(program, model, sizes, kind)
+                counts[outcome] += 1
+                if outcome == "wrong":
+                    return Verdict("wrong", f"{reason} {sizes}")
     except (rushlight.CompileError, rushlight.ShapeError) as error:
         return Verdict("refused", str(error))
     except Exception:
         return Verdict("crashed", traceback.format_exc())
-    return verdict
+    return verdict._replace(wild=counts)

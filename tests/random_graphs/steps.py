@@ -249,11 +249,55 @@ def matmul(draw, x):
     return draw.step("{0} @ {1}.mT", lambda x, y: x @ y.mT, ROUNDS, draw.other())
 
 
-@weighted(1)
+@weighted(2)
 def attend(draw, x):
     tensors = [draw.other()] * 2
     attention = F.scaled_dot_product_attention
     return function(draw, ROUNDS, attention, tensors=tensors, is_causal=draw.random() < 0.5)
+
+
+@weighted(2)
+def attend_with_mask(draw, x):
+    def hidden(q, k):
+        return torch.arange(q.shape[-2])[:, None] * 2 < torch.arange(k.shape[-2])
+
+    text, attention = draw.choice(
+        [
+            (
+                "attention({0}, {1}, {1}, ~hidden)",
+                lambda q, k: F.scaled_dot_product_attention(q, k, k, ~hidden(q, k)),
+            ),
+            (
+                "({0} @ {1}.mT / 4).masked_fill(hidden, -inf).softmax(-1) @ {1}",
+                lambda q, k: (q @ k.mT / 4).masked_fill(hidden(q, k), -torch.inf).softmax(-1) @ k,
+            ),
+        ]
+    )
+    return draw.step(text, attention, ROUNDS, draw.other())
+
+
+def widen(draw, x):
+    """To an image with enough channels for Winograd's convolution."""
+    count = -(-32 // x.shape[1]) if x.ndim == 4 else 32
+    if x.ndim == 4:
+        return call(draw, MOVES, "repeat", [1, count, 1, 1])
+    text = "{0} as 32 rolled channels"
+    return draw.step(
+        text,
+        lambda x: torch.stack([x.flatten(0, -2).roll(c % 3, 1) for c in range(4)] * 8)[None],
+        MOVES,
+    )
+
+
+def convolve_wide(draw, x):
+    return function(draw, ROUNDS, F.conv2d, tensors=[draw.weight(32, x.shape[1], 3, 3)], padding=1)
+
+
+@weighted(1)
+def resize(draw, x):
+    mode = draw.choice({3: ["linear"], 4: ["bilinear", "bicubic"]}.get(x.ndim, ["trilinear"]))
+    options = {"mode": mode, "antialias": x.ndim == 4 and draw.random() < 0.4}
+    return function(draw, ROUNDS, F.interpolate, scale_factor=draw.choice([0.5, 1, 2]), **options)
 
 
 @weighted(6)
@@ -299,6 +343,7 @@ MOTIFS = [
     (matmul, binary, along_axis),
     (convolve, binary, unary),
     (convolve, pool, convolve),
+    (widen, convolve_wide, unary),
     (pad, cut, reduce),
     (concatenate, permute, reshape),
     (gather, pad, binary),

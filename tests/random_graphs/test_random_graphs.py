@@ -18,7 +18,7 @@ REFUSED_AT_SOME_SIZES = (34, 45)
 @pytest.mark.parametrize("seed", slow_except(range(60), *range(24), *REFUSED_AT_SOME_SIZES))
 def test_random_program_matches_eager(seed):
     program = generate(seed)
-    outcome, reason = judge(program)
+    outcome, reason, _ = judge(program)
     assert outcome == ("refused" if seed in REFUSED_AT_SOME_SIZES else "right"), (
         f"{reason}\n{program}"
     )

@@ -50,9 +50,11 @@ def write_package(
         spec.description.metadata.userDefined.update(metadata)
         if any(map(_copies_sizes, program.live_values())):
             try:
-                deserialise(spec, spec.specificationVersion, str(weights))
+                reloaded = deserialise(spec, spec.specificationVersion, str(weights))
             except Exception as error:
                 raise UnreadableError from error
+            if any(map(_has_lost_bounds, reloaded.functions["main"].operations)):
+                raise UnreadableError
         ct.models.MLModel(spec, weights_dir=str(weights), skip_model_load=True).save(str(package))
         if path.exists():
             os.replace(path, folder / "old.mlpackage")
@@ -85,6 +87,14 @@ def _build(program: Program, inputs: Sequence[Feature], ranges: Mapping[Expr, Ra
     result = mil.Program()
     result.add_function("main", function)
     return result
+
+
+def _has_lost_bounds(op: Any) -> bool:
+    """coremltools rewrites the bounds of a slice along a dimension that it takes to be empty."""
+    if op.op_type != "slice_by_index" or op.begin_mask is None or op.end_mask is None:
+        return False
+    is_whole = op.begin_mask.val & op.end_mask.val
+    return any(size == 0 and not whole for size, whole in zip(op.x.shape, is_whole, strict=True))
 
 
 def _copies_sizes(value: Value) -> bool:

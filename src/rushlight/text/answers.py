@@ -113,7 +113,7 @@ class Reader:
             if usage.truncation_side == "left":
                 ids = ids[-most:]
             else:
-                one, other = (encode(x, pair and x)[::-1] for x in ("a", "0"))
+                one, other = (encode(x, pair and x)[::-1] for x in ("0", "1 2 3 4"))
                 ending = min(sum(takewhile(bool, map(eq, one, other))), most)
                 ids = ids[: most - ending] + ids[count - ending :]
         return _Tokens(ids, [0] * len(ids)), count

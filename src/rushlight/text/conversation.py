@@ -119,7 +119,8 @@ def _checked(messages: object) -> list[Message]:
         ) from None
     if not isinstance(data, list) or not data or not all(map(_is_message, data)):
         raise InputError(
-            f"With chat=True, the prompt must be a string, or a list of messages such as {_EXAMPLE}."
+            "With chat=True, the prompt must be a string, or a list of messages such as "
+            f"{_EXAMPLE}."
         )
     for at, message in enumerate(data):
         content = message.get("content")

@@ -20,7 +20,7 @@ _FLOAT32_NOISE = 8 * torch.finfo(torch.float32).eps
 
 
 def agrees(actual: Array, expected: Array, rerun: Callable[[int | None], Array | None]) -> bool:
-    """`rerun` gives `expected` again, under `Noise` if it is given a seed, or None if that fails."""
+    """`rerun` gives `expected` again, under `Noise` if it is given a seed, or None on failure."""
     error = difference(actual, expected)
     if error <= (_TOLERANCE * magnitude(expected) if expected.dtype.kind == "f" else 0):
         return True

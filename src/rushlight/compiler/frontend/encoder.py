@@ -21,7 +21,7 @@ def unfused() -> Iterator[None]:
 
 
 def _nested(original: Any) -> Any:
-    """Where all padding is at the end, the encoder drops those rows and puts zeros in their place."""
+    """Where all padding is at the end, the encoder drops those rows, and gives zeros there."""
 
     def forward(
         self: Any,

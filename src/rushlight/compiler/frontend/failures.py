@@ -110,8 +110,8 @@ def unfaithful(forks: Sequence[sites.Place], sizes: Sizes, problem: str) -> Comp
     opening = f"The trace differs from the model{f' where {where}' if where else ''}: {problem}"
     if not forks:
         return CompileError(
-            f"{opening}\nThe model uses something that a trace freezes, such as the clock, a random "
-            "number from Python or NumPy, or a library's own state. Pass that in as an input."
+            f"{opening}\nThe model uses something that a trace freezes, such as the clock, a "
+            "random number from Python or NumPy, or a library's state. Pass it in as an input."
         )
     own_first = sorted(forks, key=lambda place: not sites.is_own_code(place[0]))[:_MOST_LISTED]
     places = "".join(f"\n  {sites.site_at(x)}{sites.quotation(x)}" for x in own_first)

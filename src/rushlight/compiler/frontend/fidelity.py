@@ -33,7 +33,6 @@ from rushlight.compiler.frontend.trials import sizes_around, trial_sizes
 from rushlight.compiler.frontend.variants import Variant
 from rushlight.compiler.frontend.weights import Weights
 from rushlight.compiler.graph.types import Array
-from rushlight.errors import CompileError
 
 _MOST_THRESHOLDS = 4
 # Lookups and imports fail on first use or by design, so an eager call that follows proves nothing.
@@ -137,7 +136,7 @@ def _has_own_errors(variant: Variant, general: Variant) -> bool:
 
 
 def _verify_state(writer: _Caller, variant: Variant, reader: _Caller, names: list[str]) -> None:
-    """What `writer` leaves in Python must be a cache or a log, which no result of `reader` shows."""
+    """What `writer` leaves in Python must be a cache or a log, unseen in `reader`'s results."""
     sizes = variant.sizes if reader is writer else reader.method.variants[0].sizes
     with writer.source.preserved(), reader.source.preserved():
         kept = writer.keeping_inputs(variant.sizes)

@@ -105,7 +105,7 @@ class _Winograd:
         return body.coordinates(body.bind(first + body.value(slot), self.patches), self.grid)
 
     def _place(self, patch: Index, axis: int, offset: Size) -> tuple[Size, Value]:
-        """The row or column of the image that is nearest to one of a patch, and whether it is it."""
+        """The image's row or column that is nearest to a patch's, and whether that is inside."""
         body, size = self.body, self.image.shape[axis]
         value = body.value(patch[axis] * TILE + offset - self.padding[axis - 1][0])
         nearest = value.at_most(body.value(size - 1)).at_least(0)

@@ -32,7 +32,7 @@ class Attention(Operator):
     keys up to i. A row with nothing to attend to gives `empty`.
 
     A hidden value has the weight 0, so one that is not finite still makes NaN. With `causal` and a
-    `causal_block`, a query never meets a hidden key, nor the values past its own block of that size.
+    `causal_block`, a query never meets a hidden key, nor the values past its block of that size.
     """
 
     scale: float | Expr
