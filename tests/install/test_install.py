@@ -1,51 +1,23 @@
 """The sdist, the wheel and a git URL, installed into new environments outside the checkout."""
 
-import os
 import shutil
-import subprocess
-import sys
 import tarfile
-import venv
 import zipfile
 from pathlib import Path
 
 import numpy as np
 import pytest
 
+from tests.install.environments import CHECKOUT, new_environment, run
+
 pytestmark = [pytest.mark.slow, pytest.mark.install]
 
-CHECKOUT = Path(__file__).resolve().parents[2]
 PINS = (CHECKOUT / "requirements/pins.txt").read_text().split()
 TORCH = {"pinned": next(pin for pin in PINS if pin.startswith("torch==")), "newest": "torch"}
 
 
-def run(*command, cwd=None, status=0):
-    """What the command printed. It finds none of the development environment's programs."""
-    path = [folder for folder in os.get_exec_path() if not Path(folder).is_relative_to(sys.prefix)]
-    environment = {**os.environ, "PATH": os.pathsep.join(path), "PYTHONPATH": ""}
-    environment["RUSHLIGHT_CACHE_DIR"] = "cache"  # so no install is served by another's compile
-    result = subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True)
-    assert result.returncode == status, result.stdout + result.stderr
-    return result.stdout + result.stderr
-
-
 def tracked(folder):
     return set(run("git", "ls-files", "-z", cwd=CHECKOUT / folder).split("\0")) - {""}
-
-
-def new_environment(folder, *requirements):
-    """The folder of its programs."""
-    venv.create(folder, with_pip=True)
-    run(folder / "bin/pip", "install", "--no-compile", *requirements)
-    return folder / "bin"
-
-
-@pytest.fixture(scope="module")
-def dist(tmp_path_factory):
-    """The sdist, and the wheel that `build` makes from it."""
-    folder = tmp_path_factory.mktemp("dist")
-    run(sys.executable, "-m", "build", "--outdir", folder, CHECKOUT, cwd=folder)
-    return {"sdist": next(folder.glob("*.tar.gz")), "wheel": next(folder.glob("*.whl"))}
 
 
 def test_the_sdist_holds_the_repository_and_nothing_built(dist):

@@ -25,7 +25,7 @@ MARGIN = 8
 class Verdict(NamedTuple):
     outcome: str  # "right", "refused", "wrong" or "crashed"
     reason: str = ""
-    wild: Counter = Counter()  # what came of the sets of wild inputs
+    wild: Counter | None = None  # what came of the sets of wild inputs
 
 
 def as_array(tensor):
@@ -81,10 +81,10 @@ def difference(program, sizes, seen):
     return None
 
 
-def judge_wild(program, model, sizes, kind):
+def judge_wild(program, model, sizes, kind, count):
     """As a verdict's outcome, or "undefined"; and the reason."""
     try:
-        runs = wild.references(program, sizes, kind)
+        runs = wild.references(program, sizes, kind, count)
     except wild.UndefinedError:
         return "undefined", ""
     given = wild.sources(program, sizes, kind)
@@ -125,7 +125,10 @@ def judge(program, target=BEST.name):
                 if problem := difference(program, sizes, seen):
                     return Verdict("wrong", f"{problem} {sizes}")
             for sizes, kind in itertools.product(program.sizes[:3:2], wild.KINDS):
-                outcome, reason = judge_wild(program, model, sizes, kind)
+                for count in wild.RUNS:
+                    outcome, reason = judge_wild(program, model, sizes, kind, count)
+                    if outcome != "wrong":
+                        break
                 counts[outcome] += 1
                 if outcome == "wrong":
                     return Verdict("wrong", f"{reason} {sizes}")

@@ -65,7 +65,7 @@ class Program:
                 continue
             operands = [values[x] for x in line.operands]
             values.append(line.function(*operands))
-            if noise is not None and number in self.noisy:
+            if noise is not None and number in self.noisy and 0 not in values[-1].stride():
                 _disturb(values[-1], operands, noise)
         return values
 

@@ -5,14 +5,15 @@ import pytest
 import torch
 
 from tests.marks import slow_except
+from tests.random_graphs import wild
 from tests.random_graphs.generator import generate
 from tests.random_graphs.judge import as_array, difference, judge
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
-# Each has a clamped slice that is one element long in the example. PyTorch's trace takes the size
-# of a `remainder` of it for 1, so the sizes at which the slice is empty get a ShapeError.
-REFUSED_AT_SOME_SIZES = (34, 45)
+# It has a clamped slice that is one element long in the example. PyTorch's trace takes that size
+# for 1, so the sizes at which the slice is longer get a ShapeError.
+REFUSED_AT_SOME_SIZES = (35,)
 
 
 @pytest.mark.parametrize("seed", slow_except(range(60), *range(24), *REFUSED_AT_SOME_SIZES))
@@ -42,3 +43,11 @@ def test_the_judge_notices_one_element_that_is_off_by_a_hundredth():
                 actual.flat[-1] += 0.01 * max(np.abs(actual).max(), 1)
                 noticed.append(difference(program, sizes, [(number, actual)]))
     assert len(noticed) > 30 and all(noticed)
+
+
+def test_the_wild_judge_holds_each_element_to_its_own_scale():
+    expected = np.array([1e30, 1e-30, 0, np.nan, np.inf, 1])
+    others = expected * (1 + 1e-6), np.array([*expected[:-1], np.inf])
+    assert not wild.misfits(np.array([*expected[:-1] * (1 - 2e-6), 7]), expected, *others).any()
+    off = np.array([1.001e30, 1.001e-30, 1e-40, 0, np.nan, 7])
+    assert wild.misfits(off, expected, *others).tolist() == [True] * 5 + [False]

@@ -14,7 +14,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from tests.random_graphs.program import Kind, Source
 
-RUNS = 8
+RUNS = 8, 128  # the second only if the first leaves a difference unexplained
 MARGIN = 8
 PRODUCTS = ("mm", "bmm", "addmm", "baddbmm", "mv", "dot", "convolution", "sum", "cumsum")
 ROUNDING = (Kind.SUMS, Kind.ROUNDS, Kind.STEEP)
@@ -77,6 +77,9 @@ def _may_overflow(target, args, kwargs):
     """Whether finite terms may add up to infinity in some order, or with fused multiplications."""
     name = target.overloadpacket.__name__
     if "attention" in name:
+        # With fewer keys than a vector has lanes, the fused kernel takes a row of NaN for empty.
+        if args[1].shape[-2] < 16 and not all(x.isfinite().all() for x in args[:2]):
+            raise UndefinedError
         bound = _magnitudes(args[0]) @ _magnitudes(args[1]).mT
     elif name in PRODUCTS and args[0].is_floating_point():
         bound = target(*map(_magnitudes, args), **kwargs)
@@ -125,14 +128,14 @@ def _disturbed(program, given, generator):
     return values
 
 
-def references(program, sizes, kind):
+def references(program, sizes, kind, count):
     """Eager's value for each line, and then those of the disturbed runs."""
     generator = torch.Generator().manual_seed(0)
     try:
         with _Defined():
             eager = program.run(sources(program, sizes, kind))
         return eager, *(
-            _disturbed(program, sources(program, sizes, kind), generator) for _ in range(RUNS)
+            _disturbed(program, sources(program, sizes, kind), generator) for _ in range(count)
         )
     except (RuntimeError, IndexError) as error:
         raise UndefinedError from error

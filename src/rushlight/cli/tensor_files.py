@@ -82,7 +82,7 @@ def _parse_numpy(data: memoryview, name: str, only: str | None) -> dict[str, Ten
         if isinstance(content, np.ndarray):
             return {UNNAMED: from_array(content)}
         with content:
-            keys = [only] if only in content.files else content.files
+            keys = [key for key in content if key == only] or list(content)
             return {key: from_array(np.asarray(content[key])) for key in keys}
     except (ValueError, EOFError, zipfile.BadZipFile, zlib.error, tokenize.TokenError) as error:
         pickled = "it holds Python objects, which are never unpickled. np.savez saves a dict."

@@ -120,7 +120,8 @@ def _own_filters() -> Iterator[None]:
         while len(added) > count:
             held, entry = added.pop()
             entry[1].match = _Pattern.match
-            for filters in (held, warnings.filters):  # another thread may have copied the list
+            current: Any = warnings.filters  # another thread may have copied the list
+            for filters in (held, current):
                 if entry in filters:
                     filters.remove(entry)
 

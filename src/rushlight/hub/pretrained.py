@@ -30,7 +30,8 @@ class Pretrained:
         config = architecture.read_config(repository, sentence.folder)
         choose = architecture.choose if sentence.head is None else architecture.text_encoder
         model_class, self.task = choose(repository, config)
-        self._tokenizer, self._preprocessor = None, None
+        self._tokenizer: Any = None
+        self._preprocessor = None
         if self.task in (Task.IMAGE, Task.SPEECH):
             self._preprocessor = repository.json(usage.PREPROCESSOR)
         else:

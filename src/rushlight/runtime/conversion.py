@@ -61,14 +61,16 @@ def _check_python_values(values: Sequence[Any], name: str, dtype: str) -> None:
         for kind in types:
             if issubclass(kind, _SEQUENCES) or (kind, target.kind) in ((float, "f"), (int, "i")):
                 continue
-            alike = [item for item in items if type(item) is kind]
+            alike: list[Any] = [item for item in items if type(item) is kind]
             if kind is int and target.kind == "f":
                 _check_exact(alike, name, dtype)
                 continue
             for item in alike[:1] if kind in (bool, int, float) else alike:
                 given = arrays.as_array(item, name, dtype).dtype
                 if _kind(given) != _kind(target):
-                    what = f"the {kind.__name__} {item}" if np.isscalar(item) else f"{given} values"
+                    what = (
+                        f"the {kind.__name__} {item!s}" if np.isscalar(item) else f"{given} values"
+                    )
                     raise InputError(
                         f"{name} holds {what}, but must be {dtype}. If the values mean the same "
                         f"as {dtype}, pass np.asarray({name}).astype('{target}')."

@@ -47,19 +47,21 @@ class Tokenizer:
                     text if pair is None else (text, pair),
                     add_special_tokens=add_special_tokens,
                     encode_special_tokens=split_special_tokens,
-                    truncation=tokenizers.Truncation(**truncation) if truncation else None,  # type: ignore[attr-defined]
+                    truncation=vars(tokenizers)["Truncation"](**truncation) if truncation else None,
                 )
-                return encoding
-            with self._lock:
-                self.backend.encode_special_tokens = split_special_tokens
-                if truncation:
-                    self.backend.enable_truncation(**truncation)
-                else:
-                    self.backend.no_truncation()
-                encoding = self.backend.encode(text, pair, add_special_tokens=add_special_tokens)
-                return encoding
+            else:
+                with self._lock:
+                    self.backend.encode_special_tokens = split_special_tokens
+                    if truncation:
+                        self.backend.enable_truncation(**truncation)
+                    else:
+                        self.backend.no_truncation()
+                    encoding = self.backend.encode(
+                        text, pair, add_special_tokens=add_special_tokens
+                    )
         except Exception as error:
             raise InputError(f"The model's tokenizer cannot encode the text: {error}") from error
+        return encoding
 
     def decode(self, ids: Sequence[int], skip_special_tokens: bool = True) -> str:
         return str(self.backend.decode(ids, skip_special_tokens))

@@ -70,13 +70,11 @@ def visible(value: Any) -> Array:
     return np.array((tensor.float() if tensor.dtype is torch.bfloat16 else tensor).numpy())
 
 
-class Noise(internals.DispatchMode):
+class Noise(internals.Interceptor):
     """Shows how far rounding can move a result, through cancellation, thresholds and near ties."""
 
-    supports_higher_order_operators = True
-
     def __init__(self, seed: int) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
+        super().__init__()
         self._generator = torch.Generator().manual_seed(seed)
 
     def disturbed(self, value: Any) -> Any:
@@ -91,12 +89,10 @@ class Noise(internals.DispatchMode):
         )
         return moved.where(moved.isfinite(), value)
 
-    def __torch_dispatch__(
-        self, target: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
-    ) -> Any:
+    def intercept(self, target: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         if target is torch.ops.aten.topk.default:
-            return _stable_top(*args, **(kwargs or {}))
-        result = target(*args, **(kwargs or {}))
+            return _stable_top(*args, **kwargs)
+        result = target(*args, **kwargs)
         is_new = internals.is_operator(target) and not schemas.returns_alias(target)
         return self.disturbed(result) if is_new else result
 

@@ -213,13 +213,11 @@ def _thresholds(codes: Sequence[CodeType]) -> list[int]:
     return [*dict.fromkeys(x for x in constants if type(x) is int and x > 4)][:_MOST_THRESHOLDS]
 
 
-class _Taint(internals.DispatchMode):
+class _Taint(internals.Interceptor):
     """Follows which tensors are computed from the values of some others."""
 
-    supports_higher_order_operators = True
-
     def __init__(self, sources: Sequence[Any]) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
+        super().__init__()
         self._tainted = {id(x): weakref.ref(x) for x in sources if torch.is_tensor(x)}
 
     def _has(self, value: object) -> bool:
@@ -230,13 +228,11 @@ class _Taint(internals.DispatchMode):
         held.add("", value)
         return any(map(self._has, held.tensors))
 
-    def __torch_dispatch__(
-        self, target: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
-    ) -> Any:
-        result = target(*args, **(kwargs or {}))
+    def intercept(self, target: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        result = target(*args, **kwargs)
         name = schemas.name_of(target)
         # Scratch space is written to in every call, and what it held before is not read.
-        is_scratch = name == "copy_" or "out" in (kwargs or {})
+        is_scratch = name == "copy_" or "out" in kwargs
         takes_only_shape = name.endswith("_like") or name.startswith("new_")
         operands = internals.leaves_of([args, kwargs])
         if not is_scratch and not takes_only_shape and any(map(self._has, operands)):
@@ -245,13 +241,9 @@ class _Taint(internals.DispatchMode):
         return result
 
 
-class _Zeroed(internals.DispatchMode):
+class _Zeroed(internals.Interceptor):
     """Gives `torch.empty` and its kin values, so that two runs can agree."""
 
-    supports_higher_order_operators = True
-
-    def __torch_dispatch__(
-        self, target: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
-    ) -> Any:
-        result = target(*args, **(kwargs or {}))
+    def intercept(self, target: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        result = target(*args, **kwargs)
         return result.zero_() if "empty" in str(target) and torch.is_tensor(result) else result

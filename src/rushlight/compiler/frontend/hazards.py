@@ -21,13 +21,9 @@ def guarded(method: TracedMethod) -> AbstractContextManager[object]:
     return _Guard() if is_exposed else nullcontext()
 
 
-class _Guard(internals.DispatchMode):
-    supports_higher_order_operators = True
-
-    def __torch_dispatch__(
-        self, target: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
-    ) -> Any:
-        name, kwargs = schemas.name_of(target), kwargs or {}
+class _Guard(internals.Interceptor):
+    def intercept(self, target: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        name = schemas.name_of(target)
         if any(word in name for word in _TRUSTING) and not _is_valid(
             name, schemas.named_arguments(target, args, kwargs)
         ):

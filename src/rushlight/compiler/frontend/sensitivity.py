@@ -51,6 +51,6 @@ def _meaning(lowered: Lowered) -> tuple[Any, ...]:
 
 def _constants(tree: dict[str, Any]) -> object:
     if "dict" in tree or "namedtuple" in tree:
-        return {key: _constants(x) for key, x in tree.get("dict", tree.get("namedtuple"))}
+        return {key: _constants(x) for key, x in tree.get("dict", tree.get("namedtuple", ()))}
     children = tree.get("tuple", tree.get("list"))
     return tree.get("constant") if children is None else [*map(_constants, children)]

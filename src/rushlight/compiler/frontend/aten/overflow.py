@@ -144,8 +144,8 @@ def require_fit(graph: Graph, number: Scalar, dtype: DType) -> None:
 def require_element_fits(value: Node, dtype: DType) -> None:
     """For a tensor of rank 0 that PyTorch reads as a number."""
     if torch.promote_types(TORCH_DTYPES[value.dtype], TORCH_DTYPES[dtype]) != TORCH_DTYPES[dtype]:
-        is_known = isinstance(value.op, ops.Full) and not isinstance(value.op.value, Expr)
-        require_fit(value.graph, value.op.value if is_known else build.item(value), dtype)
+        number = value.op.value if isinstance(value.op, ops.Full) else build.item(value)
+        require_fit(value.graph, number, dtype)
 
 
 def _require(graph: Graph, fits: Condition, number: Scalar, dtype: DType) -> None:

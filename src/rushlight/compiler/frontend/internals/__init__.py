@@ -31,6 +31,23 @@ _ANY_SIZE = 3
 _quiet = threading.local()
 
 
+class Interceptor(DispatchMode):  # type: ignore[no-untyped-call]
+    """Has `intercept` make every call of an operator. It belongs within `quiet`."""
+
+    supports_higher_order_operators = True
+
+    def __init__(self) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+
+    def intercept(self, target: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        raise NotImplementedError
+
+    def __torch_dispatch__(
+        self, target: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
+    ) -> Any:
+        return self.intercept(target, args, kwargs or {})
+
+
 def with_globals(function: Any, names: dict[str, Any]) -> Any:
     """A copy of a function that reads and assigns its global variables in `names`."""
     return FunctionType(function.__code__, names, None, function.__defaults__, function.__closure__)

@@ -30,7 +30,7 @@ def exporting() -> Iterator[None]:
     export = importlib.import_module("torch.export._trace")
     modes = torch._ops._ModeStackStateForPreDispatch()  # type: ignore[no-untyped-call]
     # The tracer's functions assign to their module's globals, so they get a copy of those.
-    own = vars(_symbolic_trace) | {"_Patcher": _Patcher, "CURRENT_PATCHER": None}
+    own: dict[str, Any] = vars(_symbolic_trace) | {"_Patcher": _Patcher, "CURRENT_PATCHER": None}
     for name in ("_new_patcher", "_maybe_revert_all_patches"):
         own[name] = contextmanager(with_globals(own[name].__wrapped__, own))
     no_hook = SimpleNamespace(remove=lambda: None)

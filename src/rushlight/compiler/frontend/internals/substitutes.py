@@ -47,7 +47,8 @@ def _flat_slices() -> Iterator[None]:
     original = table[key]
 
     def trim(mode: Any, target: Any, *args: Any, **kwargs: Any) -> Any:
-        x, dim, start, end, step = (*args, *(None, 0, None, None, 1)[len(args) :])
+        defaults: tuple[Any, ...] = None, 0, None, None, 1
+        x, dim, start, end, step = args + defaults[len(args) :]
         start, end = start or 0, sys.maxsize if end is None else end
         is_plain = not kwargs and all(type(n) is int for n in (start, end, step)) and step == 1
         if not is_plain or start < 0 or 0 <= end < sys.maxsize or not -x.ndim <= dim < x.ndim:
@@ -57,7 +58,7 @@ def _flat_slices() -> Iterator[None]:
             return original(mode, target, *args, **kwargs)
         before = sizes[dim].node
         terms = before.expr.args if isinstance(before.expr, Max) else (before.expr,)
-        length = Max(0, *(term - dropped for term in terms))
+        length = Max(0, *(term - dropped for term in terms))  # type: ignore[no-untyped-call]
         sizes[dim] = mode.shape_env.create_symintnode(length, hint=max(before.hint - dropped, 0))
         return x.as_strided(sizes, x.stride(), x.storage_offset() + start * x.stride(dim))
 
