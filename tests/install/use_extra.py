@@ -67,7 +67,7 @@ def compiling():
 
 def coreml():
     layer, x = linear()
-    rushlight.export_coreml(layer, (x,), path="m.mlpackage")
+    rushlight.export_coreml(layer, "m.mlpackage", (x,))
     assert Path("m.mlpackage/Manifest.json").exists()
 
 

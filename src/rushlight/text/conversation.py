@@ -53,7 +53,8 @@ class Conversations:
     @cached_property
     def _aliased(self) -> tuple[Tokenizer, dict[int, int]]:
         """The tokenizer with a second name for each special token, and the id that each means."""
-        source, size = json.loads(self._tokenizer.source), self._tokenizer.size
+        source = json.loads(self._tokenizer.source)
+        size = max(len(source["model"]["vocab"]), *(x["id"] + 1 for x in source["added_tokens"]))
         aliases = [
             token | {"id": size + at, "content": f"{self._mark}c{token['id']}.", "special": False}
             for at, token in enumerate(self._special)

@@ -29,7 +29,6 @@ class Tokenizer:
                 f"({error}). Install the version that the model was compiled with."
             ) from error
         self.source, self._lock = source, threading.Lock()
-        self.size: int = loaded.get_vocab_size()
 
     def encode(
         self,
