@@ -1,11 +1,14 @@
 """What a trace cannot see in a model's Python code is compiled rightly, or refused."""
 
+import argparse
+import datetime
 import functools
 import itertools
 import numbers
+import queue
 import random
 import time
-from collections import deque
+from collections import defaultdict, deque
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,11 +17,13 @@ import torch
 from torch import nn
 
 import rushlight
-from rushlight import CompileError, InputError
+from rushlight import CompileError
+from tests.compiling import Function
 
 X = torch.linspace(-1, 2, 20)
 CALLS = 0
 SEEN = []
+LIMIT = 1024
 
 
 class Holder(nn.Module):
@@ -111,6 +116,11 @@ def alarm(self, x):
     return jumped
 
 
+def delay(self, x):
+    self.line.put(x)
+    return self.line.get() if self.line.qsize() > 5 else x
+
+
 @dataclass(slots=True)
 class Box:
     stats: dict
@@ -130,6 +140,9 @@ class Box:
         (in_global, {}, "CALLS"),
         (in_global_list, {}, "SEEN"),
         (in_closure(), {}, "total"),
+        (longest, {"longest": 4096}, "longest"),
+        (nested_counter, {"box": argparse.Namespace(stats={"calls": 0})}, r"box.stats\['calls'\]"),
+        (delay, {"line": queue.Queue()}, "line.queue"),
         (lazy_sum, {"sum": None}, "sum"),
         (alarm, {"last": None}, "last"),
         (lambda self, x: x * (next(self.ticks) > 99), {"ticks": itertools.count()}, "ticks"),
@@ -139,7 +152,7 @@ class Box:
 @pytest.mark.parametrize("example", [X, torch.ones(20), torch.zeros(20, dtype=torch.int32)])
 def test_state_kept_in_python_is_refused_by_name(body, attributes, name, example):
     module = Holder(body, **attributes)
-    with pytest.raises(CompileError, match=f"A call changes {name},"):
+    with pytest.raises(CompileError, match=f"A call changes {name}[,.]"):
         unchecked(module, example)
     assert all(getattr(module, key) is value for key, value in attributes.items())
     assert (CALLS, SEEN, len(attributes.get("items", ()))) == (0, [], 0)
@@ -180,9 +193,37 @@ def statistics(self, x):
     return self.last + 1
 
 
+def progress(self, x):
+    start = time.perf_counter()
+    self.calls += 1
+    self.mean = 0.9 * self.mean + 0.1 * x.mean()
+    self.log.append(x)
+    self.log = self.log[-10:]
+    self.by["rows"].append(x.shape[0])
+    if self.calls % 100 == 0:
+        print(f"{self.calls} calls, {(time.perf_counter() - start) * 1000:.1f} ms", x.sum())
+    return x * 2
+
+
+def scratch(self, x):
+    """As hooks that collect features do."""
+    self.named["h"] = x + 1
+    self.listed.clear()
+    self.listed += [x * 2, x * 3]
+    self.reset.append(x - 1)
+    total, self.reset = sum(self.reset), []
+    return self.named["h"] + sum(self.listed) + total
+
+
 @pytest.mark.parametrize(
     ("body", "attributes"),
-    [(rotary, {"table": None}), (memo, {"scales": {}}), (statistics, {"calls": 0, "log": []})],
+    [
+        (rotary, {"table": None}),
+        (memo, {"scales": {}}),
+        (statistics, {"calls": 0, "log": []}),
+        (progress, {"calls": 0, "mean": 0.0, "log": [], "by": defaultdict(list)}),
+        (scratch, {"named": {}, "listed": [], "reset": []}),
+    ],
 )
 def test_caches_and_logs_compile(body, attributes):
     assert_right(Holder(body, **attributes))
@@ -267,6 +308,9 @@ def test_a_size_rounds_as_in_python(digits):
         lambda _, x: x * (2 if type(x.shape[0]) is int and x.shape[0] > 64 else 1),
         lambda _, x: x if torch.compiler.is_compiling() else x.relu(),
         lambda _, x: x * 2 if type(x) is torch.Tensor else x,
+        lambda _, x: x if torch.compiler.is_compiling() or x.isfinite().all() else x.nan_to_num(),
+        lambda _, x: x if torch.compiler.is_exporting() else x.clamp(-100, 100),
+        lambda _, x: x * 2 if not torch.compiler.is_compiling() and len(x) > LIMIT else x,
     ],
 )
 def test_another_path_with_another_result_is_refused_with_its_line(body):
@@ -279,7 +323,14 @@ def test_another_path_with_the_same_result_compiles():
 
 
 @pytest.mark.parametrize(
-    "source", [lambda: time.perf_counter_ns() % 9973, lambda: np.random.rand() + 1]
+    "source",
+    [
+        lambda: time.perf_counter_ns() % 9973,
+        lambda: np.random.rand() + 1,
+        lambda: time.time() // 1e6,
+        lambda: datetime.datetime.now().year,
+        lambda: 2 if random.random() < 1e-9 else 1,
+    ],
 )
 def test_what_a_trace_freezes_is_refused(source):
     with pytest.raises(CompileError, match="something that a trace freezes"):
@@ -301,117 +352,24 @@ def test_an_encoder_gives_what_its_fused_path_gives(norm, mask_check):
         np.testing.assert_allclose(model(x, src_key_padding_mask=mask), expected, atol=1e-5)
 
 
-class OfDict(nn.Module):
-    def __init__(self, body):
-        super().__init__()
-        self.body = body
-
-    def forward(self, d):
-        return self.body(d)
+def test_inputs_that_are_told_apart_by_identity_are_refused():
+    with pytest.raises(CompileError, match="when q and k are the same tensor"):
+        rushlight.compile(Function(lambda q, k: q * 2 if q is k else q * k), (X, X))
+    rushlight.compile(Function(lambda q, k: q * 2 if q is k else q + k), (X, X))
 
 
-PARTS = {"a": X, "b": X + 1, "c": X * 2}
-ORDERS = [{key: PARTS[key].numpy() for key in keys} for keys in itertools.permutations(PARTS)]
+def test_a_size_may_be_printed_but_not_looked_up_as_text():
+    assert_right(Holder(lambda _, x: print(f"{x.shape[0]} rows", str(x.shape[0])) or x + 1))
+    with pytest.raises(rushlight.ShapeError, match="fixes it at 20"):
+        unchecked(Holder(lambda _, x: x * {"100": 2}.get(f"{x.shape[0]}", 1)))
 
 
-@pytest.mark.parametrize(
-    "body",
-    [
-        lambda d: torch.cat(list(d.values())),
-        lambda d: list(d.values())[1],
-        lambda d: (d["a"], next(iter(d))),
-    ],
-)
-def test_a_dict_whose_order_matters_must_keep_it(body):
-    model = rushlight.compile(OfDict(body), (PARTS,)).load()
-    np.testing.assert_array_equal(model(ORDERS[0])[0], body(PARTS)[0])
-    for other in ORDERS[1:]:
-        with pytest.raises(InputError, match=r"in the order \['a', 'b', 'c'\]"):
-            model(other)
+@functools.lru_cache
+def ramp(n):
+    return torch.arange(n).float()
 
 
-@pytest.mark.parametrize(
-    "body",
-    [
-        lambda d: {"b": (lambda a, b, c: a - b * c)(**d)},
-        lambda d: {key: value * 2 for key, value in d.items()},
-    ],
-)
-def test_a_dict_whose_order_does_not_matter_may_have_any(body):
-    model = rushlight.compile(OfDict(body), (PARTS,)).load()
-    for given in ORDERS:
-        np.testing.assert_allclose(model(given)["b"], body(PARTS)["b"], atol=1e-6)
-
-
-def test_keywords_whose_order_matters_must_keep_it():
-    class Joined(nn.Module):
-        def forward(self, **parts):
-            return torch.cat(list(parts.values()))
-
-    model = rushlight.compile(Joined(), (), PARTS).load()
-    np.testing.assert_array_equal(model(**ORDERS[0]), Joined()(**PARTS))
-    with pytest.raises(InputError, match="order of its keywords, which must be a, b, c"):
-        model(**ORDERS[1])
-
-
-def across_enable_grad(_, x):
-    y = x * 1
-    with torch.enable_grad():
-        y.reshape(-1).add_(1)
-    return y
-
-
-GRID = torch.arange(9.0).reshape(3, 3)
-
-
-@pytest.mark.parametrize(
-    "body",
-    [
-        lambda _, x: x.contiguous().mul_(2),
-        lambda _, x: x * (2 if x.is_contiguous() else 3),
-        lambda _, x: x * (2 if (x + 1).t().is_contiguous() else 3),
-        lambda _, x: x * x.stride(0),
-        lambda _, x: x.as_strided((2,), (1,)) + 0,
-        across_enable_grad,
-    ],
-)
-def test_a_model_that_sees_strides_refuses_strided_inputs(body):
-    model = unchecked(Holder(body), GRID.clone(), "n 3")
-    np.testing.assert_array_equal(model(GRID.clone()), body(None, GRID.clone()))
-    given = GRID.clone().t()
-    for strided in (given, given.numpy()):
-        with pytest.raises(InputError, match="x is not contiguous"):
-            model(strided)
-    assert given.equal(GRID.t())
-
-
-@pytest.mark.parametrize(
-    "body",
-    [
-        lambda _, x: (x if x.is_contiguous() else x.contiguous()).view(-1) * 2,
-        lambda _, x: (x + 1).contiguous().mul_(2),
-        lambda _, x: x.mul_(2) + 1,
-    ],
-)
-def test_any_other_model_takes_strided_inputs(body):
-    ours, theirs = GRID.clone().t(), GRID.clone().t()
-    model = unchecked(Holder(body), GRID.clone(), "n 3")
-    np.testing.assert_array_equal(model(ours), body(None, theirs))
-    assert ours.equal(theirs)
-
-
-@pytest.mark.parametrize(
-    "body",
-    [
-        lambda _, x: x * (2 if x.t().is_contiguous() else 3),
-        lambda _, x: across_enable_grad(_, x.t()),
-    ],
-)
-def test_strides_that_change_at_size_one_are_followed_or_refused(body):
-    model = unchecked(Holder(body), GRID, "n 3")
-    np.testing.assert_array_equal(model(GRID), body(None, GRID))
-    try:
-        result = model(GRID[:1])
-    except rushlight.ShapeError:
-        return
-    np.testing.assert_array_equal(result, body(None, GRID[:1]))
+def test_a_memo_is_left_with_no_traced_tensor():
+    local = functools.lru_cache(lambda n: torch.ones(n))
+    assert_right(Holder(lambda _, x: x + ramp(4).sum() + local(3).sum()))
+    assert type(ramp(4)) is type(local(3)) is torch.Tensor

@@ -51,17 +51,16 @@ from a fault in a kernel.
 
 | Case | Rushlight |
 | --- | --- |
-| Long sums, as in convolution | They are added in another order. Where large terms cancel, the difference can exceed the tolerance, which makes the entry wrong. |
+| Long sums, as in convolution | They are added in another order, and so round otherwise. |
 | `empty` and its kin | The tensor is filled with zeros. |
 | Equal elements in `sort` and `topk` | The earlier comes first. |
 | Repeated indices in `index_put`, `scatter` and `index_copy` | The last write wins. |
-| `as_strided` | It is compiled only for a tensor that is contiguous in the trace. Inputs count as contiguous, whatever their strides in a call. |
+| `as_strided` | It is compiled only for a tensor that is contiguous in the trace. A strided input is then an `InputError`. |
 | `squeeze` of a dynamic dimension | The rank is fixed, so the dimension must be 1 in every call or in none. |
 | `split`, `chunk` and `unbind` along a dynamic dimension | The number of results is that of the example, and other sizes raise `ShapeError`. |
-| Transposed convolution of an infinity or a NaN | Outputs next to those that it reaches may be NaN too. |
 | Antialiased interpolation of an image one pixel wide | The result is that of the transposed image, which PyTorch's is not. |
-| Nearest interpolation by a factor such as 1.1 that leaves a size unchanged, or such as 2.1 that doubles it | The result is PyTorch's for a contiguous image. Its result for a channels-last one differs. |
-| `embedding_bag` | Its three results that serve the backward pass may differ. The last bag ends at the last offset, if that is included; where indices follow it, PyTorch's `mean` and `max` count them too. |
+| Nearest interpolation by a factor such as 1.1 that leaves a size unchanged, or such as 2.1 that doubles it | PyTorch's result depends on the image's strides, so only a contiguous one is accepted. |
+| `embedding_bag` | Its three results that serve the backward pass may differ. If the last offset is included, it must be the number of indices. |
 """  # noqa: E501
 
 

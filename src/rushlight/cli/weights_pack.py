@@ -42,6 +42,10 @@ def command(
     check_output(output, [model, program.weights_path, *checkpoints])
     executable = program.executable
     for checkpoint in checkpoints:
+        if checkpoint.is_dir():
+            raise InputError(
+                f"{checkpoint} is a folder. Name its files: {checkpoint}/*.safetensors"
+            )
         for key, tensor in tensor_files.read(checkpoint).items():
             if key in saved:
                 raise InputError(f"{key!r} is in {checkpoint} and in an earlier checkpoint too.")

@@ -130,6 +130,23 @@ def require_same_choice(
         facts.decide(expr.either(empty, expr.negate(copies) if in_example is False else copies))
 
 
+def resizes_by_layout(node: torch.fx.Node) -> bool:
+    """With a factor such as 1.1 that leaves a size as it is, or 2.1 that doubles it, PyTorch picks
+    other nearest neighbours for a channels-last image.
+    """
+    factors = (x for x in internals.leaves_of(node.args[2:]) if isinstance(x, float))
+    is_nearest = "upsample_nearest" in schemas.name_of(node.target)
+    return is_nearest and any(1 < x < 3 and not x.is_integer() for x in factors)
+
+
+def require_same_resizing(facts: Facts, node: torch.fx.Node, old: Shape, new: Shape) -> None:
+    """Our rule follows PyTorch's kernel for contiguous images."""
+    if not internals.is_contiguous(node.all_input_nodes[0].meta["val"]):
+        for before, after in zip(old[2:], new[2:], strict=True):
+            apart = expr.both(expr.unequal(after, before), expr.unequal(after, 2 * before))
+            facts.require(expr.either(expr.at_most(before, 1), apart))
+
+
 def _has_gap(shape: Sequence[Size], strides: Sequence[Size]) -> Condition:
     gap: Condition = False
     for axis, (size, stride) in enumerate(zip(shape, strides, strict=True)):

@@ -1,7 +1,7 @@
 """Records which instructions of the model's Python code a call runs, and which of them raise."""
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from types import CodeType, FrameType
 from typing import Any
@@ -18,6 +18,10 @@ class Coverage:
 
     def __contains__(self, step: Step) -> bool:
         return step[1] in self._steps.get(step[0], ())
+
+    @property
+    def functions(self) -> Collection[CodeType]:
+        return self._steps.keys()
 
     def forks(self, other: "Coverage") -> dict[CodeType, sites.Place]:
         """Each function that both ran, but by different paths, and where those part."""

@@ -75,6 +75,12 @@ def explain(error: Exception, source: Source, sizes: Sizes) -> RushlightError:
         kind = ShapeError if _ABOUT_SHAPES.search(str(eager)) else CompileError
         at = at if at.endswith(eager_at.removeprefix(" at ")) else eager_at
         return kind(f"The model itself fails on the example inputs{at}.{line}\n{_summary(eager)}")
+    if "SymInt" in str(error):
+        return CompileError(
+            f"The model needs a dynamic size as a plain number{at}.{line}\n{_summary(error)}\nA size "
+            "works with Python's operators, math and torch, but not with NumPy or divmod, nor as "
+            "the key of a cache. Rewrite that step, or declare the size as fixed."
+        )
     return CompileError(
         f"torch.export cannot trace the model{at}.{line}\n{_summary(error)}\nA step that cannot be "
         "traced, such as a call into NumPy, can be wrapped with torch.library.custom_op."
@@ -118,4 +124,20 @@ def unfaithful(forks: Sequence[sites.Place], sizes: Sizes, problem: str) -> Comp
     return CompileError(
         f"{opening}\nIts code takes another path when it is traced, at:{places}\nMake both paths "
         "give the same result, or remove the test that tells them apart."
+    )
+
+
+def volatile(function: str, read: BaseException) -> CompileError:
+    at, line = _where(read)
+    return CompileError(
+        f"What the model does{at} depends on {function}(), which is something that a trace freezes."
+        f"{line}\nPass the time or the random number in as an input."
+    )
+
+
+def identity(names: Sequence[str]) -> CompileError:
+    return CompileError(
+        f"The model gives another result when {' and '.join(names)} are the same tensor, as by "
+        "testing `a is b`. A compiled model sees only their values. Wrap it in a module that takes "
+        "that tensor once, or that passes copies."
     )

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from types import CodeType, FrameType, ModuleType
+from types import CodeType, FrameType, MethodType, ModuleType
 from typing import Any
 
 import torch
@@ -16,7 +16,7 @@ from rushlight.compiler.frontend.declaration import Declaration, Sizes
 from rushlight.compiler.frontend.guards import Guard, Recorder
 from rushlight.compiler.frontend.interface import CONSTANT_TYPES
 from rushlight.compiler.frontend.internals import attributes, hooks
-from rushlight.compiler.frontend.python_state import Snapshot
+from rushlight.compiler.frontend.python_state import MEMO, Snapshot
 from rushlight.compiler.frontend.sizes import Translator
 from rushlight.compiler.frontend.source import Conduct, Export, Source
 from rushlight.compiler.frontend.weights import has_values, identity
@@ -94,6 +94,8 @@ class ModuleSource(Source):
                 raise failures.data_dependent(error) from error
             finally:
                 recorder.in_model = False
+                for memo in conduct.memos:  # they may now hold tensors that have no values
+                    memo.cache_clear()
 
         inputs = self.inputs(sizes)
         try:
@@ -193,6 +195,7 @@ class ModuleSource(Source):
         """Within `preserved`, notes what the model's code does."""
 
         def on_entry(frame: FrameType) -> None:
+            conduct.memos += _memos_of(frame)
             if sites.is_own_code(frame.f_code.co_filename):
                 self._globals[frame.f_code] = frame.f_globals, frame.f_code.co_names
                 for snapshot in self._snapshots:
@@ -204,9 +207,24 @@ class ModuleSource(Source):
             with conduct.coverage.recording(on_entry):
                 yield
         finally:
-            self._snapshots.pop()
-        changed = [place for place, _, _ in before.changes()]
+            ran = (
+                x
+                for x in self._snapshots.pop().memos
+                if getattr(x.__wrapped__, "__code__", None) in conduct.coverage.functions
+            )
+            conduct.memos += ran
+        changed = [change.place for change in before.changes()]
         conduct.changed = [place.name for place in (*changed, *before.opaque)]
+
+
+def _memos_of(frame: FrameType) -> list[Any]:
+    """The `lru_cache` around the function that is running, if its name leads to one."""
+    first, *rest = frame.f_code.co_qualname.split(".")
+    found = frame.f_globals.get(first)
+    for name in rest:
+        found = getattr(found, name, None) if isinstance(found, type) else None
+    found = found.__func__ if type(found) is MethodType else found
+    return [found] if type(found) is MEMO else []
 
 
 def _add_globals(snapshot: Snapshot, variables: dict[str, Any], names: Sequence[str]) -> None:

@@ -1,24 +1,30 @@
 """Finds what a call changes among the Python objects that a model can reach, and undoes it."""
 
 import contextlib
-from collections import OrderedDict, deque
+import threading
+from argparse import Namespace
+from collections import ChainMap, OrderedDict, UserDict, UserList, deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 from operator import is_, setitem
+from queue import Queue
 from random import Random
 from types import CellType, FunctionType, MemberDescriptorType, MethodType, SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
 from rushlight.compiler.frontend import sites
 
+MEMO = type(lru_cache(len))
 _ABSENT: Any = object()
 _ATOMS = frozenset((type(None), bool, int, float, complex, str, bytes, torch.dtype, torch.device))
 # They change as they are used, in a way that cannot be seen or undone.
 _OPAQUE = (Iterator, Random, np.random.Generator, np.random.RandomState, torch.Generator)
+# The classes of PyTorch and the standard library whose attributes are a model's own.
+_HOLDERS = (torch.nn.Module, SimpleNamespace, Namespace, UserDict, UserList, ChainMap, Queue)
 _REGISTRIES = ("_parameters", "_buffers", "_modules")
 
 
@@ -30,9 +36,17 @@ class Place:
     assign: Callable[[Any], object] | None = None
 
 
+class Change(NamedTuple):
+    place: Place
+    old: Any
+    new: Any
+    container: Any = None  # if that was changed in place; `old` and `new` are then its contents
+
+
 class Snapshot:
     def __init__(self) -> None:
         self.opaque: list[Place] = []
+        self.memos: list[Any] = []  # functions under `lru_cache`
         self.tensors: list[torch.Tensor] = []
         self._seen: dict[int, object] = {}
         self._pending: deque[tuple[Place, object]] = deque()
@@ -60,22 +74,39 @@ class Snapshot:
                 self._variable(place, partial(held.get, name, _ABSENT))
         self._walk()
 
-    def changes(self) -> Iterator[tuple[Place, object, object]]:
-        """Each place that holds something else than it did, with what it held and holds."""
+    def changes(self) -> Iterator[Change]:
+        rebound: set[str] = set()
+        held = {id(x): before for _, x, before in self._containers if type(x) is list}
+        for change in self._rebindings():
+            rebound.add(change.place.name)
+            yield change._replace(old=held.get(id(change.old), change.old))
+        # What a container that was replaced holds no longer matters.
+        for place, is_attributes, mapping, before in self._mappings:
+            if (
+                not is_attributes
+                and place.name not in rebound
+                and dict.keys(mapping) != before.keys()
+            ):
+                yield Change(place, before, dict(dict.items(mapping)), mapping)
+        for place, container, before in self._containers:
+            if place.name not in rebound and not _is_untouched(container, before):
+                yield Change(place, before, _contents(container), container)
+
+    def _rebindings(self) -> Iterator[Change]:
         for place, before, read in self._variables:
             if read() is not before:
-                yield place, before, read()
+                yield Change(place, before, read())
         for place, is_attributes, mapping, before in self._mappings:
             now = dict(dict.items(mapping))
-            if not is_attributes and now.keys() != before.keys():
-                yield place, _ABSENT, now
-                continue
-            for key in before | now:
+            for key in before | now if is_attributes or now.keys() == before.keys() else ():
                 if (old := before.get(key, _ABSENT)) is not (new := now.get(key, _ABSENT)):
-                    yield _entry(place, is_attributes, mapping, key), old, new
-        for place, container, before in self._containers:
-            if not _is_untouched(container, before):
-                yield place, before, _contents(container)
+                    yield Change(_entry(place, is_attributes, mapping, key), old, new)
+
+    def values(self) -> Iterator[tuple[Place, object]]:
+        """Of every variable, attribute and item of a dict, as they were."""
+        yield from ((place, before) for place, before, _ in self._variables)
+        for place, is_attributes, mapping, before in self._mappings:
+            yield from ((_entry(place, is_attributes, mapping, k), x) for k, x in before.items())
 
     def restore(self) -> None:
         for place, before, read in self._variables:
@@ -133,13 +164,19 @@ class Snapshot:
             self._pending += ((place, item) for item in value if type(item) not in _ATOMS)
         elif issubclass(kind, MethodType):
             self._pending += (place, value.__self__), (place, value.__func__)
+        elif issubclass(kind, staticmethod | classmethod):
+            self._pending.append((place, value.__func__))
         elif issubclass(kind, partial):
             self._pending += ((place, part) for part in (value.func, value.args, value.keywords))
         elif issubclass(kind, FunctionType):
             self._function(value)
         elif issubclass(kind, type):
             self._class(value)
-        elif issubclass(kind, torch.nn.Module | SimpleNamespace) or sites.is_users_class(kind):
+        elif issubclass(kind, threading.local):
+            self._mapping(place, vars(value), True)
+        elif issubclass(kind, MEMO):
+            self.memos.append(value)
+        elif issubclass(kind, _HOLDERS) or sites.is_users_class(kind):
             self._instance(place, value)
 
     def _function(self, function: FunctionType) -> None:
@@ -211,34 +248,3 @@ def has_same_value(first: Any, second: Any) -> bool:
     if isinstance(first, list | tuple):
         return len(first) == len(second) and all(map(has_same_value, first, second))
     return type(first) in _ATOMS and first == second
-
-
-class WasRead(BaseException):
-    """Not an `Exception`, so that the model's own handlers let it pass."""
-
-
-class WriteOnly:
-    """Stands in for a counter or a log. It can be added to, and raises `WasRead` if it is read."""
-
-    def _accept(self, *_: object) -> "WriteOnly":
-        return self
-
-    def _refuse(self, *_: object) -> Any:
-        raise WasRead
-
-    def _ignore(self, *_: object) -> None:
-        pass
-
-    __add__ = __radd__ = __sub__ = _accept
-    append = appendleft = extend = add = update = clear = __setitem__ = _ignore
-    __getitem__ = __iter__ = __next__ = __len__ = __contains__ = _refuse
-    __bool__ = __eq__ = __ne__ = __lt__ = __le__ = __gt__ = __ge__ = __hash__ = _refuse
-    __index__ = __int__ = __float__ = __mod__ = __mul__ = __rmul__ = __truediv__ = _refuse
-
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("__"):  # PyTorch asks what kind of thing it is
-            raise AttributeError(name)
-        raise WasRead
-
-    def __format__(self, specification: str) -> str:
-        return ""

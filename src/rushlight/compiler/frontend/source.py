@@ -25,6 +25,7 @@ class Conduct:
 
     coverage: Coverage = field(default_factory=Coverage)
     changed: list[str] = field(default_factory=list)  # the names of Python's variables
+    memos: list[Any] = field(default_factory=list)  # the functions under `lru_cache` that ran
     contiguities: set[bool] = field(default_factory=set)  # what `is_contiguous` told it
     has_read_strides: bool = False
 

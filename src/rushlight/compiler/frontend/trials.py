@@ -18,13 +18,13 @@ _MOST_ELEMENTS = 2**16
 
 
 class _Search:
-    def __init__(self, method: TracedMethod) -> None:
+    def __init__(self, method: TracedMethod, most_elements: int = _MOST_ELEMENTS) -> None:
         self._method, self._declaration = method, method.source.declaration
         self.start, facts = method.variants[0].sizes, method.variants[0].facts
         symbols = self._declaration.examples
         self._equal = {s: facts.simplify(s) for s in symbols if s in facts.eliminated}
         self.free = [symbol for symbol in symbols if symbol not in self._equal][:_SYMBOLS_VARIED]
-        self._budget = max(_MOST_ELEMENTS, 2 * self._elements(self.start))
+        self._budget = max(most_elements, 2 * self._elements(self.start))
 
     def _elements(self, sizes: Sizes) -> int:
         size_of = expr.Substitution(sizes)
@@ -81,7 +81,7 @@ def trial_sizes(method: TracedMethod) -> list[Sizes]:
 
 def sizes_around(method: TracedMethod, thresholds: Iterable[int]) -> list[Sizes]:
     """Each symbol in turn at and beside each threshold, where the general trace accepts that."""
-    search = _Search(method)
+    search = _Search(method, 64 * _MOST_ELEMENTS)
     values = [value for n in thresholds for value in (n - 1, n, n + 1)]
     found = (search.changed(search.start, x, value) for x in search.free for value in values)
     return _unique(filter(None, found))

@@ -132,7 +132,11 @@ class Walker:
         if internals.schema(target).is_mutable:
             return self._mutate(target, arguments)
         result = self._lower(node, read(args), {key: read(x) for key, x in kwargs.items()})
-        if node in self.walk.visible_choices or name.startswith("as_strided"):
+        if varies := aliasing.resizes_by_layout(node):
+            aliasing.require_same_resizing(
+                self.graph.facts, node, args[0].read().shape, result.shape
+            )
+        if varies or node in self.walk.visible_choices or name.startswith("as_strided"):
             self.walk.sees_strides |= aliasing.follows_inputs(node, self.walk.held)
         if node in self.walk.visible_choices:
             strides = [*map(self.walk.translate, node.all_input_nodes[0].meta["val"].stride())]

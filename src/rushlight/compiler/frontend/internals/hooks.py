@@ -66,6 +66,26 @@ class Observer:
         raise NotImplementedError
 
 
+class _SizeText(str):
+    """`str(n)`. It may be printed freely, but to compare it or look it up fixes the size."""
+
+    size: Any
+
+    def __new__(cls, text: str, size: Any) -> "_SizeText":
+        self = super().__new__(cls, text)
+        self.size = size
+        return self
+
+    def __eq__(self, other: object) -> bool:
+        return other == str(int(self.size))
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    def __hash__(self) -> int:
+        return hash(str(int(self.size)))
+
+
 def environment_of(value: torch.SymInt) -> object:
     return value.node.shape_env
 
@@ -180,6 +200,13 @@ def observed(observer: Observer) -> Iterator[None]:
 
         return lambda _: attribute
 
+    def spelled(original: Any) -> Any:
+        def spell(size: Any, *specification: Any) -> Any:
+            text = original(size, *specification)
+            return _SizeText(text, size) if is_asked_by_model() else text
+
+        return spell
+
     def is_asked_by_model() -> bool:
         """Whether the model itself called the replacement that is running."""
         frame = sys._getframe(3)  # past the replacement, and what chose it for this thread
@@ -217,6 +244,8 @@ def observed(observer: Observer) -> Iterator[None]:
         replaced(torch.SymInt, "__getattribute__", as_python_number(int)),
         replaced(torch.SymFloat, "__getattribute__", as_python_number(float)),
         replaced(torch.SymBool, "__getattribute__", as_python_number(bool)),
+        replaced(torch.SymInt, "__str__", spelled),
+        replaced(torch.SymInt, "__format__", spelled),
         replaced(torch.Tensor, "data", data),
     ):
         yield

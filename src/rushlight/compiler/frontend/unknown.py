@@ -1,0 +1,98 @@
+"""Stands in for a value that differs from call to call, to see whether a result can show it."""
+
+import datetime
+import random
+import sys
+import threading
+import time
+from collections.abc import Sequence
+from types import TracebackType
+from typing import Any
+
+import numpy as np
+
+_CLOCKS = ("time", "perf_counter", "monotonic", "process_time", "now", "utcnow", "today")
+_SOURCES = (time, datetime, datetime.datetime, datetime.date, random, np, np.random)
+
+
+class WasRead(BaseException):
+    """Not an `Exception`, so that the model's own handlers let it pass."""
+
+
+class Unknown:
+    """Whatever is computed from it is unknown too. An operator of PyTorch refuses it.
+
+    Attributes:
+        asked: How often the model branched on it. It got the `answers` in turn, and then False.
+        branch: Has the line of the first in its traceback.
+    """
+
+    def __init__(self, answers: Sequence[bool]) -> None:
+        self._answers, self.asked = answers, 0
+        self.branch: WasRead | None = None
+
+    def __bool__(self) -> bool:
+        self.asked += 1
+        if self.branch is None:
+            caller = sys._getframe(1)
+            where = TracebackType(None, caller, caller.f_lasti, caller.f_lineno)
+            self.branch = WasRead().with_traceback(where)
+        return self.asked <= len(self._answers) and self._answers[self.asked - 1]
+
+    def _derive(self, *_: object, **__: object) -> Any:
+        return self
+
+    def _ignore(self, *_: object) -> None:
+        pass
+
+    def _refuse(self, *_: object) -> Any:
+        raise WasRead
+
+    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __neg__ = __abs__ = _derive
+    __truediv__ = __rtruediv__ = __floordiv__ = __mod__ = __round__ = __pow__ = _derive
+    __eq__ = __ne__ = __lt__ = __le__ = __gt__ = __ge__ = __getitem__ = __call__ = _derive
+    append = appendleft = extend = add = update = put = clear = __setitem__ = _ignore
+    __iter__ = __next__ = __len__ = __contains__ = __hash__ = _refuse
+    __index__ = __int__ = __float__ = _refuse
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__"):  # PyTorch asks what kind of thing it is
+            raise AttributeError(name)
+        return self
+
+    def __format__(self, specification: str) -> str:
+        return ""
+
+
+def is_volatile(value: object) -> bool:
+    """Whether it reads the clock or a global random generator, or has functions that do."""
+    return any(value is source for source in _SOURCES) or _varies(value)
+
+
+def _varies(function: Any) -> bool:
+    if type(function).__name__ not in ("builtin_function_or_method", "method"):
+        return False
+    owner, name = function.__self__, function.__name__
+    is_clock = any(owner is x for x in _SOURCES) and name.removesuffix("_ns") in _CLOCKS
+    return is_clock or isinstance(owner, random.Random | np.random.RandomState)
+
+
+class Volatile:
+    """Stands in for such a thing. In this thread, what varies in it gives an `Unknown`."""
+
+    def __init__(self, real: Any, unknown: Unknown, uses: list[str]) -> None:
+        """`uses` gets the name of each such function that is called."""
+        self._parts, self._thread = (real, unknown, uses), threading.get_ident()
+
+    def __getattr__(self, name: str) -> Any:
+        real, unknown, uses = self._parts
+        value = getattr(real, name)
+        is_ours = threading.get_ident() == self._thread and is_volatile(value)
+        return Volatile(value, unknown, uses) if is_ours else value
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        real, unknown, uses = self._parts
+        if threading.get_ident() != self._thread or not _varies(real):
+            return real(*args, **kwargs)
+        uses.append(real.__name__)
+        return real(*args, **kwargs) if "seed" in uses else unknown
