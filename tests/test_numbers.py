@@ -87,6 +87,7 @@ def test_a_convolution_of_whole_numbers_is_exact():
         (2, (3, 4), {"stride": 2, "padding": 1, "output_padding": 1}),
         (2, 3, {"stride": (3, 2), "dilation": 2}),
         (3, 3, {"stride": (1, 2, 1), "padding": 1}),
+        (3, 4, {"stride": (1, 1, 2)}),
     ],
 )
 def test_a_transposed_convolution_spreads_no_nan(rank, window, options):
@@ -303,3 +304,11 @@ def test_additions_to_scores_are_not_regrouped(shifted):
     q, k, v = ((randn(2, 12, 16, seed=seed) * 2).round() for seed in range(3))
     m = torch.full((12, 12), -1e9)
     assert_same(load(attend, q, k, v, m)(q, k, v, m), attend(q, k, v, m))
+
+
+@pytest.mark.parametrize("channels", [3, 24])
+def test_a_transposed_volume_is_about_as_accurate_as_pytorchs(channels):
+    x, weight = randn(1, channels, 6, 6, 6), randn(channels, 8, 3, 3, 3, seed=1)
+    ours = load(lambda x: F.conv_transpose3d(x, weight), x)(x)
+    exact = F.conv_transpose3d(x.double(), weight.double()).numpy()
+    assert (ours - exact).std() < 2.5e-7 * exact.std()
