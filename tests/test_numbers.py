@@ -82,7 +82,7 @@ def test_a_convolution_of_whole_numbers_is_exact():
         (1, 3, {"stride": 2}),
         (1, 2, {"stride": 5, "output_padding": 3}),
         (1, 4, {"stride": 2, "padding": 1}),
-        (1, 21, {"stride": 2, "padding": 4, "output_padding": 1}),
+        (2, (41, 2), {"stride": 2, "padding": (4, 0), "output_padding": 1}),
         (1, 4, {"stride": 2, "dilation": 3, "padding": 2, "output_padding": 2, "groups": 2}),
         (2, (3, 4), {"stride": 2, "padding": 1, "output_padding": 1}),
         (2, 3, {"stride": (3, 2), "dilation": 2}),

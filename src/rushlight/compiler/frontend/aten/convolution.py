@@ -17,11 +17,11 @@ from rushlight.compiler.frontend.aten.registry import rule
 from rushlight.compiler.graph import build
 from rushlight.compiler.graph import operators as ops
 from rushlight.compiler.graph.graph import Node
+from rushlight.compiler.graph.types import Shape
 from rushlight.compiler.symbolic import expr
 from rushlight.compiler.symbolic.expr import Size
 
-_MOST_UNROLLED = 9
-_FEW_CHANNELS = 8
+_MOST_UNROLLED = 16  # terms of one output
 
 
 def _constants(values: Sequence[Size], count: int, what: str) -> tuple[int, ...]:
@@ -91,21 +91,35 @@ def _padded(x: Node, axis: int, before: Size, after: Size) -> Node:
     return build.pad(x, [(before, after) if at == axis else (0, 0) for at in range(x.rank)])
 
 
-def _landed(x: Node, taps: int, places: int, stride: int, spacing: int, extra: Size) -> list[Node]:
-    """Terms whose sum has each tap's products where they land. The taps become the phases."""
-    reach = expr.ceil_divide(spacing * (x.shape[taps] - 1) + 1, stride)
+def _reach(window: Size, stride: int, spacing: int) -> Size:
+    """How many inputs an output can depend on."""
+    return expr.ceil_divide(spacing * (window - 1) + 1, stride)
+
+
+def _overlap_add(x: Node, taps: int, places: int, stride: int, spacing: int, extra: Size) -> Node:
+    """Adds each tap's products where they land. The axis of `taps` becomes that of the phases."""
+    reach = fixed(_reach(x.shape[taps], stride, spacing), "the window")
     more = reach - 1 + expr.ceil_divide(extra, stride)
     x = _spread(x, taps, spacing, reach * stride)
-    if isinstance(reach, int) and reach <= _MOST_UNROLLED:
-        parts = (build.take_range(x, taps, j * stride, stride) for j in range(reach))
-        return [_padded(part, places, j, more - j) for j, part in enumerate(parts)]
-    # Read as rows that are one shorter than they are, each row starts one place later.
-    x = build.reshape(x, (*x.shape[:taps], reach, stride, *x.shape[taps + 1 :]))
-    x = build.move_axis(build.move_axis(x, places + 1, -1), taps, -2)
-    length = x.shape[-1] + more
-    flat = build.reshape(_padded(x, x.rank - 1, 0, more + 1), (*x.shape[:-2], reach * (length + 1)))
-    skewed = build.reshape(build.take_range(flat, -1, 0, reach * length), (*x.shape[:-1], length))
-    return [build.move_axis(build.reduce("add", skewed, [x.rank - 2], keep=False), -1, places)]
+    parts = (build.take_range(x, taps, j * stride, stride) for j in range(reach))
+    return reduce(add, (_padded(part, places, j, more - j) for j, part in enumerate(parts)))
+
+
+def _scatter_add(x: Node, steps: Sequence[int], spacing: Sequence[int], lengths: Shape) -> Node:
+    """As `_overlap_add` on every axis, for windows of any size. It adds tap by tap, as PyTorch does.
+
+    From `[batch, groups, *taps, outputs, *places]` to `[batch, groups, outputs, *lengths]`.
+    """
+    graph, count = x.graph, len(steps)
+    x = build.permute(x, (*range(2, 2 + count), *range(3 + count, x.rank), 0, 1, 2 + count))
+    indices = [
+        build.iota(graph, x.shape[axis], axis, 2 * count) * spacing[axis]
+        + build.iota(graph, x.shape[count + axis], count + axis, 2 * count) * steps[axis]
+        for axis in range(count)
+    ]
+    room = build.full(graph, (*lengths, *x.shape[-3:]), 0, x.dtype)
+    result = build.scatter(room, 0, build.broadcast(*indices), x, combine="add")
+    return build.permute(result, (count, count + 1, count + 2, *range(count)))
 
 
 @rule("conv_transpose1d conv_transpose2d.input conv_transpose3d.input")
@@ -132,21 +146,25 @@ def convolve_transposed(
         _constants(dilation, count, "the dilation"),
     )
     pads, extras = per_axis(padding, count), per_axis(output_padding, count)
-    is_shallow = facts.proves(expr.at_most(weight.shape[0] // groups, _FEW_CHANNELS))
-    axes, lengths, by_tap = [], [], []
-    for axis, (size, window) in enumerate(zip(batched.shape[2:], weight.shape[2:], strict=True)):
+    windows = weight.shape[2:]
+    # A volume is summed plane by plane, as one chain would round twice as much as PyTorch.
+    by_tap = [
+        axis
+        for axis, (window, step, gap) in enumerate(zip(windows, steps, spacing, strict=True))
+        if (step > 1 and (gap > 1 or not facts.proves_equal(window % step, 0)))
+        or (count, axis) == (3, 0)
+    ]
+    reaches = (_reach(windows[axis], steps[axis], spacing[axis]) for axis in by_tap)
+    if is_scattered := any(not isinstance(n, int) or n > _MOST_UNROLLED for n in reaches):
+        by_tap = list(range(count))
+    axes, lengths = [], []
+    for axis, (size, window) in enumerate(zip(batched.shape[2:], windows, strict=True)):
         step, pad, extra, gap = steps[axis], pads[axis], extras[axis], spacing[axis]
         lengths.append((size - 1) * step - 2 * pad + gap * (window - 1) + 1 + extra)
         require_at_most(facts, 1, size)
         require_at_most(facts, 1, lengths[-1])
-        is_even = step == 1 or (gap == 1 and facts.proves_equal(window % step, 0))
-        # One chain over a volume's taps would round twice as much as PyTorch. So it is summed plane
-        # by plane or, where a tap's own sum is too short to matter, tap by tap as PyTorch does.
-        if is_even and not (count == 3 and (axis == 0 or is_shallow)):
-            axes.append(_phases(window, step, pad, extra, gap))
-        else:
-            axes.append(_Phases(window, 1, 1, (0, 0), pad))
-            by_tap.append(axis)
+        single = _Phases(window, 1, 1, (0, 0), pad)
+        axes.append(single if axis in by_tap else _phases(window, step, pad, extra, gap))
     if by_tap:
         batched, weight = widen(batched), widen(weight)
 
@@ -166,17 +184,19 @@ def convolve_transposed(
 
     batch, _, *sizes = result.shape
     result = build.reshape(result, (batch, groups, *counts, outputs, *sizes))
-    terms = [result]
-    for axis in by_tap:
-        how = 2 + axis, count + 3 + axis, steps[axis], spacing[axis], extras[axis]
-        terms = terms if len(terms) <= _MOST_UNROLLED else [reduce(add, terms)]
-        terms = [term for earlier in terms for term in _landed(earlier, *how)]
-    result = reduce(add, terms)
-    sizes = [n * step for n, step in zip(result.shape[-count:], steps, strict=True)]
-    interleaved = (n for axis in range(count) for n in (count + 3 + axis, 2 + axis))
-    result = build.reshape(
-        build.permute(result, (0, 1, count + 2, *interleaved)), (batch, groups * outputs, *sizes)
-    )
+    if is_scattered:
+        sizes = [n + 2 * pad for n, pad in zip(lengths, pads, strict=True)]
+        result = _scatter_add(result, steps, spacing, tuple(sizes))
+    else:
+        for axis in by_tap:
+            places = count + 3 + axis
+            result = _overlap_add(
+                result, 2 + axis, places, steps[axis], spacing[axis], extras[axis]
+            )
+        sizes = [n * step for n, step in zip(result.shape[-count:], steps, strict=True)]
+        interleaved = (n for axis in range(count) for n in (count + 3 + axis, 2 + axis))
+        result = build.permute(result, (0, 1, count + 2, *interleaved))
+    result = build.reshape(result, (batch, groups * outputs, *sizes))
     for axis, phases in enumerate(axes):
         result = build.take_range(result, axis + 2, phases.crop, lengths[axis])
     return build.cast(_finish(result, bias, x.rank), x.dtype)
