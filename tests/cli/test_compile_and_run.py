@@ -125,3 +125,19 @@ def test_a_wrong_source_or_option_is_explained(cli, arguments, code, message):
     torch.save(models.network().state_dict(), "checkpoint.pt")
     result = cli("compile", *arguments, "-o", "m.rush")
     assert result.code == code and message in result.err
+
+
+def test_compile_prints_the_signature_and_what_it_inferred(cli, tmp_path):
+    source = """
+import torch
+class Pairs(torch.nn.Module):
+    def forward(self, x):
+        return x.reshape(-1, 2).contiguous().mul_(2)
+def build():
+    return Pairs(), (torch.ones(6),)
+"""
+    (tmp_path / "pairs.py").write_text(source)
+    result = cli("compile", f"{tmp_path}/pairs.py:build", "-o", "m.rush", "--shape", "x=n")
+    printed = " ".join(result.out.split())
+    assert "input x: float32[n]" in printed and "where n % 2 == 0" in printed
+    assert "needs contiguous inputs" in printed

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import sympy  # type: ignore[import-untyped]
 import torch
 
-from rushlight.compiler.frontend import internals, recurrent, sites
+from rushlight.compiler.frontend import coverage, internals, recurrent, sites
 from rushlight.compiler.frontend.custom import is_custom, is_only_composite
 from rushlight.compiler.frontend.internals import hooks
 from rushlight.compiler.site import Site
@@ -60,7 +60,8 @@ class Recorder(hooks.Observer):
         self._operators.append(target)
         try:
             if (results := recurrent.RESULTS.get(target)) is None:
-                return record()
+                with coverage.paused():
+                    return record()
             with hooks.implemented_by(target, results):
                 return record()
         except Exception as error:

@@ -107,12 +107,7 @@ def as_arguments(args: Any, kwargs: Any) -> tuple[tuple[Any, ...], dict[str, Any
     return tuple(args), dict(kwargs or {})
 
 
-def bind(
-    function: Callable[..., Any],
-    args: Sequence[Any],
-    kwargs: Mapping[str, Any],
-    ignores_order: bool = False,
-) -> Interface:
+def bind(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Interface:
     """The interface of a call of `function`."""
     signature = inspect.signature(function)
     try:
@@ -140,7 +135,7 @@ def bind(
             trees.flatten(given[name], values),
             name in kwargs,
             at >= leading,
-            name in kwargs and name not in signature.parameters and not ignores_order,
+            name in kwargs and name not in signature.parameters,
         )
         for at, name in enumerate(dict.fromkeys([*positional[:leading], *given]))
     ]

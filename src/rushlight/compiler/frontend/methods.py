@@ -84,8 +84,7 @@ def _module_source(method: Method, args: tuple[Any, ...], kwargs: dict[str, Any]
         module, forward = function.__self__, function
     else:
         raise InputError(f"The source is a {type(function).__name__}, but must be {_SOURCES}.")
-    # Our own wrappers only pass their keywords on.
-    declaration = Declaration(bind(forward, args, kwargs, isinstance(method, LimitedMethod)))
+    declaration = Declaration(bind(forward, args, kwargs))
     if method.shapes is not None:
         read_shapes(declaration, method.shapes)
     if method.dynamic_shapes is not None:
@@ -96,4 +95,6 @@ def _module_source(method: Method, args: tuple[Any, ...], kwargs: dict[str, Any]
     read_where(declaration, method.where)
     if isinstance(function, torch.jit.ScriptModule):
         return ScriptSource(function, declaration)
-    return ModuleSource(module, function, declaration)
+    source = ModuleSource(module, function, declaration)
+    source.is_ours = isinstance(method, LimitedMethod)
+    return source

@@ -49,6 +49,7 @@ class _Flat(torch.nn.Module):
 
 class ModuleSource(Source):
     can_retrace = True
+    is_ours = False  # a wrapper from `hub`, which depends on neither order nor strides
 
     def __init__(
         self, module: torch.nn.Module, function: Callable[..., Any], declaration: Declaration

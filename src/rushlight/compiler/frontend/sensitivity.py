@@ -32,6 +32,8 @@ def probe(source: ModuleSource, lower: Lowering, variant: Variant) -> Sensitivit
             return if_it_fails
         return _meaning(other) != _meaning(lower(variant.export, sizes, fixed))
 
+    if source.is_ours:
+        return Sensitivity()
     interface = source.declaration.interface
     keys = max([len(interface.collected), *(p.tree.most_keys() for p in interface.parameters)])
     told = variant.export.conduct.contiguities
