@@ -81,6 +81,11 @@ def difference(program, sizes, seen):
     return None
 
 
+def _crossing(x):
+    """bfloat16 crosses as float32, here with the same strides."""
+    return torch.empty_strided(x.shape, x.stride()).copy_(x) if x.dtype is torch.bfloat16 else x
+
+
 def judge_wild(program, model, sizes, kind, count):
     """As a verdict's outcome, or "undefined"; and the reason."""
     try:
@@ -88,11 +93,7 @@ def judge_wild(program, model, sizes, kind, count):
     except wild.UndefinedError:
         return "undefined", ""
     given = wild.sources(program, sizes, kind)
-    # A bfloat16 input crosses as float32.
-    inputs = {
-        n: given[n].float() if given[n].dtype is torch.bfloat16 else given[n]
-        for n in program.sources("input")
-    }
+    inputs = {n: _crossing(given[n]) for n in program.sources("input")}
     try:
         seen = _call(program, model, inputs)
     except rushlight.RushlightError as error:

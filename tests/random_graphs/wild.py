@@ -81,6 +81,8 @@ def _may_overflow(target, args, kwargs):
         if args[1].shape[-2] < 16 and not all(x.isfinite().all() for x in args[:2]):
             raise UndefinedError
         bound = _magnitudes(args[0]) @ _magnitudes(args[1]).mT
+    elif name == "native_layer_norm":  # PyTorch then gives 0 or NaN, by where the outlier lies
+        bound = _magnitudes(args[0]).square().sum(-1)
     elif name in PRODUCTS and args[0].is_floating_point():
         bound = target(*map(_magnitudes, args), **kwargs)
     else:
@@ -124,6 +126,13 @@ def _disturbed(program, given, generator):
                 exact.shape, generator=generator, dtype=torch.float64
             )
             value.copy_(exact + underflow * exact.sign())
+        elif ".amax(" in line.text or ".amin(" in line.text:
+            # Which of 0 and -0 is the extreme depends on the width of PyTorch's vectors.
+            value.copy_(
+                value.where((value != 0) | _some(value, generator, 0.5), -value)
+                if value.is_floating_point()
+                else value
+            )
         values.append(value)
     return values
 
