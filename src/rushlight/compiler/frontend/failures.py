@@ -77,9 +77,9 @@ def explain(error: Exception, source: Source, sizes: Sizes) -> RushlightError:
         return kind(f"The model itself fails on the example inputs{at}.{line}\n{_summary(eager)}")
     if "SymInt" in str(error):
         return CompileError(
-            f"The model needs a dynamic size as a plain number{at}.{line}\n{_summary(error)}\nA size "
-            "works with Python's operators, math and torch, but not with NumPy or divmod, nor as "
-            "the key of a cache. Rewrite that step, or declare the size as fixed."
+            f"The model needs a dynamic size as a plain number{at}.{line}\n{_summary(error)}\n"
+            "A size works with Python's operators, math and torch, but not with NumPy or divmod, "
+            "nor as the key of a cache. Rewrite that step, or declare the size as fixed."
         )
     return CompileError(
         f"torch.export cannot trace the model{at}.{line}\n{_summary(error)}\nA step that cannot be "

@@ -106,7 +106,7 @@ def _overlap_add(x: Node, taps: int, places: int, stride: int, spacing: int, ext
 
 
 def _scatter_add(x: Node, steps: Sequence[int], spacing: Sequence[int], lengths: Shape) -> Node:
-    """As `_overlap_add` on every axis, for windows of any size. It adds tap by tap, as PyTorch does.
+    """As `_overlap_add` on every axis, for any window. It adds tap by tap, as PyTorch does.
 
     From `[batch, groups, *taps, outputs, *places]` to `[batch, groups, outputs, *lengths]`.
     """
