@@ -115,7 +115,7 @@ class Reader:
             else:
                 one, other = (encode(x, pair and x)[::-1] for x in ("0", "1 2 3 4"))
                 ending = min(sum(takewhile(bool, map(eq, one, other))), most)
-                ids = ids[: most - ending] + ids[count - ending :]
+                ids = ids[: most - ending] + one[:ending][::-1]
         return _Tokens(ids, [0] * len(ids)), count
 
     def _call(self, encoding: "Encoding", method: str = "forward") -> Any:

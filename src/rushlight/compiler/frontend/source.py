@@ -105,7 +105,7 @@ def _varied(tensor: torch.Tensor, turn: int) -> torch.Tensor:
 
     Zeros, which hide most differences, become ones. Other whole floats may be masks, and stay.
     """
-    if turn and not tensor.any():
+    if turn and not tensor.reshape(-1).any():
         return torch.ones_like(tensor)
     if turn % 2 and not tensor.is_floating_point() and tensor.dim() > 1:
         return tensor.roll(1, 0)
