@@ -67,7 +67,6 @@ class Coverage:
             if code not in self._steps:
                 self._steps[code] = {}
                 on_entry(frame)
-            frame.f_trace_opcodes = True
             lines = self._steps[code]
 
             def step(frame: FrameType, event: str, argument: Any) -> Any:
@@ -77,6 +76,8 @@ class Coverage:
                     self.raised.setdefault((code, frame.f_lasti), (argument[1], frame.f_globals))
                 return frame.f_trace
 
+            frame.f_trace = step  # Python 3.13 reports instructions only if this comes first
+            frame.f_trace_opcodes = True
             return step
 
         def imported(frame: FrameType, event: str, argument: Any) -> Any:
