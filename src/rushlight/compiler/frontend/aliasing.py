@@ -135,7 +135,7 @@ def resizes_by_layout(node: torch.fx.Node) -> bool:
     other nearest neighbours for a channels-last image.
     """
     factors = (x for x in internals.leaves_of(node.args[2:]) if isinstance(x, float))
-    is_nearest = "upsample_nearest" in schemas.name_of(node.target)
+    is_nearest = schemas.name_of(node.target).startswith("upsample_nearest")  # not "-exact"
     return is_nearest and any(1 < x < 3 and not x.is_integer() for x in factors)
 
 
