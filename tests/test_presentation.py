@@ -136,3 +136,11 @@ def test_resizing_that_pytorch_does_by_strides_takes_only_contiguous_images():
     np.testing.assert_array_equal(model(image), module(image))
     with pytest.raises(InputError, match="not contiguous"):
         model(image.contiguous(memory_format=torch.channels_last))
+
+
+def test_a_strided_bfloat16_tensor_is_refused_too():
+    x = GRID.bfloat16()
+    model = unchecked(Holder(lambda _, x: x * (2 if x.is_contiguous() else 3)), x, "n 3")
+    np.testing.assert_array_equal(model(x), GRID * 2)
+    with pytest.raises(InputError, match="x is not contiguous"):
+        model(x.t())

@@ -52,7 +52,7 @@ def stored_inputs(
 ) -> Iterator[list[Array]]:
     """The stored array for each flat input. Those that the call mutates are then written back."""
     values = signature.flatten(args, kwargs)
-    stored, given = [], []
+    stored, memory, bits = [], [], []
     for index, (port, value) in enumerate(zip(signature.inputs, values, strict=True)):
         array = arrays.as_array(value, port.name, port.dtype)
         if array.ndim != port.rank:
@@ -60,20 +60,19 @@ def stored_inputs(
                 f"{port.name} has shape {format_shape(array.shape)}, of rank {array.ndim}, but "
                 f"must have shape {signature.input_shape(index)}, of rank {port.rank}."
             )
-        if signature.needs_contiguous_inputs and not array.flags.c_contiguous:
+        bits.append(arrays.bfloat16_bits(value))
+        memory.append(array if bits[-1] is None else bits[-1])  # for bfloat16, `array` is a copy
+        if signature.needs_contiguous_inputs and not memory[-1].flags.c_contiguous:
             raise InputError(
                 f"{port.name} is not contiguous. What the model does depends on the strides of its "
                 "inputs, and it was compiled for contiguous ones. "
                 f"Pass np.ascontiguousarray({port.name}), or {port.name}.contiguous()."
             )
-        given.append(array)
         stored.append(convert(value, array, port.name, port.dtype))
     if not any(port.mutated for port in signature.inputs):
         yield stored
         return
 
-    bits = [arrays.bfloat16_bits(value) for value in values]
-    memory = [array if raw is None else raw for array, raw in zip(given, bits, strict=True)]
     mutated = [(index, port) for index, port in enumerate(signature.inputs) if port.mutated]
     for index, port in mutated:
         reason = _why_not_writable(port, values[index], memory[index], bits[index] is not None)
