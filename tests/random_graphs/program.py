@@ -56,8 +56,11 @@ class Program:
         lines = enumerate(self.lines)
         return {n: x for n, x in lines if isinstance(x, Source) and (not roles or x.role in roles)}
 
-    def run(self, given, noise=None):
-        """The value of each line, from those of the sources. `noise` is a generator."""
+    def run(self, given, disturb=None):
+        """The value of each line, from those of the sources.
+
+        `disturb` gets each step's number, value and operands, and may change the value in place.
+        """
         values = []
         for number, line in enumerate(self.lines):
             if isinstance(line, Source):
@@ -65,12 +68,18 @@ class Program:
                 continue
             operands = [values[x] for x in line.operands]
             values.append(line.function(*operands))
-            if noise is not None and number in self.noisy and 0 not in values[-1].stride():
-                _disturb(values[-1], operands, noise)
+            if disturb is not None:
+                disturb(number, values[-1], operands)
         return values
 
     def eager(self, sizes, noise=None):
-        return self.run({n: x.make(sizes) for n, x in self.sources().items()}, noise)
+        """`noise` is a generator."""
+
+        def disturb(number, value, operands):
+            if noise is not None and number in self.noisy and 0 not in value.stride():
+                _disturb(value, operands, noise)
+
+        return self.run({n: x.make(sizes) for n, x in self.sources().items()}, disturb)
 
     def __str__(self):
         def text(line):

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from tests.random_graphs.program import Kind, Source
+from tests.random_graphs.program import Kind
 
 RUNS = 8, 128  # the second only if the first leaves a difference unexplained
 MARGIN = 8
@@ -111,13 +111,8 @@ def _shaken(x, dtype, generator):
 
 
 def _disturbed(program, given, generator):
-    values = []
-    for number, line in enumerate(program.lines):
-        if isinstance(line, Source):
-            values.append(given[number])
-            continue
-        operands = [values[x] for x in line.operands]
-        value = line.function(*operands)
+    def disturb(number, value, operands):
+        line = program.lines[number]
         if line.kind in ROUNDING and value.is_floating_point():
             dtype = value.dtype
             wide = [_shaken(x, dtype, generator) if x.is_floating_point() else x for x in operands]
@@ -133,8 +128,8 @@ def _disturbed(program, given, generator):
                 if value.is_floating_point()
                 else value
             )
-        values.append(value)
-    return values
+
+    return program.run(given, disturb)
 
 
 def references(program, sizes, kind, count):

@@ -14,9 +14,8 @@ _TRUSTING = ("embedding_bag", "sparse_coo_tensor", "segment_reduce", "ctc_loss")
 
 def guarded(method: TracedMethod) -> AbstractContextManager[object]:
     """Within, such an operator raises `ValueError` for what it would not check itself."""
-    modules = (m for x in method.variants for m in x.export.program.graph_module.modules())
-    graphs = (m.graph for m in modules if isinstance(m, torch.fx.GraphModule))
-    names = {schemas.name_of(node.target) for graph in graphs for node in graph.nodes}
+    programs = (variant.export.program for variant in method.variants)
+    names = {schemas.name_of(x) for program in programs for x in internals.targets_of(program)}
     is_exposed = any(word in name for name in names for word in _TRUSTING)
     return _Guard() if is_exposed else nullcontext()
 

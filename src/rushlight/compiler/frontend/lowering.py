@@ -189,8 +189,7 @@ def _target(spec: InputSpec) -> str:
 
 
 def _writes(program: torch.export.ExportedProgram) -> bool:
-    modules = (m for m in program.graph_module.modules() if isinstance(m, torch.fx.GraphModule))
-    targets = {node.target for module in modules for node in module.graph.nodes}
+    targets = internals.targets_of(program)
     targets.discard(torch.ops.aten.detach_.default)  # it follows every `torch.tensor(...)`
     return any(internals.is_operator(t) and internals.schema(t).is_mutable for t in targets)
 

@@ -57,8 +57,8 @@ class ModuleSource(Source):
         self._module, self._function, self.declaration = module, function, declaration
         self.guards_strides = False  # whether `is_contiguous` leaves guards on the sizes
         self._snapshots: list[Snapshot] = []  # those that are in use
-        # For each of the user's functions that has run, its globals and the names that it uses.
-        self._globals: dict[CodeType, tuple[dict[str, Any], Sequence[str]]] = {}
+        # For each of the user's functions that has run, its globals.
+        self._globals: dict[CodeType, dict[str, Any]] = {}
         self._places = {
             identity(tensor): (owner, name)
             for owner in module.modules()
@@ -178,8 +178,8 @@ class ModuleSource(Source):
     def snapshot(self) -> Snapshot:
         snapshot = Snapshot()
         snapshot.add("", self._module)
-        for variables, names in self._globals.values():
-            _add_globals(snapshot, variables, names)
+        for code, variables in self._globals.items():
+            _add_globals(snapshot, variables, code.co_names)
         return snapshot
 
     @contextmanager
@@ -198,9 +198,9 @@ class ModuleSource(Source):
         def on_entry(frame: FrameType) -> None:
             conduct.memos += _memos_of(frame)
             if sites.is_own_code(frame.f_code.co_filename):
-                self._globals[frame.f_code] = frame.f_globals, frame.f_code.co_names
+                self._globals[frame.f_code] = frame.f_globals
                 for snapshot in self._snapshots:
-                    _add_globals(snapshot, *self._globals[frame.f_code])
+                    _add_globals(snapshot, frame.f_globals, frame.f_code.co_names)
 
         before = self.snapshot()
         self._snapshots.append(before)

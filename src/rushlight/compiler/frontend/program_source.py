@@ -235,8 +235,7 @@ class ProgramSource(Source):
     def export(self, sizes: Sizes, fixed: Collection[Expr]) -> Export:
         program = self._program
         codes = internals.guards_code(program)
-        graphs = (m.graph for m in program.graph_module.modules() if hasattr(m, "graph"))
-        targets = {node.target for graph in graphs for node in graph.nodes}
+        targets = internals.targets_of(program)
         if composite := [target for target in targets if is_only_composite(target)]:
             with internals.quiet(), isolation.exporting():
                 table = torch.export.default_decompositions()

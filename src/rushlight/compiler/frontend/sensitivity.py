@@ -5,6 +5,7 @@ otherwise, and the graphs are compared.
 """
 
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 from rushlight.compiler.frontend import trees
@@ -24,13 +25,18 @@ class Sensitivity:
 
 
 def probe(source: ModuleSource, lower: Lowering, variant: Variant) -> Sensitivity:
+    sizes, fixed = variant.sizes, variant.fixed
+
+    @cache
+    def usual() -> tuple[Any, ...]:
+        return _meaning(lower(variant.export, sizes, fixed))
+
     def differs(shown: Presentation, if_it_fails: bool) -> bool:
-        sizes, fixed = variant.sizes, variant.fixed
         try:
             other = lower(source.export_as(shown, sizes, fixed), sizes, fixed)
         except RushlightError:
             return if_it_fails
-        return _meaning(other) != _meaning(lower(variant.export, sizes, fixed))
+        return _meaning(other) != usual()
 
     if source.is_ours:
         return Sensitivity()

@@ -71,7 +71,7 @@ class _Phases(NamedTuple):
 def _phases(window: Size, stride: int, pad: Size, extra: Size, spacing: int) -> _Phases:
     """For taps that divide evenly among the phases."""
     span = spacing * (window - 1) + 1
-    reach = expr.ceil_divide(span, stride)
+    reach = _reach(window, stride, spacing)
     skipped = expr.minimum(pad // stride, reach - 1)
     after = expr.ceil_divide(span + extra - pad, stride) - 1
     padding = reach - 1 - skipped, expr.maximum(after, 0)
@@ -80,9 +80,7 @@ def _phases(window: Size, stride: int, pad: Size, extra: Size, spacing: int) -> 
 
 def _spread(x: Node, axis: int, spacing: int, length: Size) -> Node:
     """The elements of one axis, `spacing` apart with zeros between and after them."""
-    widths: list[tuple[Size, Size]] = [(0, 0)] * (x.rank + 1)
-    widths[axis + 1] = (0, spacing - 1)
-    spaced = build.pad(build.unsqueeze(x, axis + 1), widths)
+    spaced = _padded(build.unsqueeze(x, axis + 1), axis + 1, 0, spacing - 1)
     spaced = build.reshape(spaced, resized(x.shape, axis, x.shape[axis] * spacing))
     return _padded(spaced, axis, 0, length - spaced.shape[axis])
 

@@ -101,6 +101,12 @@ def hide_from_dynamo(*functions: Any) -> None:
         codes += (inner for inner in code.co_consts if isinstance(inner, CodeType))
 
 
+def targets_of(program: ExportedProgram) -> set[Any]:
+    """What the program's nodes call, in its branches and loops too."""
+    modules = (m for m in program.graph_module.modules() if isinstance(m, torch.fx.GraphModule))
+    return {node.target for module in modules for node in module.graph.nodes}
+
+
 def is_operator(target: object) -> bool:
     return isinstance(target, torch._ops.OpOverload)
 
