@@ -12,7 +12,7 @@ from benchmarks.machine import default_threads, describe_machine
 from benchmarks.reference import forget_references, reference
 from benchmarks.results import Results
 from benchmarks.table import quantity, report
-from rushlight.cli.limits import flop_limit
+from rushlight.profiling.roofline import flop_limit
 
 
 def parse_options() -> argparse.Namespace:

@@ -21,11 +21,9 @@ from benchmarks.machine import describe_machine
 from benchmarks.stopwatch import Span, Stopwatch
 from benchmarks.table import markdown, quantity
 from benchmarks.worker import Worker
-from rushlight.compiler.graph import build
+from rushlight.compiler.graph import DType, Graph, TensorType, build
 from rushlight.compiler.graph.fingerprint import fingerprint
-from rushlight.compiler.graph.graph import Graph
 from rushlight.compiler.graph.printer import format_graph
-from rushlight.compiler.graph.types import DType, TensorType
 from rushlight.compiler.symbolic.expr import symbol
 
 

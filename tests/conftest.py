@@ -9,7 +9,7 @@ from typing import NamedTuple
 import pytest
 
 from rushlight.cli import main
-from rushlight.format import bundle
+from rushlight.format.rush import bundle
 from tests.cross.emulation import PROCESSORS, Machine, architecture_of, build_runner
 from tests.format.sample_program import DEBUG, EXECUTABLE, weights
 

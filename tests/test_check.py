@@ -8,8 +8,8 @@ import torch
 from torch import nn
 
 import rushlight
-from rushlight.compiler.check import Trial
-from rushlight.compiler.frontend.aten.registry import RULES, RuleError
+from rushlight.compiler.check.comparison import Trial
+from rushlight.compiler.lowering.registry import RULES, RuleError
 from tests.compiling import program, rand
 
 

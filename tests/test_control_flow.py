@@ -128,3 +128,47 @@ def test_branches_need_not_agree_on_strides():
     model = compiled(net, rand(2, 3), shapes={"x": "n, m"})
     for x in (rand(4, 5).abs(), -rand(4, 5).abs(), rand(1, 1)):
         assert_matches(model, net, x)
+
+
+def test_cond_still_runs_eagerly_after_its_model_was_searched_for_state():
+    class Logged(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.log = []
+
+        def forward(self, x):
+            self.log.append(x.shape)
+            return torch.cond(x.sum() > 0, torch.sin, torch.cos, (x,))
+
+    net = Logged()
+    built = program(net, rand(3))
+    assert built.report["check"]["compared"]
+    assert_matches(built.load(), net, rand(3))
+
+
+def test_branches_and_loops_read_a_buffer_that_another_method_writes():
+    class Scaled(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("scale", torch.full((3,), 2.0))
+
+        def forward(self, x):
+            def loop(x):
+                def body(n, y):
+                    return n + 1, y * self.scale
+
+                return torch.while_loop(lambda n, y: n < 2, body, (torch.tensor(0), x.clone()))[1]
+
+            return torch.cond(x.sum() > 0, loop, lambda x: x - self.scale * 2, (x,))
+
+        def grow(self, x):
+            self.scale.add_(x)
+
+    net, x = Scaled(), rand(3).abs()
+    methods = {"forward": rushlight.Method(net, (x,)), "grow": rushlight.Method(net.grow, (x,))}
+    model = program(methods).load()
+    for _ in range(2):
+        assert_matches(model, net, x)
+        assert_matches(model, net, -x)
+        model.methods["grow"](x.numpy())
+        net.grow(x)

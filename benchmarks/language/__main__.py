@@ -12,7 +12,7 @@ from benchmarks.artefacts import EngineError
 from benchmarks.language import embeddings, llama_cpp, smollm2, subject
 from benchmarks.language.table import report
 from benchmarks.machine import default_threads, describe_machine
-from rushlight.cli.limits import memory_limit
+from rushlight.profiling.roofline import memory_limit
 
 PARTS = ("speed", "perplexity", "embeddings")
 PEERS = (smollm2.LLAMA_CPP, smollm2.TRANSFORMERS)

@@ -40,8 +40,8 @@ class Rushlight(Generator):
 
     def decode(self) -> float:
         """All the work of `generate`, the decoding of text included."""
+        from rushlight.text.assets import kit_of
         from rushlight.text.generation import Generation
-        from rushlight.text.kit import kit_of
         from rushlight.text.sampling import Sampler
 
         self._model.reset()

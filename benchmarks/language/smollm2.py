@@ -11,7 +11,7 @@ from typing import Any
 from benchmarks.language import generators, llama_cpp, subject
 from benchmarks.language.perplexity import perplexity
 from benchmarks.worker import Worker
-from rushlight.format import bundle
+from rushlight.format.rush import bundle
 
 OURS, LLAMA_CPP, TRANSFORMERS = "Rushlight", "llama.cpp", "transformers"
 REPEATS = 2  # in one turn

@@ -23,7 +23,7 @@ bool interrupted(void *) {
 
 // ---- Signatures ----
 
-// A TREE of a method's signature: see rushlight/format/program.py.
+// A TREE of a method's signature: see rushlight/format/executable/program.py.
 struct Tree {
     enum Kind { Tensor, Number, Constant, Tuple, List, Dict, NamedTuple } kind = Constant;
     size_t index = 0;

@@ -1,5 +1,5 @@
 /* A program as the interpreter sees it. Names and arrays of numbers point into its FlatBuffer.
- * The fields mean what they do in rushlight/format/program.py. */
+ * The fields mean what they do in rushlight/format/executable/program.py. */
 #ifndef RL_PROGRAM_H
 #define RL_PROGRAM_H
 

@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from enum import IntEnum
 
-from rushlight.format import abi, program
-from rushlight.format.opcodes import Opcode, Operand
+from rushlight.format.executable import abi, program
+from rushlight.format.executable.opcodes import Opcode, Operand
 
 
 def enumeration(name: str, prefix: str, members: Iterable[tuple[str, int]]) -> str:

@@ -16,14 +16,14 @@ from rushlight.extras import require as _require
 
 # Export to Core ML works without the C runtime. These two then fail when they are used.
 with contextlib.suppress(ImportError):
-    from rushlight.runtime import Model, load
+    from rushlight.runtime.model import Model, load
 
 if TYPE_CHECKING:
     from rushlight import ptd as ptd
     from rushlight import text as text
-    from rushlight.compiler import Method as Method
-    from rushlight.compiler import Program as Program
-    from rushlight.compiler import compile as compile
+    from rushlight.api import compile as compile
+    from rushlight.compiler.method import Method as Method
+    from rushlight.compiler.program import Program as Program
     from rushlight.coreml import export_coreml as export_coreml
 
 __version__ = "0.1.0"
@@ -41,10 +41,7 @@ __all__ = [
     "load",
 ]
 
-_COMPILE_EXTRA = (
-    *("torch", "llvmlite", "elftools", "ml_dtypes"),
-    *("blake3", "platformdirs", "safetensors"),
-)
+_COMPILE_EXTRA = ("torch", "llvmlite", "elftools", "ml_dtypes", "blake3", "platformdirs")
 _COREML_EXTRA = ("torch", "ml_dtypes", "blake3", "coremltools")
 # Each lazy name, with its module and the packages that it needs beyond the base install.
 _LAZY: dict[str, tuple[str, tuple[str, ...]]] = {
@@ -52,8 +49,10 @@ _LAZY: dict[str, tuple[str, tuple[str, ...]]] = {
     "text": ("text", ()),
     "nn": ("nn", ("torch",)),
     "export_coreml": ("coreml", _COREML_EXTRA),
-    **dict.fromkeys(("compile", "Method", "Program"), ("compiler", _COMPILE_EXTRA)),
-    **dict.fromkeys(("Model", "load"), ("runtime", ())),
+    "compile": ("api", _COMPILE_EXTRA),
+    "Method": ("compiler.method", _COMPILE_EXTRA),
+    "Program": ("compiler.program", _COMPILE_EXTRA),
+    **dict.fromkeys(("Model", "load"), ("runtime.model", ())),
 }
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from rushlight import ptd
-from rushlight.format import bundle
+from rushlight.format.rush import bundle
 from tests.format.sample_program import DEBUG, EXECUTABLE, weights
 
 

@@ -11,7 +11,7 @@ import torch
 from torch import nn
 
 import rushlight
-from rushlight.cli.checkpoint_names import match_names
+from rushlight.compiler.weights.checkpoint_names import match_names
 
 IDS = torch.tensor([[3, 1, 4, 1, 5]])
 

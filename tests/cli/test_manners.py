@@ -39,7 +39,7 @@ def test_an_interrupt_or_a_bug_ends_without_a_traceback(cli, monkeypatch, error,
     def fail(path):
         raise error
 
-    monkeypatch.setattr("rushlight.format.bundle.read", fail)
+    monkeypatch.setattr("rushlight.format.rush.bundle.read", fail)
     result = cli("inspect", "m.rush")
     assert result.code == code and "Traceback" not in result.err
 
@@ -61,7 +61,7 @@ def test_inspect_imports_neither_torch_nor_the_compiler(sample):
     command = [sys.executable, "-X", "importtime", "-m", "rushlight", "inspect", sample]
     result = subprocess.run(command, capture_output=True, text=True, check=True)
     modules = {line.split()[-1] for line in result.stderr.splitlines()}
-    assert "rushlight.format.bundle" in modules
+    assert "rushlight.format.rush.bundle" in modules
     assert not modules & {"torch", "llvmlite", "flatbuffers", "rushlight.compiler"}
 
 

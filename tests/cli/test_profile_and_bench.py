@@ -4,7 +4,7 @@ import torch
 from torch import nn
 
 import rushlight
-from rushlight.cli import limits
+from rushlight.profiling import roofline
 
 
 class Encoder(nn.Module):
@@ -33,8 +33,8 @@ def encoder(tmp_path_factory):
 
 @pytest.fixture
 def known_limits(monkeypatch):
-    monkeypatch.setattr(limits, "flop_limit", lambda threads: 1e12)
-    monkeypatch.setattr(limits, "memory_limit", lambda threads: 1e15)
+    monkeypatch.setattr(roofline, "flop_limit", lambda threads: 1e12)
+    monkeypatch.setattr(roofline, "memory_limit", lambda threads: 1e15)
 
 
 def test_a_profile_counts_the_work_of_each_step_and_names_its_source(cli, encoder, known_limits):
@@ -64,7 +64,7 @@ def test_the_probes_count_the_work_that_they_are_given():
 
     assert _native.probe_memory(bytes(4096)) == 4096
     assert _native.probe_arithmetic(1000) == 1000 * _native.probe_arithmetic(1) > 0
-    assert limits.flop_limit(2, trials=1) > 0
+    assert roofline.flop_limit(2, trials=1) > 0
 
 
 def test_bench_takes_sizes_from_the_inputs_that_are_given(cli, encoder):

@@ -5,17 +5,17 @@ from unittest import mock
 
 import numpy as np
 
-from rushlight.compiler import pipeline, recipe
+from rushlight.compiler import pipeline
 from rushlight.compiler.codegen import machine
 from rushlight.compiler.codegen.targets import TARGETS, choose_targets
-from rushlight.compiler.graph import operators as ops
-from rushlight.compiler.graph.evaluate import evaluate
-from rushlight.compiler.graph.graph import Graph, Node
-from rushlight.compiler.graph.module import Case, Function, Module
-from rushlight.compiler.graph.types import DType, TensorType
-from rushlight.compiler.kernels.ir import ByteDot
+from rushlight.compiler.graph import Case, DType, Function, Graph, Module, Node, TensorType, ops
+from rushlight.compiler.passes.sequence import optimise
 from rushlight.compiler.program import Program
+from rushlight.compiler.progress import Progress
 from rushlight.compiler.symbolic import expr
+from rushlight.compiler.weights import recipe
+from rushlight.format.executable.signature import Flat, Nested, ParameterSpec, Signature, TensorSpec
+from tests.compiler.evaluate import evaluate
 from tests.compiler.guard_pages import guarded
 
 _FEATURES = machine.host_features()
@@ -28,7 +28,7 @@ def _runnable(target):
         return target
     unit = target.unit
     if target.architecture != BEST.architecture or unit.bytes > BEST.unit.bytes:
-        unit = unit._replace(byte_dot=ByteDot.NONE)
+        unit = unit._replace(byte_dot=None)
     return dataclasses.replace(BEST, name=f"tiles-of-{target.name}", unit=unit)
 
 
@@ -57,6 +57,18 @@ def assert_close(actual, expected, label=""):
     actual, expected = actual.astype(np.float64), expected.astype(np.float64)
     scale = np.abs(expected[np.isfinite(expected)]).max(initial=1)
     np.testing.assert_allclose(actual, expected, 0, tolerance * scale, err_msg=str(label))
+
+
+def module_of(graph, declared, tensors=None):
+    """Its one method takes the graph's inputs by position, and gives a tuple."""
+    inputs, outputs = (
+        tuple(TensorSpec(f"{stem}{i}", x.dtype.value, ("?",) * x.rank) for i, x in enumerate(nodes))
+        for stem, nodes in (("x", graph.inputs), ("y", graph.outputs))
+    )
+    parameters = tuple(ParameterSpec(x.name, Flat(i)) for i, x in enumerate(inputs))
+    result = Nested("tuple", tuple(map(Flat, range(len(outputs)))))
+    signature = Signature(parameters, result, inputs, outputs)
+    return Module((Function("forward", signature, (Case(graph, tuple(declared)),)),), tensors or {})
 
 
 class Sketch(Graph):
@@ -112,34 +124,17 @@ class Sketch(Graph):
         return evaluate(graph, arguments, known, self.tensors)
 
     def optimised(self):
-        return pipeline.optimise(self, form=self.form)
+        return optimise(self, form=self.form)
 
     def module(self):
-        def described(stem, nodes):
-            return [
-                {"name": f"{stem}{i}", "dtype": x.dtype.value, "shape": list(map(str, x.shape))}
-                for i, x in enumerate(nodes)
-            ]
-
-        inputs, outputs = described("x", self.inputs), described("y", self.outputs)
-        signature = {
-            "parameters": [
-                {"name": x["name"], "keyword_only": False, "tree": {"tensor": i}}
-                for i, x in enumerate(inputs)
-            ],
-            "result": {"tuple": [{"tensor": i} for i in range(len(outputs))]},
-            "description": {"inputs": inputs, "outputs": outputs, "constraints": []},
-        }
-        names = (tuple(x["name"] for x in group) for group in (inputs, outputs))
-        case = Case(self, tuple(self.declared))
-        return Module((Function("forward", signature, *names, (case,)),), self.tensors)
+        return module_of(self, self.declared, self.tensors)
 
     def build(self, *targets):
         """The executable and its debug information."""
         chosen = {target.name: target for target in targets or [BEST]}
         with mock.patch.dict(TARGETS, chosen):
             return pipeline.build(
-                self.module(), targets=list(chosen), cache=False, report={}, form=self.form
+                self.module(), pipeline.Options([*chosen.values()], self.form), Progress()
             )
 
     def compile(self, *targets):

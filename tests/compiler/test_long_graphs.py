@@ -8,14 +8,13 @@ import numpy as np
 import pytest
 
 from rushlight.compiler import pipeline
-from rushlight.compiler.graph import build
+from rushlight.compiler.graph import DType, Graph, TensorType, build
 from rushlight.compiler.graph.fingerprint import fingerprint
-from rushlight.compiler.graph.graph import Graph
-from rushlight.compiler.graph.module import Case, Function, Module
 from rushlight.compiler.graph.printer import format_graph
-from rushlight.compiler.graph.types import DType, TensorType
 from rushlight.compiler.program import Program
+from rushlight.compiler.progress import Progress
 from rushlight.compiler.symbolic.expr import symbol
+from tests.compiler.sketch import module_of
 
 
 def running_sums(length):
@@ -41,14 +40,11 @@ def compile_and_run(make, length, cache):
         graph, values, expected = make(length)
         fingerprint(graph)
         text = format_graph(graph)
-        names = tuple(f"output_{n}" for n in range(len(graph.outputs)))
-        signature = {
-            "parameters": [{"name": "x", "keyword_only": False, "tree": {"tensor": 0}}],
-            "result": {"list": [{"tensor": n} for n in range(len(names))]},
-        }
-        cases = (Case(graph, (graph.inputs[0].shape,)),)
-        module, report = Module((Function("forward", signature, ("x",), names, cases),), {}), {}
-        executable, debug = pipeline.build(module, targets=None, cache=cache, report=report)
+        module, progress = module_of(graph, [graph.inputs[0].shape]), Progress()
+        executable, debug = pipeline.build(
+            module, pipeline.Options.of(None, None, False, cache), progress
+        )
+    report = progress.report
     np.testing.assert_array_equal(Program(executable, debug, [], report).load()(values), expected)
     return report, len(text), pstats.Stats(profile).total_calls
 

@@ -8,9 +8,9 @@ from torch.export import ExportedProgram
 from torch.utils import _pytree as pytree
 
 import rushlight
-from rushlight.compiler import frontend
-from rushlight.compiler.graph.evaluate import evaluate
 from rushlight.compiler.symbolic import expr
+from rushlight.compiler.tracing import trace
+from tests.compiler.evaluate import evaluate
 from tests.conformance.outcome import FOLDER
 
 # Takes each sample's arrays, and gives the outputs of all the samples in one flat list.
@@ -24,7 +24,7 @@ def compiled(program: ExportedProgram) -> Runner:
 
 def evaluated(program: ExportedProgram) -> Runner:
     """Tells a fault in an operator's rule from one in the passes or the kernels."""
-    module = frontend.trace(program)
+    module = trace(rushlight.Method(program)).module
     (case,) = module.functions[0].cases
 
     def run(groups: list[list[np.ndarray]]) -> list[Any]:

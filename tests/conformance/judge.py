@@ -10,8 +10,8 @@ import torch
 from torch.export import ExportedProgram
 
 import rushlight
-from rushlight.compiler.frontend import custom
-from rushlight.compiler.frontend.aten import RuleError
+from rushlight.compiler.frontends.torch import schemas
+from rushlight.compiler.lowering.registry import RuleError
 from tests.conformance.engines import ENGINES, Runner
 from tests.conformance.exports import Export, export_apart, export_together, first_line
 from tests.conformance.outcome import Outcome, Status
@@ -143,7 +143,7 @@ def _try_program(entry: Entry, exported: Export, engine: str) -> Outcome:
     chosen, count = exported.samples, len(exported.samples)
     if exported.program is None:
         return Outcome(Status.NOT_EXPORTABLE, exported.failure, count)
-    if any(custom.is_custom(x.target) for x in exported.program.graph.nodes if _is_call(x)):
+    if any(schemas.is_custom(x.target) for x in exported.program.graph.nodes if _is_call(x)):
         return Outcome(Status.REFUSED, _CUSTOM, count, count)
     try:
         try:

@@ -6,7 +6,7 @@ import pytest
 import typer
 
 from rushlight.cli import app
-from rushlight.compiler.pipeline import passes
+from rushlight.compiler.passes.sequence import passes
 from tests.docs.blocks import PAGES, ROOT
 
 every_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
@@ -65,4 +65,4 @@ def test_the_architecture_has_every_package_and_every_pass():
         for file in ROOT.glob(f"src/rushlight/{pattern}/__init__.py")
     }
     assert {name for name in named if name.startswith("src/")} == packages
-    assert {function.__name__ for function, *_ in passes()} <= named
+    assert {each.name for each in passes()} <= named

@@ -5,8 +5,8 @@ import struct
 import ml_dtypes
 import numpy as np
 
-from rushlight.format.opcodes import Instruction, Opcode
-from rushlight.format.program import (
+from rushlight.format.executable.opcodes import Instruction, Opcode
+from rushlight.format.executable.program import (
     VARIADIC,
     ArgumentKind,
     Debug,
@@ -25,6 +25,7 @@ from rushlight.format.program import (
     State,
     Weight,
 )
+from rushlight.format.executable.signature import Signature
 
 DESCRIPTION = {
     "inputs": [{"name": "x", "dtype": "float32", "shape": ["batch", 3]}],
@@ -34,11 +35,13 @@ DESCRIPTION = {
 
 METHOD = Method(
     name="forward",
-    signature={
-        "parameters": [{"name": "x", "keyword_only": False, "tree": {"tensor": 0}}],
-        "result": {"tensor": 0},
-        "description": DESCRIPTION,
-    },
+    signature=Signature.from_json(
+        {
+            "parameters": [{"name": "x", "keyword_only": False, "tree": {"tensor": 0}}],
+            "result": {"tensor": 0},
+            "description": DESCRIPTION,
+        }
+    ),
     inputs=(Input("x", "float32", 2, mutated=True),),
     outputs=(Output("output", "float32", (4, 0)),),
     constants=(2, 513, struct.unpack("<q", struct.pack("<d", -0.5))[0], 8),

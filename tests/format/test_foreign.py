@@ -9,8 +9,8 @@ import torch
 
 from rushlight import ptd
 from rushlight.errors import FormatError
-from rushlight.format import bundle
 from rushlight.format.foreign import identify
+from rushlight.format.rush import bundle
 from tests.format.sample_program import DEBUG, EXECUTABLE, weights
 
 ARRAY = np.zeros(3, np.float32)

@@ -10,12 +10,11 @@ import transformers
 
 import rushlight
 from rushlight import CompileError, RunError, ShapeError
-from rushlight.compiler import pipeline
-from rushlight.compiler.frontend.tracing import trace_request
-from rushlight.compiler.graph import operators as ops
-from rushlight.compiler.graph.graph import ancestors
+from rushlight.compiler.graph import ancestors, ops
 from rushlight.compiler.kernels.fusion import plan_buffers
+from rushlight.compiler.passes.sequence import optimise
 from rushlight.compiler.symbolic import expr
+from rushlight.compiler.tracing import trace
 from rushlight.hub import causal
 from tests.compiler.sketch import BEST
 
@@ -170,10 +169,10 @@ def test_both_methods_share_the_weights_and_a_tied_embedding_is_stored_once():
     "name", ["llama", *(pytest.param(n, marks=pytest.mark.slow) for n in COPY_FREE)]
 )
 def test_no_step_copies_the_cache_and_the_output_layer_can_skip_positions(name):
-    module, _ = trace_request(causal.request(tiny(*CONFIGS[name])))
+    module = trace(causal.request(tiny(*CONFIGS[name]))).module
     for function, rows in zip(module.functions, [expr.symbol("seq"), 1], strict=True):
         (case,) = function.cases
-        graph = pipeline.optimise(case.graph)
+        graph = optimise(case.graph)
         for node in plan_buffers(graph):
             sizes = {s.name for size in node.shape for s in expr.symbols_in(size)}
             if "past" in sizes and not isinstance(node.op, ops.State | ops.Append):

@@ -8,7 +8,7 @@ import torch
 import transformers
 
 import rushlight
-from rushlight.format.usage import USAGE, Usage
+from rushlight.format.rush.usage import USAGE, Usage
 from rushlight.hub.encoders import position_limit
 from tests.compiling import assert_close, described, rand, shapes_of
 from tests.hub import folders

@@ -18,8 +18,8 @@ from executorch.extension.flat_tensor.serialize.serialize import (
 from executorch.extension.pybindings import portable_lib
 
 from rushlight import ptd
-from rushlight.format import bundle
 from rushlight.format.foreign import identify
+from rushlight.format.rush import bundle
 from tests.format.sample_program import DEBUG, EXECUTABLE, weights
 
 ALIGNMENTS = [128, 1024, 4096]

@@ -18,5 +18,5 @@ def network(tmp_path_factory):
 
 @pytest.fixture
 def known_limits(monkeypatch):
-    monkeypatch.setattr("rushlight.cli.limits.flop_limit", lambda threads: 1e12)
-    monkeypatch.setattr("rushlight.cli.limits.memory_limit", lambda threads: 1e11)
+    monkeypatch.setattr("rushlight.profiling.roofline.flop_limit", lambda threads: 1e12)
+    monkeypatch.setattr("rushlight.profiling.roofline.memory_limit", lambda threads: 1e11)

@@ -9,11 +9,11 @@ import torch
 from torch import nn
 
 import rushlight
-from rushlight.format import bundle
-from rushlight.format.opcodes import Opcode
+from rushlight.format.executable.opcodes import Opcode
+from rushlight.format.executable.program import Placement
+from rushlight.format.rush import bundle
 from rushlight.report.dry_run import dry_run, recorded_run
 from rushlight.report.memory import plan_of
-from rushlight.report.sizes import typical_sizes
 from rushlight.report.steps import steps_of
 
 
@@ -49,6 +49,10 @@ def compiled(module, folder):
     return program, program.executable.methods[0], rushlight.load(folder / "m.rush")
 
 
+def placements(program):
+    return [Placement(*each) for each in program.debug.details["memory"][0]]
+
+
 def assert_sound(plan):
     assert all(block.offset + block.bytes <= plan.bytes for block in plan.blocks)
     for a, b in itertools.combinations(plan.blocks, 2):
@@ -65,7 +69,7 @@ def test_a_dry_run_takes_the_runtimes_path_to_its_registers(tmp_path, kind):
         steps = steps_of(program, method, run.registers)
         assert [place for place in run.path if place in steps] == [x[0] for x in events]
         assert all(a in (None, b) for a, b in zip(run.registers, registers, strict=True))
-        plan = plan_of(method, run, steps)
+        plan = plan_of(placements(program), run, steps)
         assert plan.unsized == 0
         assert {block.bytes for block in plan.blocks} == {32 * n, 32 * math.ceil(n / 1.5)}
         assert_sound(plan)
@@ -75,11 +79,11 @@ def test_a_dry_run_takes_the_runtimes_path_to_its_registers(tmp_path, kind):
 def test_sizes_from_data_are_known_only_after_a_real_call(tmp_path):
     program, method, model = compiled(Searching(), tmp_path)
     dry = dry_run(method, {"n": 5})
-    assert plan_of(method, dry, steps_of(program, method, dry.registers)).unsized == 1
+    assert plan_of(placements(program), dry, steps_of(program, method, dry.registers)).unsized == 1
 
     _, registers = model._profile("forward", [np.ones((5, 8), np.float32)], {})
     run, steps = recorded_run(method, registers), steps_of(program, method, registers)
-    plan = plan_of(method, run, steps)
+    plan = plan_of(placements(program), run, steps)
     assert plan.unsized == 0
     assert_sound(plan)
     # Each turn of the loop reads the table, so it outlives the values of the loop's body.
@@ -89,16 +93,3 @@ def test_sizes_from_data_are_known_only_after_a_real_call(tmp_path):
     code = method.instructions
     loop_end = next(n for n, x in enumerate(code) if x.opcode is Opcode.JUMP and x.a < n)
     assert table.end == sum(place < loop_end for place in steps)
-
-
-@pytest.mark.parametrize(
-    ("constraints", "expected"),
-    [
-        ([], {"batch": 1, "side": 128}),
-        (["side % 48 == 0", "batch >= 3"], {"batch": 3, "side": 144}),
-        (["side >= 300 or side == 1", "side != 1"], {"batch": 1, "side": 300}),
-    ],
-)
-def test_typical_sizes_are_the_nearest_that_are_allowed(constraints, expected):
-    description = {"inputs": [{"shape": ["batch", 3, "side"]}], "constraints": constraints}
-    assert typical_sizes(description, {}) == expected

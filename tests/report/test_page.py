@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from rushlight.format import bundle
+from rushlight.format.rush import bundle
 from tests.format.sample_program import EXECUTABLE, weights
 from tests.report.models import HOSTILE, POSITIONS_LINE
 
@@ -85,7 +85,7 @@ def test_every_string_of_a_file_stays_text(cli, network):
 
 
 def test_a_file_without_details_gets_a_page_without_the_compiler_or_its_code_being_run(tmp_path):
-    from rushlight.format.program import Debug
+    from rushlight.format.executable.program import Debug
 
     bundle.write(tmp_path / "m.rush", EXECUTABLE, Debug(("",), (), {}), weights())
     command = [sys.executable, "-X", "importtime", "-m", "rushlight", "inspect", "m.rush"]

@@ -14,9 +14,8 @@ import numpy as np
 from elftools.elf.elffile import ELFFile
 
 import rushlight
-from rushlight.format import bundle
-from rushlight.format.opcodes import Instruction, Opcode
-from rushlight.format.program import (
+from rushlight.format.executable.opcodes import Instruction, Opcode
+from rushlight.format.executable.program import (
     VARIADIC,
     ArgumentKind,
     Debug,
@@ -35,6 +34,8 @@ from rushlight.format.program import (
     State,
     Weight,
 )
+from rushlight.format.executable.signature import Signature
+from rushlight.format.rush import bundle
 
 ON_X86 = platform.machine() == "x86_64"
 TARGET, ARCHITECTURE = ("x86-64-v2", "x86-64") if ON_X86 else ("aarch64", "aarch64")
@@ -261,7 +262,7 @@ class Code:
     def finish(self) -> Method:
         return Method(
             name=self.name,
-            signature=self.signature(),
+            signature=Signature.from_json(self.signature()),
             inputs=tuple(self.inputs),
             outputs=tuple(self.outputs),
             constants=(*self.constants, *[0] * (CONSTANT_REGISTERS - len(self.constants))),

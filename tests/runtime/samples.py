@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from rushlight.format.opcodes import Opcode
-from rushlight.format.program import ArgumentKind, HostArgument
+from rushlight.format.executable.opcodes import Opcode
+from rushlight.format.executable.program import ArgumentKind, HostArgument
 from tests.runtime.assembly import Assembler, Code, tensor_argument
 
 TABLE = np.arange(50, dtype=np.float32) * 3

@@ -10,7 +10,7 @@ import pytest
 import torch
 
 from rushlight import InputError, ShapeError
-from rushlight.format.opcodes import Opcode
+from rushlight.format.executable.opcodes import Opcode
 from tests.runtime import samples
 from tests.runtime.assembly import Assembler, parameter
 

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from rushlight import InputError, RunError, ShapeError
-from rushlight.format.opcodes import Opcode
-from rushlight.format.program import Failure
+from rushlight.format.executable.opcodes import Opcode
+from rushlight.format.executable.program import Failure
 from tests.runtime import samples
 from tests.runtime.assembly import Assembler
 

@@ -10,7 +10,7 @@ import pytest
 
 import rushlight
 from rushlight import FormatError, ptd
-from rushlight.format import bundle
+from rushlight.format.rush import bundle
 from tests.runtime import samples
 from tests.runtime.samples import LARGE_TABLE, TABLE
 

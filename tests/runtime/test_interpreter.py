@@ -11,9 +11,9 @@ import numpy as np
 import pytest
 
 from rushlight import RunError, ShapeError
-from rushlight.format.abi import ALIGNMENT, LIBM, KernelStatus
-from rushlight.format.opcodes import Instruction, Opcode
-from rushlight.format.program import Failure, Output
+from rushlight.format.executable.abi import ALIGNMENT, LIBM, KernelStatus
+from rushlight.format.executable.opcodes import Instruction, Opcode
+from rushlight.format.executable.program import Failure, Output
 from tests.runtime import samples
 from tests.runtime.assembly import Assembler
 

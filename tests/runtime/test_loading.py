@@ -16,7 +16,8 @@ import pytest
 
 import rushlight
 from rushlight import FormatError, InputError, ptd
-from rushlight.format import abi, bundle, records
+from rushlight.format.executable import abi
+from rushlight.format.rush import bundle, records
 from tests.runtime import samples
 from tests.runtime.assembly import ARCHITECTURE, ON_X86, TARGET
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from rushlight import InputError, RunError
-from rushlight.format.program import ArgumentKind, HostArgument
+from rushlight.format.executable.program import ArgumentKind, HostArgument
 from tests.runtime import samples
 from tests.runtime.assembly import Assembler, float_bits, tensor_argument
 

@@ -12,8 +12,8 @@ import pytest
 import torch
 
 from rushlight import RunError
-from rushlight.format.abi import ALIGNMENT
-from rushlight.format.opcodes import Opcode
+from rushlight.format.executable.abi import ALIGNMENT
+from rushlight.format.executable.opcodes import Opcode
 from tests.runtime import samples
 from tests.runtime.assembly import Assembler
 

@@ -1,14 +1,15 @@
 """A program with an index out of range is refused at load, even with the right checksums."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 
 import rushlight
 from rushlight import FormatError
-from rushlight.format.abi import LIBM, MAX_RANK
-from rushlight.format.opcodes import Instruction, Opcode, Operand
-from rushlight.format.program import (
+from rushlight.format.executable.abi import LIBM, MAX_RANK
+from rushlight.format.executable.opcodes import Instruction, Opcode, Operand
+from rushlight.format.executable.program import (
     VARIADIC,
     ArgumentKind,
     Failure,
@@ -20,6 +21,7 @@ from rushlight.format.program import (
     Output,
     State,
 )
+from rushlight.format.executable.signature import Flat, Signature
 from tests.runtime import samples
 from tests.runtime.assembly import CONSTANT_REGISTERS, tensor_argument
 
@@ -106,8 +108,8 @@ def host_call(*arguments, results=()):
         (host_call(results=(HostResult("int8", FAR, 3, ()),)), "bad result"),
         (host_call(results=(HostResult("int8", 0, 0, ()),)), "bad result"),
         (host_call(results=(HostResult("int8", 0, 3, (0,)),)), "bad result"),
-        ({"signature": {"parameters": [], "result": {"tensor": 5}}}, "invalid signature"),
-        ({"signature": {}}, "invalid signature"),
+        ({"signature": Signature((), Flat(5), (), ())}, "invalid signature"),
+        ({"signature": SimpleNamespace(to_json=dict)}, "invalid signature"),
     ],
 )
 def test_an_invalid_method_is_refused(changes, text):

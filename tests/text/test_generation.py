@@ -69,7 +69,7 @@ def test_cached_prefix_is_not_read_again(model):
     lengths, step = [], model.methods["next_logits"]
 
     class Counting:
-        _signature = step._signature
+        _binder = step._binder
 
         def __call__(self, ids):
             lengths.append(ids.shape[1])

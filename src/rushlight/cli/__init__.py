@@ -9,7 +9,7 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from rushlight.cli import (
+from rushlight.cli.commands import (
     bench,
     cache,
     check,
@@ -18,10 +18,7 @@ from rushlight.cli import (
     inspect,
     profile,
     run,
-    weights_convert,
-    weights_diff,
-    weights_list,
-    weights_pack,
+    weights,
 )
 from rushlight.cli.terminal import print_error
 from rushlight.errors import CompileError, FormatError, InputError, RunError, ShapeError
@@ -47,10 +44,10 @@ app.command("bench")(bench.command)
 app.command("profile")(profile.command)
 
 _weights = typer.Typer(no_args_is_help=True, rich_markup_mode=None)
-_weights.command("list")(weights_list.command)
-_weights.command("diff")(weights_diff.command)
-_weights.command("convert")(weights_convert.command)
-_weights.command("pack")(weights_pack.command)
+_weights.command("list")(weights.list_command)
+_weights.command("diff")(weights.diff_command)
+_weights.command("convert")(weights.convert_command)
+_weights.command("pack")(weights.pack_command)
 app.add_typer(_weights, name="weights")
 
 _cache = typer.Typer(no_args_is_help=True, rich_markup_mode=None)

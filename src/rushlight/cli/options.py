@@ -5,11 +5,14 @@ import os
 import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from rushlight.errors import InputError
+
+if TYPE_CHECKING:
+    from rushlight.format.executable.program import Executable, Method
 
 ProgramPath = Annotated[Path, typer.Argument(metavar="MODEL.rush", help="A compiled model.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
@@ -40,6 +43,13 @@ Seconds = Annotated[
 PagePath = Annotated[
     Path | None, typer.Option("--html", metavar="REPORT.html", help="Write a report as one page.")
 ]
+
+
+def find_method(executable: "Executable", name: str, path: Path) -> "Method":
+    methods = {method.name: method for method in executable.methods}
+    if name not in methods:
+        raise InputError(f"{path} has no method {name}. It has {', '.join(methods)}.")
+    return methods[name]
 
 
 def parse_dims(options: Sequence[str], known: Sequence[str], owner: str) -> dict[str, int]:

@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
+POSITION_AXIS = 1  # of the result of a `GrowingMethod`
+
 
 @dataclass(frozen=True, eq=False)
 class Method:
@@ -39,3 +41,7 @@ class GrowingMethod(LimitedMethod):
     """
 
     last_position: str  # the name of a second method, which gives only the last position's result
+
+    @property
+    def state_names(self) -> tuple[str, ...]:
+        return tuple(self.args[-1])

@@ -4,88 +4,61 @@ import os
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
-from rushlight.compiler import origins
-from rushlight.compiler import recipe as weight_recipe
 from rushlight.compiler.bytecode.emit import Tables
+from rushlight.compiler.bytecode.execution_plan import ExecutionPlan
 from rushlight.compiler.bytecode.method import write_method
-from rushlight.compiler.bytecode.steps import Schedule
-from rushlight.compiler.cache.kernels import provide_kernels
+from rushlight.compiler.cache.entries import (
+    Compiled,
+    decode_compiled,
+    encode_compiled,
+    provide_kernels,
+)
 from rushlight.compiler.cache.keys import program_key
-from rushlight.compiler.cache.programs import Compiled, decode_compiled, encode_compiled
 from rushlight.compiler.cache.store import Level, Store, open_store
 from rushlight.compiler.codegen import machine
 from rushlight.compiler.codegen.objects import Built, link_image
 from rushlight.compiler.codegen.targets import Target, choose_targets
-from rushlight.compiler.dump import Dump
-from rushlight.compiler.graph import operators as ops
-from rushlight.compiler.graph.graph import Graph
-from rushlight.compiler.graph.module import Function, Module
+from rushlight.compiler.debug import origins
+from rushlight.compiler.debug.dump import Dump
+from rushlight.compiler.graph import Function, Graph, Module, ops
 from rushlight.compiler.kernels.kernel import Kernel
-from rushlight.compiler.passes.expand_norms import expand_norms
 from rushlight.compiler.passes.extract_weights import extract_weights
-from rushlight.compiler.passes.fold_scales import fold_scales
-from rushlight.compiler.passes.group_heads import group_heads
-from rushlight.compiler.passes.lower_products import lower_products
-from rushlight.compiler.passes.merge_projections import merge_projections
-from rushlight.compiler.passes.recognise_attention import recognise_attention
-from rushlight.compiler.passes.simplify import simplify
-from rushlight.compiler.passes.store_weights import store_weights
-from rushlight.compiler.progress import Progress, Watcher
+from rushlight.compiler.passes.sequence import optimise
+from rushlight.compiler.progress import Progress
 from rushlight.compiler.symbolic import expr
-from rushlight.format.program import Debug, Executable, OperatorKind, State
-from rushlight.format.weight_form import WeightForm
+from rushlight.compiler.weights import recipe as weight_recipe
+from rushlight.format.executable.program import Debug, Executable, OperatorKind, State
+from rushlight.format.executable.weight_form import WeightForm, parse_form
 
 
-def passes(
-    form: WeightForm | None = None, exact: frozenset[str] = frozenset()
-) -> list[tuple[Any, ...]]:
-    """Each in order, with the operators that it acts on, and then its arguments after the graph.
+class Options(NamedTuple):
+    targets: Sequence[Target]
+    form: WeightForm | None = None
+    check: bool = True
+    cache: bool | str | os.PathLike[str] = False
+    dump_folder: Path | None = None
 
-    A pass must not read `facts.examples`: the example's sizes are no part of a program's cache key.
-    """
-    return [
-        (simplify, object),
-        (recognise_attention, ops.Softmax),
-        (group_heads, ops.Attention),
-        (fold_scales, ops.Conv | ops.Matmul),
-        (merge_projections, ops.Matmul),
-        (lower_products, ops.Conv | ops.Matmul | ops.Pool | ops.Permute, form),
-        (store_weights, ops.Contract | ops.Gather, form, exact),
-        (expand_norms, ops.Softmax | ops.Normalize),
-    ]
-
-
-def optimise(
-    graph: Graph,
-    dump: Dump | None = None,
-    form: WeightForm | None = None,
-    exact: frozenset[str] = frozenset(),
-) -> Graph:
-    """With weights in the given form, but for the tensors whose paths are in `exact`."""
-    for run, operators, *arguments in passes(form, exact):
-        if any(isinstance(node.op, operators | ops.Cond | ops.While) for node in graph.nodes):
-            graph = run(graph, *arguments)
-        if dump:
-            dump.graph(run.__name__, graph)
-    return graph
+    @staticmethod
+    def of(
+        targets: Sequence[str] | str | None,
+        weights: str | None,
+        check: bool,
+        cache: bool | str | os.PathLike[str],
+        dump_folder: Path | None = None,
+    ) -> "Options":
+        """From the arguments of `compile`. A wrong name is found before it costs a whole trace."""
+        form = parse_form(weights)
+        chosen = choose_targets(targets, machine.host_features(), bool(form and form.bits))
+        return Options(chosen, form, check, cache, dump_folder)
 
 
-def build(
-    module: Module,
-    *,
-    targets: Sequence[str] | str | None,
-    cache: bool | str | os.PathLike[str],
-    report: dict[str, Any],
-    form: WeightForm | None = None,
-    watcher: Watcher | None = None,
-    dump_folder: Path | None = None,
-) -> tuple[Executable, Debug]:
+def build(module: Module, options: Options, progress: Progress) -> tuple[Executable, Debug]:
     """The program, from the cache if it is there and no stage is to be dumped."""
-    chosen = choose_targets(targets, machine.host_features(), bool(form and form.bits))
-    store = open_store(cache)
-    progress, dump = Progress(report, watcher), Dump(dump_folder) if dump_folder else None
+    chosen, form, report = options.targets, options.form, progress.report
+    store = open_store(options.cache)
+    dump = Dump(options.dump_folder) if options.dump_folder else None
     compiled, built = None, 0
     if store:
         with progress.stage("cache"):
@@ -94,8 +67,7 @@ def build(
                 compiled = decode_compiled(entry)
     report["program_cached"] = compiled is not None
     if compiled is None:
-        with origins.numbered(module):
-            compiled, built = _compile(module, chosen, form, store, progress, dump)
+        compiled, built = _compile(origins.numbered(module), chosen, form, store, progress, dump)
         if store:
             with progress.stage("cache"):
                 store.put(Level.PROGRAMS, key, encode_compiled(compiled))
@@ -119,18 +91,18 @@ def _compile(
     """The program, and the number of its kernels that were not in the cache."""
     recipe = weight_recipe.Recipe(module.unsaved)
     with progress.stage("passes"):
-        run = partial(optimise, dump=dump, form=form, exact=module.unsaved)
+        run = partial(optimise, form=form, exact=module.unsaved, after=dump.graph if dump else None)
         graphs = [_optimise_cases(function, run, recipe, dump) for function in module.functions]
     with progress.stage("fusion"):
-        schedules = [[Schedule(graph) for graph in cases] for cases in graphs]
-        launches = (launch for cases in schedules for case in cases for launch in case.launches())
+        plans = [[ExecutionPlan(graph) for graph in cases] for cases in graphs]
+        launches = (launch for cases in plans for case in cases for launch in case.launches())
         kernels = {launch.kernel.digest: launch.kernel for launch in launches}
     with progress.stage("kernels") as advance:
         if dump:
             dump.kernels(kernels.values(), targets)
         built, count = provide_kernels(kernels.values(), targets, store, advance)
     with progress.stage("bytecode"):
-        return _assemble(module, schedules, recipe, kernels, built, targets), count
+        return _assemble(module, plans, recipe, kernels, built, targets), count
 
 
 def _optimise_cases(
@@ -152,19 +124,18 @@ def _optimise_cases(
 
 def _assemble(
     module: Module,
-    schedules: Sequence[Sequence[Schedule]],
+    plans: Sequence[Sequence[ExecutionPlan]],
     recipe: weight_recipe.Recipe,
     kernels: dict[bytes, Kernel],
     built: dict[bytes, list[Built]],
     targets: Sequence[Target],
 ) -> Compiled:
-    graphs = (case.graph for function in module.functions for case in function.cases)
     growing = {path for function in module.functions for path in function.growing}
     initial = {
         node.op.path: recipe.add_tensor(
             node.op.path, node.type.with_size(0, 0) if node.op.path in growing else node.type
         )
-        for graph in graphs
+        for graph in module.graphs
         for node in graph.nodes
         if isinstance(node.op, ops.State)
     }
@@ -176,7 +147,7 @@ def _assemble(
     tables = Tables(weights, {path: position for position, path in enumerate(initial)}, needs)
     written = [
         write_method(function, cases, tables)
-        for function, cases in zip(module.functions, schedules, strict=True)
+        for function, cases in zip(module.functions, plans, strict=True)
     ]
     operators, digests = tables.operators.operators, tables.operators.kernels
     images = tuple(

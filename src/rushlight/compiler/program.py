@@ -6,12 +6,12 @@ import tempfile
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from rushlight.compiler.graph.types import Array
+from rushlight.compiler.graph import Array
 from rushlight.errors import InputError
-from rushlight.format import bundle
+from rushlight.format.executable.program import Debug, Executable
 from rushlight.format.files import replacing
-from rushlight.format.program import Debug, Executable
-from rushlight.runtime import Model, load
+from rushlight.format.rush import bundle
+from rushlight.runtime.model import Model, load
 
 
 class Program:

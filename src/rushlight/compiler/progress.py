@@ -10,8 +10,9 @@ Watcher: TypeAlias = Callable[[str, int, int], None]
 
 
 class Progress:
-    def __init__(self, report: dict[str, Any], watcher: Watcher | None = None) -> None:
-        self._seconds: dict[str, float] = report.setdefault("seconds", {})
+    def __init__(self, watcher: Watcher | None = None) -> None:
+        self._seconds: dict[str, float] = {}
+        self.report: dict[str, Any] = {"seconds": self._seconds}  # becomes `Program.report`
         self._watcher = watcher or (lambda stage, done, total: None)
 
     @contextmanager

@@ -6,10 +6,8 @@ a tensor of rank 1. Slicing and joining rulers does arithmetic on their lengths.
 
 import numpy as np
 
-from rushlight.compiler.graph.types import DType, Shape
-from rushlight.compiler.symbolic import expr
-from rushlight.compiler.symbolic.expr import Expr, Op, Size
-from rushlight.compiler.symbolic.facts import Facts
+from rushlight.compiler.graph import DType, Shape
+from rushlight.compiler.symbolic import Expr, Facts, Op, Size, expr
 from rushlight.coreml.program import Program, Value, concat
 from rushlight.coreml.sizes import Sizes
 

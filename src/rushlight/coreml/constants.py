@@ -2,10 +2,8 @@
 
 from collections.abc import Mapping
 
-from rushlight.compiler.graph import operators as ops
-from rushlight.compiler.graph.evaluate import evaluate_operator
-from rushlight.compiler.graph.graph import Node, ancestors
-from rushlight.compiler.graph.types import Array
+from rushlight.compiler.graph import Array, Node, ancestors, ops
+from rushlight.compiler.graph.operator import evaluate_operator
 
 
 class Constants:

@@ -2,12 +2,12 @@
 
 from collections.abc import Container
 
-from rushlight.compiler.graph.graph import Node
-from rushlight.compiler.graph.types import DType, Shape
-from rushlight.compiler.symbolic.facts import Facts
+from rushlight.compiler.graph import DType, Node, Shape
+from rushlight.compiler.lowering.registry import UnsupportedError
+from rushlight.compiler.symbolic import Facts
 from rushlight.coreml.broadcasting import Broadcasting
 from rushlight.coreml.constants import Constants
-from rushlight.coreml.program import Program, UnsupportedError, Value
+from rushlight.coreml.program import Program, Value
 from rushlight.coreml.reshapes import constant_reshape
 from rushlight.coreml.sizes import Sizes
 

@@ -9,16 +9,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from rushlight.compiler.graph import build
-from rushlight.compiler.graph import operators as ops
+from rushlight.compiler.graph import DType, Graph, Node, Shape, TensorType, build, ops
 from rushlight.compiler.graph.build import apply, cast, where
-from rushlight.compiler.graph.graph import Graph, Node
-from rushlight.compiler.graph.operators.reductions import POSITIONS, identity
-from rushlight.compiler.graph.types import DType, Shape, TensorType
-from rushlight.compiler.passes.rewrite import rewrite
-from rushlight.compiler.passes.simplify import simplify_node
-from rushlight.compiler.symbolic import expr
-from rushlight.compiler.symbolic.expr import Expr, Size
+from rushlight.compiler.graph.ops.reductions import POSITIONS, identity
+from rushlight.compiler.graph.rewrite import rewrite
+from rushlight.compiler.graph.simplify import simplify_node
+from rushlight.compiler.symbolic import Expr, Size, expr
 from rushlight.coreml.operators import HALF_MAX, GatherAlong, UnstableSort
 
 _INT32_MAX = 2**31 - 1

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from functools import partial
 from operator import and_, invert, neg, or_, xor
 
-from rushlight.compiler.graph.types import DType
+from rushlight.compiler.graph import DType
 from rushlight.coreml.program import Value, select
 
 Formula = Callable[..., Value]

@@ -8,14 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from rushlight import hub
-from rushlight.compiler.frontend.oracle import Oracle
-from rushlight.compiler.frontend.tracing import trace_request
-from rushlight.compiler.graph.graph import Graph, Node
-from rushlight.compiler.graph.module import Module
-from rushlight.compiler.graph.types import Array, DType
+from rushlight.compiler.graph import Array, DType, Graph, Node
+from rushlight.compiler.graph.simplify import simplify
 from rushlight.compiler.method import Method
 from rushlight.compiler.passes.fold_scales import fold_scales
-from rushlight.compiler.passes.simplify import simplify
+from rushlight.compiler.tracing import Traced, trace
 from rushlight.coreml.constants import Constants
 from rushlight.coreml.decompose import decompose
 from rushlight.coreml.interface import features
@@ -28,7 +25,7 @@ from rushlight.coreml.ranges import infer_ranges
 from rushlight.coreml.recognise import recognise
 from rushlight.coreml.report import describe
 from rushlight.errors import CompileError, InputError
-from rushlight.format.usage import Task
+from rushlight.format.rush.usage import Task
 
 _METADATA = ("ranges", "narrowed", "unenforced")
 
@@ -70,7 +67,7 @@ def export_coreml(
             f"A Core ML package takes one method, but the source has {len(source)}. "
             "Export each to a package of its own."
         )
-    module, (oracle,) = _trace(
+    module, (oracle,), _ = _trace(
         Method(source, args, kwargs, shapes=shapes, where=where, dynamic_shapes=dynamic_shapes)
     )
     (function,) = module.functions
@@ -94,9 +91,9 @@ def export_coreml(
         return write(zeros=False)
 
 
-def _trace(request: Method) -> tuple[Module, list[Oracle]]:
+def _trace(request: Method) -> Traced:
     if not hub.is_source(request.module):
-        return trace_request(request)
+        return trace(request)
     pretrained = hub.load(request)
     if pretrained.task is Task.GENERATION:
         raise CompileError(

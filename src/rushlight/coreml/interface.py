@@ -3,9 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from rushlight.compiler.graph.graph import Graph
-from rushlight.compiler.graph.module import Function
-from rushlight.compiler.graph.types import DType, Shape
+from rushlight.compiler.graph import DType, Function, Graph, Shape
 
 _RESERVED = frozenset(
     {

@@ -11,11 +11,8 @@ from dataclasses import replace
 from itertools import groupby
 from typing import Any
 
-from rushlight.compiler.graph import build
-from rushlight.compiler.graph import operators as ops
-from rushlight.compiler.graph.graph import Graph, Node
-from rushlight.compiler.graph.types import TensorType
-from rushlight.compiler.passes.rewrite import rewrite
+from rushlight.compiler.graph import Graph, Node, TensorType, build, ops
+from rushlight.compiler.graph.rewrite import rewrite
 from rushlight.compiler.symbolic.expr import product
 from rushlight.coreml import operators as extra
 from rushlight.coreml.program import MAX_RANK

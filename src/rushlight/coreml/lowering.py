@@ -4,16 +4,15 @@ from collections.abc import Container, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
-from rushlight.compiler.frontend.refusals import Refusals
-from rushlight.compiler.graph import operators as ops
-from rushlight.compiler.graph.graph import Graph, Node
-from rushlight.compiler.graph.types import DType, TensorType
+from rushlight.compiler.graph import DType, Graph, Node, TensorType, ops
+from rushlight.compiler.lowering.refusals import Refusals
+from rushlight.compiler.lowering.registry import UnsupportedError
 from rushlight.compiler.site import Site
 from rushlight.compiler.symbolic import expr
 from rushlight.coreml.constants import Constants
 from rushlight.coreml.context import Context
 from rushlight.coreml.interface import Feature
-from rushlight.coreml.program import MAX_RANK, Program, UnsupportedError, Value
+from rushlight.coreml.program import MAX_RANK, Program, Value
 from rushlight.coreml.rules import RULES
 from rushlight.errors import CompileError
 

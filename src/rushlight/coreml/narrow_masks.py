@@ -9,11 +9,9 @@ After the subtraction each row of the mask has a 0, so no row is all -inf unless
 from collections.abc import Mapping
 from functools import partial
 
-from rushlight.compiler.graph import build
-from rushlight.compiler.graph import operators as ops
-from rushlight.compiler.graph.graph import Graph, Node
-from rushlight.compiler.passes.rewrite import Plan, rewrite
-from rushlight.compiler.passes.simplify import constant_of, simplify_node
+from rushlight.compiler.graph import Graph, Node, build, ops
+from rushlight.compiler.graph.rewrite import Plan, rewrite
+from rushlight.compiler.graph.simplify import constant_of, simplify_node
 from rushlight.coreml.operators import Saturate
 from rushlight.coreml.precision import Need, Precision
 

@@ -4,11 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rushlight.compiler.graph import operators as ops
-from rushlight.compiler.graph.operator import Operator
-from rushlight.compiler.graph.operators.arithmetic import widened
-from rushlight.compiler.graph.types import Array, DType, TensorType
-from rushlight.compiler.symbolic.facts import Facts
+from rushlight.compiler.graph import Array, DType, Operator, TensorType, ops
+from rushlight.compiler.graph.ops.arithmetic import widened
+from rushlight.compiler.symbolic import Facts
 
 HALF_MAX = 65504.0
 HALF_MIN = 2.0**-14  # the least normal number; hardware may read smaller ones as 0

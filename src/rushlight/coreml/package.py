@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from rushlight.compiler.graph.types import DType
-from rushlight.compiler.patching import silenced
-from rushlight.compiler.symbolic.expr import Expr
+from rushlight.compiler.graph import DType
+from rushlight.compiler.silence import silenced
+from rushlight.compiler.symbolic import Expr
 from rushlight.coreml.interface import Feature
 from rushlight.coreml.program import Program, Value
 from rushlight.coreml.ranges import Range

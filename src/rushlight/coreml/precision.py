@@ -8,12 +8,9 @@ from enum import IntEnum
 
 import numpy as np
 
-from rushlight.compiler.graph import operators as ops
-from rushlight.compiler.graph.graph import Graph, Node
-from rushlight.compiler.graph.operators.arithmetic import widened
-from rushlight.compiler.graph.types import Array, DType, TensorType
-from rushlight.compiler.symbolic import expr
-from rushlight.compiler.symbolic.expr import Expr
+from rushlight.compiler.graph import Array, DType, Graph, Node, TensorType, ops
+from rushlight.compiler.graph.ops.arithmetic import widened
+from rushlight.compiler.symbolic import Expr, expr
 from rushlight.coreml import operators as extra
 from rushlight.coreml.constants import Constants
 from rushlight.coreml.elementwise import WIDE_FUNCTIONS

@@ -9,7 +9,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from rushlight.compiler.graph.types import Array, DType
+from rushlight.compiler.graph import Array, DType
+from rushlight.compiler.lowering.registry import UnsupportedError
 from rushlight.compiler.site import NOWHERE, Site
 
 MAX_RANK = 5
@@ -24,10 +25,6 @@ _COMPARISONS = frozenset({"equal", "not_equal", "less", "less_equal", "greater",
 _INT32 = np.iinfo(np.int32)
 
 Number: TypeAlias = bool | int | float
-
-
-class UnsupportedError(Exception):
-    """Says why Core ML cannot express the node that is being lowered."""
 
 
 def _arithmetic(kind: str, swapped: bool = False) -> Callable[[Value, Value | Number], Value]:

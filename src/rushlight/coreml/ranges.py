@@ -5,13 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from rushlight.compiler.graph.graph import Graph
-from rushlight.compiler.graph.module import Function
-from rushlight.compiler.graph.types import TensorType
-from rushlight.compiler.symbolic import expr
-from rushlight.compiler.symbolic.expr import Condition, Expr
-from rushlight.compiler.symbolic.facts import Facts
-from rushlight.compiler.symbolic.interval import Interval
+from rushlight.compiler.graph import Function, Graph, TensorType
+from rushlight.compiler.symbolic import Condition, Expr, Facts, Interval, Op, expr
 from rushlight.errors import ShapeError
 
 _LARGEST_SIZE = 2**31 - 1
@@ -170,5 +165,5 @@ def _relations(names: Sequence[str], graph: Graph) -> Iterator[Requirement]:
             place = f"{name}.shape[{axis}]"
             if first.setdefault(size, place) != place:
                 yield Requirement(f"{place} == {first[size]}", f"both are {size}")
-            elif size.op is not expr.Op.SYMBOL:
+            elif size.op is not Op.SYMBOL:
                 yield Requirement(f"{place} == {size}", "that is the input's shape")

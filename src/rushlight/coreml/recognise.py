@@ -5,15 +5,11 @@ sum(x) / count                     ->      mean(x)
 x * (1 / sqrt(mean(x * x) + e))    ->      rms_normalize(x)
 """
 
-from rushlight.compiler.graph import build
-from rushlight.compiler.graph import operators as ops
-from rushlight.compiler.graph.graph import Graph, Node
-from rushlight.compiler.graph.types import TensorType
+from rushlight.compiler.graph import Graph, Node, TensorType, build, ops
+from rushlight.compiler.graph.rewrite import rewrite
+from rushlight.compiler.graph.simplify import constant_of, simplify_node
 from rushlight.compiler.passes.fold_scales import split_bias
-from rushlight.compiler.passes.rewrite import rewrite
-from rushlight.compiler.passes.simplify import constant_of, simplify_node
-from rushlight.compiler.symbolic import expr
-from rushlight.compiler.symbolic.expr import Size
+from rushlight.compiler.symbolic import Size, expr
 from rushlight.coreml.operators import AveragePool, Mean, RmsNormalize, WithBias
 
 

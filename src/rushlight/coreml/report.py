@@ -5,9 +5,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from rushlight.compiler.graph.graph import Graph
-from rushlight.compiler.graph.types import DType
-from rushlight.compiler.symbolic.expr import Expr
+from rushlight.compiler.graph import DType, Graph
+from rushlight.compiler.symbolic import Expr
 from rushlight.coreml.decompose import LONGEST_STABLE_SORT
 from rushlight.coreml.interface import Feature
 from rushlight.coreml.operators import UnstableSort

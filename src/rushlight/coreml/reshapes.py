@@ -6,10 +6,9 @@ MIL reads -1 as "what is left" and, where the rank stays the same, 0 as "the siz
 from collections.abc import Iterator
 from itertools import combinations, product
 
-from rushlight.compiler.graph.operators.views import reshape_groups
-from rushlight.compiler.graph.types import Shape
-from rushlight.compiler.symbolic.expr import Expr
-from rushlight.compiler.symbolic.facts import Facts
+from rushlight.compiler.graph import Shape
+from rushlight.compiler.graph.ops.views import reshape_groups
+from rushlight.compiler.symbolic import Expr, Facts
 from rushlight.coreml.program import MAX_RANK, Value
 
 

@@ -4,18 +4,15 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from rushlight.compiler.graph import operators as ops
-from rushlight.compiler.graph.graph import Node
-from rushlight.compiler.graph.operator import Operator
-from rushlight.compiler.graph.types import DType
-from rushlight.compiler.passes.simplify import constant_of
-from rushlight.compiler.symbolic import expr
-from rushlight.compiler.symbolic.expr import Expr, Size
+from rushlight.compiler.graph import DType, Node, Operator, ops
+from rushlight.compiler.graph.simplify import constant_of
+from rushlight.compiler.lowering.registry import UnsupportedError
+from rushlight.compiler.symbolic import Expr, Size, expr
 from rushlight.coreml import operators as extra
 from rushlight.coreml.context import Context
 from rushlight.coreml.elementwise import formula, truncate, wrapped
 from rushlight.coreml.operators import HALF_MAX, HALF_MIN
-from rushlight.coreml.program import UnsupportedError, Value, concat, select
+from rushlight.coreml.program import Value, concat, select
 
 Rule = Callable[[Context, Node, Any], Value]
 RULES: dict[type[Operator], Rule] = {}

@@ -3,12 +3,11 @@
 from collections.abc import Callable, Sequence
 from itertools import groupby
 
-from rushlight.compiler.graph.types import DType, Shape
-from rushlight.compiler.symbolic import expr
-from rushlight.compiler.symbolic.expr import Expr, Kind, Op, Scalar, Size
-from rushlight.compiler.symbolic.facts import Facts
+from rushlight.compiler.graph import DType, Shape
+from rushlight.compiler.lowering.registry import UnsupportedError
+from rushlight.compiler.symbolic import Expr, Facts, Kind, Op, Scalar, Size, expr, walk
 from rushlight.coreml.elementwise import formula
-from rushlight.coreml.program import Program, UnsupportedError, Value, concat, select
+from rushlight.coreml.program import Program, Value, concat, select
 
 _TYPES = {Kind.INTEGER: DType.INT32, Kind.FLOAT: DType.FLOAT32, Kind.BOOLEAN: DType.BOOL}
 _FUNCTIONS = {
@@ -45,7 +44,7 @@ class Sizes:
         size = self._facts.simplify(size)
         if not isinstance(size, Expr):
             return self._operand(size)
-        for part in expr.walk(size, self._known):
+        for part in walk(size, self._known):
             self._known[part] = self._computed(part)
         return self._known[size]
 

@@ -6,7 +6,7 @@ import transformers
 from transformers.models.auto import modeling_auto as auto
 
 from rushlight.errors import CompileError, FormatError
-from rushlight.format.usage import Task
+from rushlight.format.rush.usage import Task
 from rushlight.hub.repository import Repository
 
 _SUPPORTED = (

@@ -9,8 +9,8 @@ from typing import Any
 import torch
 import transformers
 
-from rushlight.compiler.graph.module import Module
-from rushlight.compiler.graph.operators.sources import Parameter
+from rushlight.compiler.graph import Module
+from rushlight.compiler.graph.ops.sources import Parameter
 from rushlight.compiler.patching import replaced
 from rushlight.errors import CompileError, FormatError
 from rushlight.hub.repository import Repository
@@ -57,9 +57,8 @@ class Checkpoint:
         """Only those that a result depends on matter. Others serve training, or an unused head."""
         addresses = {
             module.tensors[node.op.path].ctypes.data
-            for function in module.functions
-            for case in function.cases
-            for node in case.graph.live_nodes()
+            for graph in module.graphs
+            for node in graph.live_nodes()
             if isinstance(node.op, Parameter)
         }
         names = [name for name, tensor in self.missing.items() if tensor.data_ptr() in addresses]

@@ -4,16 +4,15 @@ import json
 from dataclasses import replace
 from typing import Any
 
-from rushlight.compiler.frontend.oracle import Oracle
-from rushlight.compiler.frontend.tracing import trace_request
-from rushlight.compiler.graph.module import Function, Module
+from rushlight.compiler.graph import Function
 from rushlight.compiler.method import LimitedMethod, Method
+from rushlight.compiler.tracing import Traced, trace
 from rushlight.errors import CompileError, InputError, ShapeError
-from rushlight.format import usage
-from rushlight.format.usage import Scoring, Task, Usage
+from rushlight.format.rush import usage
+from rushlight.format.rush.usage import Scoring, Task, Usage
 from rushlight.hub import architecture, causal, encoders, tokenizer
 from rushlight.hub.checkpoint import Checkpoint, quiet
-from rushlight.hub.layout import checkpoint_layout
+from rushlight.hub.checkpoint_layout import checkpoint_layout
 from rushlight.hub.refine import refine
 from rushlight.hub.repository import Repository
 from rushlight.hub.sentence_modules import SentenceModules
@@ -46,15 +45,14 @@ class Pretrained:
         self._scoring = _scoring(repository, config, sentence.settings)
         self._padding: dict[str, Any] = {}
 
-    def trace(self, forward_only: bool = False) -> tuple[Module, list[Oracle]]:
-        """As `trace_request`."""
+    def trace(self, forward_only: bool = False) -> Traced:
         with quiet():
             if self.task is Task.GENERATION:
-                module, oracles = trace_request(self._language_model())
+                traced = trace(self._language_model())
             else:
-                module, oracles = self._trace_encoder(forward_only)
-        self._checkpoint.refuse_missing(module)
-        return module, oracles
+                traced = self._trace_encoder(forward_only)
+        self._checkpoint.refuse_missing(traced.module)
+        return traced._replace(attachments=self.attachments())
 
     def _language_model(self) -> Method:
         given = self._request
@@ -65,25 +63,25 @@ class Pretrained:
             )
         return replace(causal.request(self._model), where=given.where)
 
-    def _trace_encoder(self, forward_only: bool) -> tuple[Module, list[Oracle]]:
-        def trace(methods: dict[str, LimitedMethod]) -> tuple[Module, list[Oracle]]:
+    def _trace_encoder(self, forward_only: bool) -> Traced:
+        def attempt(methods: dict[str, LimitedMethod]) -> Traced:
             names = ["forward"] if forward_only else list(methods)
             refined = {name: refine(methods[name], self._request) for name in names}
-            module, oracles = trace_request(Method(refined))
-            length = module.functions[0].signature["description"]["inputs"][0]["shape"][-1]
+            module, oracles, _ = trace(Method(refined))
+            length = module.functions[0].signature.inputs[0].shape[-1]
             if self._tokenizer is not None and isinstance(length, int):
                 self._choose_padding(methods["forward"])
             functions = tuple(_as_in_transformers(f, self._model.config) for f in module.functions)
-            return replace(module, functions=functions), oracles
+            return Traced(replace(module, functions=functions), oracles)
 
         *preferred, last = self._choices()
         for methods in preferred:
             try:
-                return trace(methods)
+                return attempt(methods)
             except (CompileError, ShapeError):
                 if self._request.shapes or self._request.where:
                     raise
-        return trace(last)
+        return attempt(last)
 
     def _choose_padding(self, method: LimitedMethod) -> None:
         ids = (getattr(x, "pad_token_id", None) for x in (self._model.config, self._tokenizer))
@@ -207,10 +205,8 @@ def _as_in_transformers(function: Function, config: Any) -> Function:
     It does in a model with a table for them. To GPT-2 and XLNet, zeros are not the same as none.
     """
     optional = encoders.TOKEN_TYPES if hasattr(config, "type_vocab_size") else None
-    parameters = [
-        parameter
-        | {"keyword_only": False}
-        | ({"zeros_like": "input_ids"} if parameter["name"] == optional else {})
-        for parameter in function.signature["parameters"]
-    ]
-    return replace(function, signature=function.signature | {"parameters": parameters})
+    parameters = tuple(
+        replace(p, keyword_only=False, zeros_like="input_ids" if p.name == optional else None)
+        for p in function.signature.parameters
+    )
+    return replace(function, signature=replace(function.signature, parameters=parameters))

@@ -7,16 +7,16 @@ from typing import Any
 
 from torch import Tensor
 
-from rushlight.compiler.frontend import shapes as spelling
-from rushlight.compiler.frontend.declaration import Declaration, linear_form
-from rushlight.compiler.frontend.interface import as_arguments, bind, suggestion
-from rushlight.compiler.frontend.source import resized
+from rushlight.compiler.frontends.torch.capture.source import resized
+from rushlight.compiler.frontends.torch.tensors import PYTORCH
 from rushlight.compiler.method import LimitedMethod, Method
-from rushlight.compiler.symbolic import expr
-from rushlight.compiler.symbolic.expr import Expr, Size
+from rushlight.compiler.signature import shape_syntax as spelling
+from rushlight.compiler.signature.declaration import Declaration
+from rushlight.compiler.signature.interface import as_arguments, bind, suggestion
+from rushlight.compiler.symbolic import Expr, Size, expr
+from rushlight.compiler.symbolic.binding import linear_in
 from rushlight.errors import InputError
-
-_LARGEST_EXAMPLE = 1 << 20
+from rushlight.sizes.solver import nearest_valid
 
 
 def refine(default: LimitedMethod, request: Method) -> Method:
@@ -42,7 +42,7 @@ def _given_inputs(names: list[str], request: Method) -> dict[str, Tensor]:
     kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
     parameters = [inspect.Parameter(name, kind, default=None) for name in names]
     take.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    interface = bind(take, *as_arguments(request.args, request.kwargs))
+    interface = bind(take, *as_arguments(request.args, request.kwargs, PYTORCH), PYTORCH)
     given = {leaf.name: leaf.value for leaf in interface.leaves}
     for name, value in given.items():
         if name not in names or not isinstance(value, Tensor):
@@ -102,34 +102,26 @@ def _fitted(
 
 
 def _declare(inputs: dict[str, Tensor]) -> Declaration:
-    return Declaration(bind(lambda **inputs: None, (), inputs))
+    return Declaration(bind(lambda **inputs: None, (), inputs, PYTORCH))
 
 
 def _near(size: Size, wanted: int) -> dict[Expr, int]:
     """Values for the symbols of a size that bring it near `wanted`."""
-    if (form := linear_form(size)) is not None:
-        symbol, slope, offset = form
-        return {symbol: max((wanted - offset) // slope, 2)}
-    return dict.fromkeys(expr.symbols_in(size), 2)
+    match symbols := expr.symbols_in(size):
+        case [symbol] if (form := linear_in(size, symbol)) and isinstance(form.rest, int):
+            return {symbol: max((wanted - form.rest) // form.slope, 2)}
+    return dict.fromkeys(symbols, 2)
 
 
 def _allowed(declaration: Declaration) -> dict[Expr, int]:
-    """Moves one size at a time, to the nearest value that meets the constraints on it alone."""
-    sizes = dict(declaration.examples)
     conditions = [constraint.condition for constraint in declaration.constraints]
-    settled: set[Expr] = set()
-    for symbol, start in declaration.examples.items():
-        settled.add(symbol)
-        own = [c for c in conditions if symbol in (s := set(expr.symbols_in(c))) and s <= settled]
-        # Every small value is tried, and of the large ones those next to a number in a constraint.
-        stated = {n + step for c in own for n in _numbers(c) for step in range(-1, 65)}
-        choices = {*range(1, 2 * start + 1025), *(n for n in stated if 0 < n <= _LARGEST_EXAMPLE)}
-        for choice in sorted(choices, key=lambda n: (n < 2 <= start, abs(n - start))):
-            value = expr.Substitution(sizes | {symbol: choice})
-            if all(value(condition) is True for condition in own):
-                sizes[symbol] = choice
-                break
-    return sizes
+
+    def count_broken(sizes: dict[Expr, int]) -> int:
+        return sum(value is not True for value in map(expr.Substitution(sizes), conditions))
+
+    # From the last, so that a length gives way before the batch does.
+    examples, stated = declaration.examples, [n for c in conditions for n in _numbers(c)]
+    return nearest_valid(examples, reversed(examples), count_broken, stated)
 
 
 def _numbers(value: Any) -> list[int]:

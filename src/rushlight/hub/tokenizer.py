@@ -7,7 +7,7 @@ from typing import Any
 import tokenizers
 import transformers
 
-from rushlight.format import usage
+from rushlight.format.rush import usage
 from rushlight.hub.checkpoint import reading
 from rushlight.hub.repository import Repository
 

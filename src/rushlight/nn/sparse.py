@@ -97,7 +97,7 @@ def _check(query: Tensor, *others: Tensor | None) -> None:
             raise ShapeError(f"{name} has rank {x.dim()}, but {needed}.")
         for size, meaning in zip(x.shape, layout, strict=True):
             try:
-                torch._check(size == sizes.get(meaning, size))  # type: ignore[no-untyped-call]
+                torch._check(size == sizes.get(meaning, size))
             except RuntimeError:
                 shapes = f"{name} has shape {list(x.shape)} and query {list(query.shape)}"
                 raise ShapeError(f"{shapes}, but {name} {needed}.") from None

@@ -1,6 +1,6 @@
 """Weight files in ExecuTorch's FlatTensor format (`.ptd`): mapped to read, streamed to write."""
 
-from rushlight.format.layout import Layout
+from rushlight.format.flat_tensor.layout import Layout
 from rushlight.ptd.file import File, open
 from rushlight.ptd.store import Store, save
 

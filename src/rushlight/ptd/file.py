@@ -6,9 +6,9 @@ from typing import Any, Self
 from numpy.typing import NDArray
 
 from rushlight.errors import InputError
-from rushlight.format.container import Container
 from rushlight.format.files import Source
-from rushlight.format.layout import Layout
+from rushlight.format.flat_tensor.container import Container
+from rushlight.format.flat_tensor.layout import Layout
 
 
 class File(Mapping[str, NDArray[Any] | memoryview]):

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rushlight.errors import InputError
-from rushlight.format.container_writer import chunks
-from rushlight.format.layout import SCALAR_TYPES, Layout, scalar_type_number
+from rushlight.format.flat_tensor.container_writer import chunks
+from rushlight.format.flat_tensor.layout import SCALAR_TYPES, Layout, scalar_type_number
 
 _SAMPLE_SIZE = 512  # bytes; a multiple of every element's size
 

@@ -7,7 +7,8 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, Self
 
 from rushlight.errors import InputError
-from rushlight.format.container_writer import (
+from rushlight.format.files import Path, Source, replacing
+from rushlight.format.flat_tensor.container_writer import (
     DEFAULT_ALIGNMENT,
     Entry,
     Segment,
@@ -16,8 +17,7 @@ from rushlight.format.container_writer import (
     chunks,
     encode_table,
 )
-from rushlight.format.files import Path, Source, replacing
-from rushlight.format.layout import Layout
+from rushlight.format.flat_tensor.layout import Layout
 from rushlight.ptd.file import File
 from rushlight.ptd.payload import Payload, make_payload
 

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rushlight.errors import ShapeError
-from rushlight.format.abi import LIBM, LIBM_BINARY
-from rushlight.format.opcodes import Opcode
-from rushlight.format.program import Failure, Method
-from rushlight.report.sizes import evaluate
+from rushlight.format.executable.abi import LIBM, LIBM_BINARY
+from rushlight.format.executable.opcodes import Opcode
+from rushlight.format.executable.program import Failure, Method
+from rushlight.sizes.size_text import evaluate
 
 Registers = Sequence[int | None]  # None for what only the data could tell
 
@@ -68,7 +68,7 @@ def _apply(function: Callable[..., Any], *values: Any) -> int | None:
 
 def dry_run(method: Method, sizes: Mapping[str, int]) -> Run:
     """A first call with these sizes. Raises ShapeError where the runtime would."""
-    ports = method.signature["description"]["inputs"]
+    ports = method.signature.inputs
     registers: list[int | None] = [*method.constants]
     registers += [None] * (method.scalars - len(registers))
     numbers: dict[int, int | None] = {}  # by buffer register
@@ -80,9 +80,9 @@ def dry_run(method: Method, sizes: Mapping[str, int]) -> Run:
         elif opcode is Opcode.FLOAT_CALL:
             registers[a] = _apply(_call, LIBM[b], registers[c], registers[a])
         elif opcode is Opcode.DIMENSION:
-            registers[a] = evaluate(ports[b]["shape"][c], sizes)
+            registers[a] = evaluate(ports[b].shape[c], sizes)
         elif opcode is Opcode.INPUT:
-            numbers[a] = evaluate(ports[b].get("value", "?"), sizes)
+            numbers[a] = evaluate(ports[b].value, sizes)
         elif opcode is Opcode.LENGTH:
             registers[a] = 0
         elif opcode is Opcode.LOAD:

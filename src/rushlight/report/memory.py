@@ -1,21 +1,23 @@
-"""Reads the memory plan back from the bytecode: which value lies where in an arena, and when."""
+"""Works out the recorded memory plan at the sizes of one call, and draws it."""
 
 import bisect
 import itertools
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from xml.etree.ElementTree import Element
 
-from rushlight.format.opcodes import Opcode
-from rushlight.format.program import Method
+from rushlight.format.executable.program import Placement
 from rushlight.report.dry_run import Run
-from rushlight.report.steps import Step
+from rushlight.report.markup import Content, figures, kind_of, legend, tag
+from rushlight.report.steps import StepInfo
+from rushlight.report.wording import format_count, format_size
 
 
 @dataclass
 class Block:
     """One value. Time is counted in steps, and the arenas lie end to end."""
 
-    step: Step  # that writes it
+    step: StepInfo  # that writes it
     offset: int
     bytes: int
     start: int
@@ -38,52 +40,94 @@ class Plan:
         return list(itertools.accumulate(changes[:-1]))
 
 
-def plan_of(method: Method, run: Run, steps: Mapping[int, Step]) -> Plan:
-    slots, total, unsized = _slots(method, run)
+def plan_of(placements: Iterable[Placement], run: Run, steps: Mapping[int, StepInfo]) -> Plan:
     places = [place for place in run.path if place in steps]
-    blocks: list[Block] = []
-    held: dict[int, Block] = {}  # by buffer register
-    for place in run.path:
-        now, (opcode, a, b, _) = bisect.bisect_left(places, place), method.instructions[place]
-        if opcode is Opcode.JUMP and a < place:
-            top = bisect.bisect_left(places, a)
-            for block in held.values():
-                if block.start < top < block.end:  # the loop's next turn reads it again
-                    block.end = now
-        if opcode is Opcode.LOAD and b in held:
-            held[b].end = max(held[b].end, now)
-        if (step := steps.get(place)) is None:
-            continue
-        for register in step.reads:
-            if register in held:
-                held[register].end = now + 1
-        if step.writes is not None and step.writes in slots:
-            if earlier := held.get(step.writes):
-                earlier.end = min(earlier.end, now)
-            offset, room = slots[step.writes]
-            size = room if step.written is None else step.written
-            held[step.writes] = Block(step, offset, size, now, now + 1)
-            blocks.append(held[step.writes])
-    return Plan(blocks, len(places), total, unsized)
-
-
-def _slots(method: Method, run: Run) -> tuple[dict[int, tuple[int, int]], int, int]:
-    """The offset and room of each buffer register in an arena, and the two totals of a `Plan`."""
-    sizes: dict[int, list[int | None]] = {}  # the branches of a `cond` each size its result's arena
-    offsets: dict[int, dict[int, int | None]] = {}  # these two by the arena's own register
-    for opcode, a, b, c in (method.instructions[place] for place in run.path):
-        if opcode is Opcode.RESERVE:
-            sizes.setdefault(a, []).append(run.registers[c])
-            offsets.setdefault(a, {a: 0})
-        elif opcode is Opcode.OFFSET and b in offsets:
-            offsets[b][a] = run.registers[c]
-    slots, total, unsized = {}, 0, 0
-    for arena, reserved in sizes.items():
-        if None in reserved:
+    numbers = {place: number for number, place in enumerate(places)}
+    arenas: dict[int, list[Placement]] = {}
+    for each in (each for each in placements if each.start in numbers):
+        arenas.setdefault(each.arena, []).append(each)
+    blocks, total, unsized = [], 0, 0
+    for values in arenas.values():
+        sizes = [run.registers[each.arena_bytes] for each in values]  # each branch has its own
+        if None in sizes:
             unsized += 1
             continue
-        size, starts = max(x or 0 for x in reserved), [x or 0 for x in offsets[arena].values()]
-        for register, start, end in zip(offsets[arena], starts, [*starts[1:], size], strict=True):
-            slots[register] = total + start, end - start
-        total += size
-    return slots, total, unsized
+        latest: dict[int, Block] = {}  # by the register of its offset
+        for each in values:
+            step, start = steps[each.start], numbers[each.start]
+            if earlier := latest.get(each.offset):
+                earlier.end = min(earlier.end, start)
+            offset, end = (
+                total + (run.registers[each.offset] or 0),
+                bisect.bisect_left(places, each.end),
+            )
+            latest[each.offset] = Block(step, offset, step.written or 0, start, end)
+            blocks.append(latest[each.offset])
+        total += max(size or 0 for size in sizes)
+    return Plan(sorted(blocks, key=lambda block: block.start), len(places), total, unsized)
+
+
+_WIDTH, _HEIGHT, _LEFT, _TOP, _BOTTOM = 1100, 260, 70, 10, 26
+_NARROWEST_STEP = 2.0  # a longer plan scrolls
+
+
+def memory_section(plan: Plan) -> Content:
+    unsized = plan.unsized and tag(
+        "p.note",
+        f"Not drawn: {format_count(plan.unsized, 'arena')} whose size comes from data. "
+        "The page of rushlight profile --html has the sizes of a real call.",
+    )
+    if not plan.bytes:
+        return tag("p.note", "It needs no working memory.") if unsized == 0 else unsized
+    totals = {
+        "Arenas": format_size(plan.bytes),
+        "Most in use at once": format_size(max(plan.in_use(), default=0)),
+        "Without sharing": format_size(sum(block.bytes for block in plan.blocks)),
+        "Values": str(len(plan.blocks)),
+    }
+    note = (
+        "Each block is a value, from the step that writes it to the last that reads it. Weights, "
+        "state, inputs, outputs and the threads' scratch lie elsewhere."
+    )
+    if plan.steps * _NARROWEST_STEP > _WIDTH - _LEFT:
+        note += f" Scroll sideways for all {plan.steps} steps."
+    picture = tag("div.scroll", _picture(plan))
+    return figures(totals.items()), picture, legend(), tag("p.note", note), unsized or None
+
+
+def _picture(plan: Plan) -> Element:
+    across = max((_WIDTH - _LEFT) / max(plan.steps, 1), _NARROWEST_STEP)
+    up, width, floor = _HEIGHT / plan.bytes, _LEFT + across * plan.steps, _TOP + _HEIGHT
+
+    def rectangle(block: Block) -> Element:
+        step = block.step
+        said = (step.module, step.operator, step.result, format_size(block.bytes))
+        return tag(
+            f"rect.{kind_of(step.operator)}",
+            tag("title", f"Step {block.start + 1}: {' · '.join(filter(None, said))}"),
+            x=_LEFT + across * block.start,
+            y=floor - up * (block.offset + block.bytes),
+            width=across * (block.end - block.start) - min(across / 8, 1.5),
+            height=max(up * block.bytes - 1, 0.75),
+        )
+
+    axes = []
+    for quarter in range(5):
+        y = floor - _HEIGHT * quarter / 4
+        axes.append(tag("line.grid", x1=_LEFT, x2=width, y1=y, y2=y))
+        size = format_size(plan.bytes * quarter / 4)
+        axes.append(tag("text", size, x=_LEFT - 8, y=y + 4, text_anchor="end"))
+    apart = next(n for n in (1, 2, 5, 10, 20, 50) if n * across >= 60)
+    for number in range(apart, plan.steps, apart):
+        x = _LEFT + across * (number - 0.5)
+        axes.append(tag("text", str(number), x=x, y=floor + 18, text_anchor="middle"))
+    axes.append(tag("text", "step", x=_LEFT - 8, y=floor + 18, text_anchor="end"))
+    return tag(
+        "svg.memory",
+        axes,
+        (rectangle(block) for block in plan.blocks if block.bytes),
+        viewBox=f"0 0 {width:.0f} {floor + _BOTTOM}",
+        style=f"min-width:{width if across == _NARROWEST_STEP else _WIDTH * 0.6:.0f}px",
+        role="img",
+        aria_label="The memory plan",
+    )

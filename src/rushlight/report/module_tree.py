@@ -7,7 +7,7 @@ from typing import NamedTuple
 from xml.etree.ElementTree import Element
 
 from rushlight.report.markup import Content, bar, kind_of, tag
-from rushlight.report.steps import Step
+from rushlight.report.steps import StepInfo
 from rushlight.report.wording import format_count
 
 _OPEN_ROWS = 45  # groups are open at first until about this many rows show
@@ -16,7 +16,7 @@ _LONGEST_GROUP = 100  # rows; a longer one is split into runs
 
 class Row(NamedTuple):
     number: int  # from 1, in the order of running
-    step: Step
+    step: StepInfo
     amount: float | None  # of what the bars measure
 
 

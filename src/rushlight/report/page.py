@@ -8,14 +8,13 @@ from importlib import resources
 from typing import Any, NamedTuple
 from xml.etree.ElementTree import Element, tostring
 
-from rushlight.format.bundle import Bundle
-from rushlight.format.opcodes import Opcode
-from rushlight.format.program import Method
-from rushlight.format.weight_form import narrowest_form
+from rushlight.format.executable.opcodes import Opcode
+from rushlight.format.executable.program import Method, Placement
+from rushlight.format.executable.weight_form import narrowest_form
+from rushlight.format.rush.bundle import Bundle
 from rushlight.report.dry_run import Run
 from rushlight.report.markup import Content, bar, figures, table, tag
-from rushlight.report.memory import plan_of
-from rushlight.report.memory_picture import memory_section
+from rushlight.report.memory import memory_section, plan_of
 from rushlight.report.module_tree import Row, module_tree
 from rushlight.report.steps import steps_of
 from rushlight.report.time_section import time_section
@@ -95,23 +94,28 @@ def _method_parts(
     yield "Signature", _signature(method)
     yield "Constraints", _constraints(program, method)
     yield "Steps", (where, _steps(program, method, setting))
-    plan = plan_of(method, run, steps_of(program, method, run.registers)) if run else None
-    yield "Memory", (where, memory_section(plan) if plan else None)
+    yield "Memory", (where, _memory(program, method, run) if run else None)
+
+
+def _memory(program: Bundle, method: Method, run: Run) -> Content:
+    if (recorded := program.debug.details.get("memory")) is None:
+        return tag("p.note", "This file does not record its plan. Compile the model again for one.")
+    placements = (Placement(*each) for each in recorded[program.executable.methods.index(method)])
+    return memory_section(plan_of(placements, run, steps_of(program, method, run.registers)))
 
 
 def _signature(method: Method) -> Content:
-    description = method.signature["description"]
     rows = [
         (
             "input, written to" if own.mutated else "input",
-            tag("code", tag("b", each["name"])),
-            tag("code", format_type(each), f" = {each['value']}" if "value" in each else None),
+            tag("code", tag("b", each.name)),
+            tag("code", str(each), None if each.value is None else f" = {each.value}"),
         )
-        for each, own in zip(description["inputs"], method.inputs, strict=True)
+        for each, own in zip(method.signature.inputs, method.inputs, strict=True)
     ]
     rows += (
-        ("output", tag("code", tag("b", each["name"])), tag("code", format_type(each)))
-        for each in description["outputs"]
+        ("output", tag("code", tag("b", x.name)), tag("code", str(x)))
+        for x in method.signature.outputs
     )
     return table(("Role.quiet", "Name", "Type"), rows)
 
@@ -119,7 +123,7 @@ def _signature(method: Method) -> Content:
 def _constraints(program: Bundle, method: Method) -> Content:
     recorded = program.debug.details.get("constraints")
     if recorded is None:
-        found = [(text, 0, "") for text in method.signature["description"]["constraints"]]
+        found = [(text, 0, "") for text in method.signature.constraints]
     else:
         found = recorded[program.executable.methods.index(method)]
     rows = [
@@ -141,7 +145,7 @@ def _steps(program: Bundle, method: Method, setting: Setting) -> Iterator[Conten
     amounts: dict[int, float | None] = {place: steps[place].flops for place in numbers}
     if profile:
         amounts = {row["instruction"]: row["seconds"] for row in profile["steps"]}
-    names = [*reversed(method.signature["description"].get("cases", [])), "other sizes"]
+    names = [*reversed(method.signature.cases), "other sizes"]
     taken, others = run.path[-1] if run else ends[-1], []
     for start, end, name in zip([0, *ends], ends, names, strict=False):
         places = enumerate((place for place in steps if start <= place < end), 1)

@@ -5,20 +5,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from rushlight.format.bundle import Bundle
-from rushlight.format.opcodes import Instruction, Opcode
-from rushlight.format.program import ArgumentKind, Method, OperatorKind
+from rushlight.format.executable.opcodes import Instruction, Opcode
+from rushlight.format.executable.program import Method, OperatorKind
+from rushlight.format.rush.bundle import Bundle
 from rushlight.report.dry_run import Registers
-from rushlight.report.sizes import evaluate
 
 
 @dataclass(frozen=True)
-class Step:
+class StepInfo:
     """An operator or a copy. A figure is None where it cannot be known."""
 
     operator: str
-    reads: Sequence[int]  # buffer registers
-    writes: int | None = None
+    writes: int | None = None  # a buffer register
     written: int | None = None  # the bytes of the result
     flops: int | None = None
     bytes: int | None = None
@@ -33,18 +31,18 @@ class Step:
         return {key: getattr(self, key) for key in keys}
 
 
-def steps_of(program: Bundle, method: Method, registers: Registers) -> dict[int, Step]:
+def steps_of(program: Bundle, method: Method, registers: Registers) -> dict[int, StepInfo]:
     """By instruction, in order, with the figures of a call that left these registers."""
     details, index = program.debug.details, program.executable.methods.index(method)
     recorded = details["steps"][index] if "steps" in details else []
     origins = {each["instruction"]: each for each in recorded}
-    steps: dict[int, Step] = {}
-    writers: dict[int | None, Step] = {}  # the latest of each buffer register
+    steps: dict[int, StepInfo] = {}
+    writers: dict[int | None, StepInfo] = {}  # the latest of each buffer register
     for place, instruction in enumerate(method.instructions):
         opcode, target, source, count = instruction
         if opcode is Opcode.COPY:  # it goes with the value that it copies
-            size, made = registers[count], writers.get(source, Step("", ()))
-            step = Step("copy", [source], target, size, 0, size and 2 * size)
+            size, made = registers[count], writers.get(source, StepInfo(""))
+            step = StepInfo("copy", target, size, 0, size and 2 * size)
             step = replace(step, module=made.module, line=made.line, result=made.result)
         elif opcode in (Opcode.OP, Opcode.OPN):
             origin = {k: v for k, v in origins.get(place, {}).items() if k != "instruction"}
@@ -57,29 +55,29 @@ def steps_of(program: Bundle, method: Method, registers: Registers) -> dict[int,
 
 def _operator(
     program: Bundle, method: Method, instruction: Instruction, registers: Registers
-) -> Step:
+) -> StepInfo:
     opcode, index, b, c = instruction
     operator = program.executable.operators[index]
     count, start = (b, c) if opcode is Opcode.OPN else (operator.inputs, b)
     if operator.kind is OperatorKind.HOST:
-        arguments = method.host_calls[start].arguments
-        return Step(operator.name, [x.register for x in arguments if x.kind is ArgumentKind.TENSOR])
+        return StepInfo(operator.name)
     if operator.kind is OperatorKind.CONCATENATE:
         pairs = method.arguments[start : start + 2 + 2 * count]
         sizes = _known(registers, pairs[1::2])
         size = None if sizes is None else sizes[0] * sum(sizes[1:])
-        return Step(operator.name, pairs[2::2], pairs[0], size, 0, size and 2 * size)
+        return StepInfo(operator.name, pairs[0], size, 0, size and 2 * size)
 
     first_size = start + 2 + operator.buffers
-    *reads, result = method.arguments[start + 2 : first_size]
+    result = method.arguments[first_size - 1]
     sizes = _known(registers, method.arguments[first_size : first_size + operator.sizes])
     costs = program.debug.details.get("operators")
     if sizes is None or not costs:
-        return Step(operator.name, reads, result)
-    named = {f"s{position}": size for position, size in enumerate(sizes)}
-    written = evaluate(costs[index].get("written", "?"), named)
-    flops, moved = (_polynomial(costs[index][key], sizes) for key in ("flops", "bytes"))
-    return Step(operator.name, reads, result, written, flops, moved)
+        return StepInfo(operator.name, result)
+    amounts = (
+        _polynomial(costs[index].get(key), sizes) for key in ("result_bytes", "flops", "bytes")
+    )
+    written, flops, moved = amounts
+    return StepInfo(operator.name, result, written, flops, moved)
 
 
 def _known(registers: Registers, wanted: Sequence[int]) -> list[int] | None:

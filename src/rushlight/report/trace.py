@@ -5,12 +5,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from rushlight.report.markup import kind_of
-from rushlight.report.steps import Step
+from rushlight.report.steps import StepInfo
 
 Event = tuple[int, int, int]  # an instruction, and its start and end in nanoseconds
 
 
-def trace(name: str, method: str, events: Sequence[Event], steps: Mapping[int, Step]) -> str:
+def trace(name: str, method: str, events: Sequence[Event], steps: Mapping[int, StepInfo]) -> str:
     """Each step is a slice, within a slice for each module around it and one for the method."""
     slices: list[dict[str, Any]] = []
     around: list[dict[str, Any]] = []  # the slices that hold the latest step, outermost first

@@ -8,9 +8,9 @@ import numpy as np
 
 from rushlight.errors import InputError, ShapeError
 from rushlight.runtime import arrays
+from rushlight.runtime.arguments import ArgumentBinder, FlatInput, format_shape
 from rushlight.runtime.arrays import Array
 from rushlight.runtime.conversion import convert
-from rushlight.runtime.signature import Port, Signature, format_shape
 
 # Past this much work, two strided arrays with interleaved bounds are taken to overlap.
 _OVERLAP_SEARCH_LIMIT = 100_000
@@ -32,7 +32,7 @@ def _overlaps_itself(array: Array) -> bool:
     return False
 
 
-def _why_not_writable(port: Port, value: object, array: Array, has_bits: bool) -> str | None:
+def _why_not_writable(port: FlatInput, value: object, array: Array, has_bits: bool) -> str | None:
     if isinstance(value, list | tuple | int | float | np.generic):
         return f"is a {type(value).__name__}, and only an array or a tensor can be written to"
     if has_bits and port.dtype != "bfloat16":
@@ -48,35 +48,36 @@ def _why_not_writable(port: Port, value: object, array: Array, has_bits: bool) -
 
 @contextmanager
 def stored_inputs(
-    signature: Signature, args: Sequence[Any], kwargs: Mapping[str, Any]
+    binder: ArgumentBinder, args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> Iterator[list[Array]]:
     """The stored array for each flat input. Those that the call mutates are then written back."""
-    values = signature.flatten(args, kwargs)
+    values = binder.flatten(args, kwargs)
     stored, memory, bits = [], [], []
-    for index, (port, value) in enumerate(zip(signature.inputs, values, strict=True)):
+    for index, (port, value) in enumerate(zip(binder.inputs, values, strict=True)):
         array = arrays.as_array(value, port.name, port.dtype)
         if array.ndim != port.rank:
+            wanted = format_shape(binder.signature.inputs[index].shape)
             raise ShapeError(
                 f"{port.name} has shape {format_shape(array.shape)}, of rank {array.ndim}, but "
-                f"must have shape {signature.input_shape(index)}, of rank {port.rank}."
+                f"must have shape {wanted}, of rank {port.rank}."
             )
         bits.append(arrays.bfloat16_bits(value))
         memory.append(array if bits[-1] is None else bits[-1])  # for bfloat16, `array` is a copy
-        if signature.needs_contiguous_inputs and not memory[-1].flags.c_contiguous:
+        if binder.signature.contiguous and not memory[-1].flags.c_contiguous:
             raise InputError(
                 f"{port.name} is not contiguous. What the model does depends on the strides of its "
                 "inputs, and it was compiled for contiguous ones. "
                 f"Pass np.ascontiguousarray({port.name}), or {port.name}.contiguous()."
             )
         stored.append(convert(value, array, port.name, port.dtype))
-    if not any(port.mutated for port in signature.inputs):
+    if not any(port.mutated for port in binder.inputs):
         yield stored
         return
 
-    mutated = [(index, port) for index, port in enumerate(signature.inputs) if port.mutated]
+    mutated = [(index, port) for index, port in enumerate(binder.inputs) if port.mutated]
     for index, port in mutated:
         reason = _why_not_writable(port, values[index], memory[index], bits[index] is not None)
-        for other, other_port in enumerate(signature.inputs):
+        for other, other_port in enumerate(binder.inputs):
             if reason is None and other != index and _overlap(memory[index], memory[other]):
                 reason = f"overlaps {other_port.name}"
         if reason is not None:

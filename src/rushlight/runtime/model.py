@@ -9,14 +9,14 @@ import numpy as np
 
 from rushlight.errors import FormatError, InputError
 from rushlight.runtime import _native
+from rushlight.runtime.arguments import ArgumentBinder, named_tuple_class
 from rushlight.runtime.arrays import Array
 from rushlight.runtime.inputs import stored_inputs
 from rushlight.runtime.operators import Adapter
-from rushlight.runtime.signature import Signature, named_tuple_class
 from rushlight.runtime.state import State
 
 if TYPE_CHECKING:
-    from rushlight.format.attachments import Attachments
+    from rushlight.format.rush.attachments import Attachments
 
 Source: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview
 
@@ -35,22 +35,22 @@ class BoundMethod(_native.Caller):
     """One method of a model. Call it as the module's method was called."""
 
     def __init__(
-        self, handle: _native.Handle, index: int, signatures: Sequence[Signature], origin: _Origin
+        self, handle: _native.Handle, index: int, binders: Sequence[ArgumentBinder], origin: _Origin
     ) -> None:
-        self._signature = signatures[index]
+        self._binder = binders[index]
         # Not the model itself: the cycle would keep its file mapped until a garbage collection.
-        self._model_parts = handle, signatures, origin
-        super().__init__(handle, index, self._signature.json, named_tuple_class)
+        self._model_parts = handle, binders, origin
+        super().__init__(handle, index, self._binder.json, named_tuple_class)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Model._method, (Model(*self._model_parts), self._signature.name)
+        return Model._method, (Model(*self._model_parts), self._binder.name)
 
     def _convert_and_call(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        with stored_inputs(self._signature, args, kwargs) as stored:
+        with stored_inputs(self._binder, args, kwargs) as stored:
             return self._call_stored(stored)
 
     def __repr__(self) -> str:
-        return f"<BoundMethod {self._signature}>"
+        return f"<BoundMethod {self._binder}>"
 
 
 class Model(_native.Caller):
@@ -62,18 +62,18 @@ class Model(_native.Caller):
     """
 
     def __init__(
-        self, handle: _native.Handle, signatures: Sequence[Signature], origin: _Origin
+        self, handle: _native.Handle, binders: Sequence[ArgumentBinder], origin: _Origin
     ) -> None:
         self._handle = handle
-        self._signatures = signatures
+        self._binders = binders
         self._origin = origin
         self._state = State(handle)
         self._methods = {
-            s.name: BoundMethod(handle, i, signatures, origin) for i, s in enumerate(signatures)
+            s.name: BoundMethod(handle, i, binders, origin) for i, s in enumerate(binders)
         }
         if "forward" in self._methods:
             index = list(self._methods).index("forward")
-            super().__init__(handle, index, signatures[index].json, named_tuple_class)
+            super().__init__(handle, index, binders[index].json, named_tuple_class)
         else:
             super().__init__()
 
@@ -89,7 +89,7 @@ class Model(_native.Caller):
 
     def describe(self) -> dict[str, Any]:
         """The targets, methods, operators and weights of the loaded file, as JSON values."""
-        from rushlight.format import bundle
+        from rushlight.format.rush import bundle
 
         return bundle.read(self._handle.file_bytes().data).describe()
 
@@ -99,7 +99,7 @@ class Model(_native.Caller):
 
     def clone(self) -> "Model":
         """A model with its own copy of the present state, over the same mapped weights."""
-        return Model(self._handle.clone(), self._signatures, self._origin)
+        return Model(self._handle.clone(), self._binders, self._origin)
 
     def close(self) -> None:
         """Release the file, as soon as calls in flight have ended. Outputs and clones live on."""
@@ -131,7 +131,7 @@ class Model(_native.Caller):
 
     def __repr__(self) -> str:
         closed = "closed " if self._handle.closed else ""
-        return f"<{closed}rushlight.Model {'; '.join(map(str, self._signatures))}>"
+        return f"<{closed}rushlight.Model {'; '.join(map(str, self._binders))}>"
 
     @property
     def _target(self) -> str:
@@ -144,8 +144,8 @@ class Model(_native.Caller):
         return self._handle.threads()
 
     def _attachments(self) -> "Attachments":
-        from rushlight.format.attachments import Attachments
-        from rushlight.format.container import Container
+        from rushlight.format.flat_tensor.container import Container
+        from rushlight.format.rush.attachments import Attachments
 
         contents = self._handle.file_bytes().data
         return Attachments(Container(contents, name=self._origin.path or ""))
@@ -167,7 +167,7 @@ class Model(_native.Caller):
         """Call a method. Give (instruction, start ns, end ns) for each OP, OPN and COPY that ran,
         and the final scalar registers."""
         bound = self._method(method)
-        with stored_inputs(bound._signature, args, kwargs) as stored:
+        with stored_inputs(bound._binder, args, kwargs) as stored:
             return bound._profile_stored(stored)
 
 
@@ -265,7 +265,7 @@ def load(
     }
     origin = _Origin(_absolute(program) if isinstance(program, str) else None, options)
     try:
-        model = Model(handle, [Signature(*method) for method in handle.methods()], origin)
+        model = Model(handle, [ArgumentBinder(*method) for method in handle.methods()], origin)
     except (LookupError, RuntimeError, TypeError, ValueError) as error:
         handle.close()
         raise FormatError(f"{origin.path or 'The data'} has an invalid signature.") from error

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 from rushlight.errors import ShapeError
 from rushlight.runtime import _native, arrays
+from rushlight.runtime.arguments import format_shape
 from rushlight.runtime.arrays import Array
 from rushlight.runtime.conversion import convert
-from rushlight.runtime.signature import format_shape
 
 
 class _Tensor(NamedTuple):

@@ -5,37 +5,36 @@ from typing import Any
 
 import numpy as np
 
-from rushlight.runtime.signature import Tree, named_tuple_class
+from rushlight.format.executable.signature import Constant, Flat, Nested, Signature, Tree
+from rushlight.runtime.arguments import named_tuple_class
 
 
-def nested(tree: Tree, inputs: Sequence[Any]) -> Any:
-    """The argument that a tree of the signature makes from the flat inputs."""
-    match tree:
-        case {"number": index} if np.size(inputs[index]) == 1:
-            return np.asarray(inputs[index]).item()
-        case {"tensor": index} | {"number": index}:
-            return inputs[index]
-        case {"tuple": items}:
-            return tuple(nested(item, inputs) for item in items)
-        case {"list": items}:
-            return [nested(item, inputs) for item in items]
-        case {"dict": pairs}:
-            return {key: nested(item, inputs) for key, item in pairs}
-        case {"namedtuple": pairs}:
-            record = named_tuple_class(tree["name"], tuple(field for field, _ in pairs))
-            return record(*(nested(item, inputs) for _, item in pairs))
-    return tree["constant"]
+def arguments_of(signature: Signature, inputs: Sequence[Any]) -> tuple[list[Any], dict[str, Any]]:
+    """The arguments of the call that has these flat inputs."""
+    values = [(p, _nested(p.tree, inputs)) for p in signature.parameters]
+    args = [value for p, value in values if not p.keyword_only]
+    return args, {p.name: value for p, value in values if p.keyword_only}
+
+
+def _nested(tree: Tree, inputs: Sequence[Any]) -> Any:
+    if isinstance(tree, Constant):
+        return tree.value
+    if isinstance(tree, Flat):
+        value = inputs[tree.index]
+        return np.asarray(value).item() if tree.is_number and np.size(value) == 1 else value
+    items = [_nested(child, inputs) for child in tree.children]
+    if tree.kind == "dict":
+        return dict(zip(tree.keys, items, strict=True))
+    if tree.kind == "namedtuple":
+        return named_tuple_class(tree.name, tree.keys)(*items)
+    return items if tree.kind == "list" else tuple(items)
 
 
 def outputs_in(tree: Tree, result: Any) -> Iterator[tuple[int, Any]]:
     """Each of the method's outputs in a nested result, with its index."""
-    match tree:
-        case {"tensor": index} | {"number": index}:
-            yield index, result
-        case {"tuple": items} | {"list": items}:
-            for item, part in zip(items, result, strict=True):
-                yield from outputs_in(item, part)
-        case {"dict": pairs} | {"namedtuple": pairs}:
-            parts = result.values() if isinstance(result, dict) else result
-            for (_, item), part in zip(pairs, parts, strict=True):
-                yield from outputs_in(item, part)
+    if isinstance(tree, Flat):
+        yield tree.index, result
+    elif isinstance(tree, Nested):
+        parts = result.values() if isinstance(result, dict) else result
+        for child, part in zip(tree.children, parts, strict=True):
+            yield from outputs_in(child, part)

@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 
 from rushlight.errors import InputError
-from rushlight.format.usage import Scoring, Task
-from rushlight.runtime import Model
+from rushlight.format.rush.usage import Scoring, Task
 from rushlight.runtime.arrays import Array
-from rushlight.text.kit import checked_text, kit_of, longest_call
+from rushlight.runtime.model import Model
+from rushlight.text.assets import assets_of, checked_text, longest_call
 
 if TYPE_CHECKING:
     from tokenizers import Encoding
@@ -41,8 +41,8 @@ class Reader:
     """Each text is a call of its own, so none is padded unless the model has a fixed length."""
 
     def __init__(self, model: Model) -> None:
-        self._model, self._kit = model, kit_of(model)
-        self._usage = self._kit.usage
+        self._model, self._assets = model, assets_of(model)
+        self._usage = self._assets.usage
         if self._usage.task is Task.GENERATION:
             raise InputError(
                 'The model generates text. Run it with: rushlight generate MODEL.rush "prompt"'
@@ -51,10 +51,10 @@ class Reader:
             from rushlight.text.tokenizing import require_offsets
 
             require_offsets(self._usage.task)
-        description = model.methods["forward"]._signature.json["description"]
-        self._names = [port["name"] for port in description["inputs"]]
-        self._shape = description["inputs"][0]["shape"]
-        limits = (self._usage.max_tokens, longest_call(description))
+        signature = model.methods["forward"]._binder.signature
+        self._names = [spec.name for spec in signature.inputs]
+        self._shape = signature.inputs[0].shape
+        limits = (self._usage.max_tokens, longest_call(signature))
         self.max_tokens = min(filter(None, limits), default=None)
 
     def read(self, text: str, pair: str | None = None) -> Answer:
@@ -80,7 +80,7 @@ class Reader:
         if usage.chat_variables is not None:
             return self._encode_as_chat(text, pair)
         encode = partial(
-            self._kit.tokenizer.encode,
+            self._assets.tokenizer.encode,
             usage.prefix + text,
             pair,
             add_special_tokens=usage.add_special_tokens,
@@ -106,7 +106,7 @@ class Reader:
                 {"role": role, "content": [{"type": "text", "text": x}] if usage.chat_parts else x}
                 for role, x in (({"system": usage.prefix} if usage.prefix else {}) | roles).items()
             ]
-            return self._kit.conversations.encode(messages, usage.chat_variables or {})
+            return self._assets.conversations.encode(messages, usage.chat_variables or {})
 
         count = len(ids := encode(text, pair))
         if (most := self.max_tokens) is not None and count > most:
@@ -141,7 +141,9 @@ class Reader:
 
     def _padding_id(self, count: int) -> int:
         usage = self._usage
-        number = self._kit.special_id("pad_token") if usage.padding_id is None else usage.padding_id
+        number = (
+            self._assets.special_id("pad_token") if usage.padding_id is None else usage.padding_id
+        )
         if usage.padding_side is None or (
             number is None and usage.task is Task.TEXT_CLASSIFICATION
         ):
@@ -195,7 +197,7 @@ class Reader:
         if not passage:
             raise InputError("The passage has no tokens, so it holds no answer.")
         # A model that was trained to say so points at the class token when there is no answer.
-        marker = self._kit.special_id("cls_token")
+        marker = self._assets.special_id("cls_token")
         nowhere = [
             at for at, token in enumerate(encoding.ids) if token == marker and at not in passage
         ][:1]
@@ -212,11 +214,11 @@ class Reader:
         return {"answer": {"score": float(scores.max())} | _excerpt(texts[1], start, end)}
 
     def _masks(self, encoding: "Encoding", texts: tuple[str, str]) -> Answer:
-        mask = self._kit.special_id("mask_token")
+        mask = self._assets.special_id("mask_token")
         places = [at for at, token in enumerate(encoding.ids) if token == mask]
         if not places:
             return self._embedding(encoding, texts, "encode")
-        decode = self._kit.tokenizer.decode
+        decode = self._assets.tokenizer.decode
         masks = [
             [
                 {"token": decode([int(token)], False).strip(), "score": float(scores[token])}

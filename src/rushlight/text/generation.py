@@ -9,10 +9,10 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from rushlight.errors import InputError, ShapeError
-from rushlight.format.usage import Task
-from rushlight.runtime import Model
+from rushlight.format.rush.usage import Task
 from rushlight.runtime.arrays import Array
-from rushlight.text.kit import checked_text, kit_of, longest_call
+from rushlight.runtime.model import Model
+from rushlight.text.assets import assets_of, checked_text, longest_call
 from rushlight.text.pieces import Pieces
 from rushlight.text.sampling import Sampler, is_number
 
@@ -76,17 +76,17 @@ class Generation:
             raise InputError(
                 f"max_new_tokens is {max_new_tokens!r}, but must be an integer from 0 up."
             )
-        self._model, self._kit = model, kit_of(model)
-        if (task := self._kit.usage.task) is not Task.GENERATION:
+        self._model, self._assets = model, assets_of(model)
+        if (task := self._assets.usage.task) is not Task.GENERATION:
             raise InputError(
                 f"The model is for {task}, and does not generate text. "
                 "`rushlight run MODEL.rush --text TEXT` runs it."
             )
         self._sampler, self._max_new_tokens = sampler, max_new_tokens
         self._step = model.methods[_STEP]
-        longest = longest_call(self._step._signature.json["description"])
+        longest = longest_call(self._step._binder.signature)
         self._chunk = min(_PREFILL_TOKENS, longest or _PREFILL_TOKENS)
-        self._context = self._kit.usage.max_tokens
+        self._context = self._assets.usage.max_tokens
         self.prompt = self._encode(prompt, chat)
         if self._context is not None and len(self.prompt) > self._context:
             raise ShapeError(
@@ -100,20 +100,20 @@ class Generation:
     def _encode(self, prompt: Prompt, chat: bool) -> list[int]:
         if chat:
             messages = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
-            ids = self._kit.conversations.encode(messages, {"add_generation_prompt": True})
+            ids = self._assets.conversations.encode(messages, {"add_generation_prompt": True})
         else:
             text = checked_text(prompt, "Without chat=True, the prompt")
-            splits = self._kit.usage.split_special_tokens
-            ids = list(self._kit.tokenizer.encode(text, split_special_tokens=splits).ids)
+            splits = self._assets.usage.split_special_tokens
+            ids = list(self._assets.tokenizer.encode(text, split_special_tokens=splits).ids)
         if ids:
             return ids
-        if (start := self._kit.special_id("bos_token")) is None:
+        if (start := self._assets.special_id("bos_token")) is None:
             raise InputError("The prompt is empty, and the model has no token to start from.")
         return [start]
 
     def __iter__(self) -> Iterator[str]:
-        pieces = Pieces(self._kit.tokenizer.backend, self.prompt)
-        ends = set(self._kit.usage.end_ids)
+        pieces = Pieces(self._assets.tokenizer.backend, self.prompt)
+        ends = set(self._assets.usage.end_ids)
         ids = np.array(self.prompt, np.int64)
         while len(self.new) < self._max_new_tokens:
             if self._context is not None and len(ids) > self._context:
@@ -144,7 +144,7 @@ class Generation:
     def _logits_after(self, ids: Array) -> Array:
         """Anything may have used the model since the last step, so its cache is never assumed."""
         state = self._model.state
-        with self._kit.lock:
+        with self._assets.lock:
             cached = state["tokens"]
             kept = min(len(cached), len(ids) - 1)
             if cached[:kept].tobytes() != ids[:kept].tobytes():

@@ -1,4 +1,8 @@
-"""Turns tokens into text as they come, in pieces that later tokens cannot change."""
+"""Turns tokens into text as they come, in pieces that later tokens cannot change.
+
+The `DecodeStream` of tokenizers will not do. It cannot be flushed at the end, and on a run of
+SentencePiece's bytes that is not UTF-8 it raises, or gives text that the whole decoding lacks.
+"""
 
 import re
 from collections.abc import Sequence

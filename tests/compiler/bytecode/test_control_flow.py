@@ -4,10 +4,8 @@ import numpy as np
 import pytest
 
 from rushlight import ShapeError
-from rushlight.compiler.graph import build
-from rushlight.compiler.graph import operators as ops
+from rushlight.compiler.graph import DType, build, ops
 from rushlight.compiler.graph.control_flow import cond, while_loop
-from rushlight.compiler.graph.types import DType
 from rushlight.compiler.symbolic import expr
 from tests.compiler.sketch import sketch
 

@@ -8,14 +8,11 @@ import numpy as np
 import pytest
 
 import rushlight
+from rushlight.compiler.bytecode.execution_plan import Storage
 from rushlight.compiler.bytecode.memory_plan import plan_memory
-from rushlight.compiler.bytecode.steps import Storage
-from rushlight.compiler.graph import build
-from rushlight.compiler.graph import operators as ops
-from rushlight.compiler.graph.types import DType, TensorType
-from rushlight.compiler.symbolic import expr
-from rushlight.compiler.symbolic.facts import Facts
-from rushlight.format.opcodes import Opcode
+from rushlight.compiler.graph import DType, TensorType, build, ops
+from rushlight.compiler.symbolic import Facts, expr
+from rushlight.format.executable.opcodes import Opcode
 from tests.compiler.sketch import Sketch, sketch
 
 

@@ -6,8 +6,8 @@ import transformers
 
 import rushlight
 from rushlight.compiler.graph import build
-from rushlight.format.opcodes import Opcode
-from rushlight.format.program import VARIADIC
+from rushlight.format.executable.opcodes import Opcode
+from rushlight.format.executable.program import VARIADIC
 from tests.compiler.sketch import BEST, sketch
 
 

@@ -17,7 +17,7 @@ from rushlight.compiler import pipeline
 from rushlight.compiler.cache import keys
 from rushlight.compiler.codegen import machine
 from rushlight.compiler.version import source_digest
-from rushlight.format import bundle
+from rushlight.format.rush import bundle
 
 X = torch.linspace(-2, 2, 12).reshape(3, 4)
 
@@ -111,7 +111,7 @@ def test_the_source_digest_follows_the_content_and_not_the_folder(tmp_path):
     package = Path(pipeline.__file__).parents[1]
     first, second = (Path(shutil.copytree(package, tmp_path / name)) for name in "ab")
     assert source_digest(first) == source_digest(second)
-    with open(second / "compiler" / "kernels" / "ir.py", "a") as file:
+    with open(second / "compiler" / "kernels" / "fusion.py", "a") as file:
         file.write("\n")
     assert source_digest(first) != source_digest(second)
 

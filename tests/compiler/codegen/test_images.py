@@ -5,15 +5,13 @@ import struct
 
 import pytest
 
-from rushlight.compiler.bytecode.steps import Schedule
+from rushlight.compiler.bytecode.execution_plan import ExecutionPlan
 from rushlight.compiler.codegen import linker, machine
 from rushlight.compiler.codegen.targets import TARGETS
-from rushlight.compiler.graph import build
-from rushlight.compiler.graph import operators as ops
-from rushlight.compiler.graph.types import DType
+from rushlight.compiler.graph import DType, build, ops
 from rushlight.compiler.kernels.lower import lower
 from rushlight.compiler.passes.extract_weights import extract_weights
-from rushlight.compiler.recipe import Recipe
+from rushlight.compiler.weights.recipe import Recipe
 from tests.compiler.kernels.schedule_cases import CASES
 from tests.compiler.sketch import BEST, UNITS, sketch
 from tests.marks import slow_except
@@ -64,7 +62,7 @@ def test_one_file_holds_all_targets_and_the_host_takes_its_best():
 
 def kernels_of(name):
     graph = extract_weights(CASES[name].dynamic().optimised(), Recipe())
-    return [launch.kernel for launch in Schedule(graph).launches()]
+    return [launch.kernel for launch in ExecutionPlan(graph).launches()]
 
 
 @pytest.mark.parametrize("name", slow_except(CASES, "layers_with_one_row_over", "planes_as_pixels"))

@@ -3,7 +3,7 @@ import pytest
 from rushlight import CompileError, InputError
 from rushlight.compiler.codegen import machine
 from rushlight.compiler.codegen.targets import TARGETS, choose_targets, parse_target
-from rushlight.format.abi import CPU_FEATURES
+from rushlight.format.executable.abi import CPU_FEATURES
 
 
 def names(asked, host=()):

@@ -4,14 +4,12 @@ import sys
 
 import pytest
 
-from rushlight.compiler import pipeline
-from rushlight.compiler.bytecode.steps import Schedule
+from rushlight.compiler.bytecode.execution_plan import ExecutionPlan
 from rushlight.compiler.codegen import workers
 from rushlight.compiler.codegen.objects import build_kernel, decode_built, encode_built
 from rushlight.compiler.codegen.targets import TARGETS
-from rushlight.compiler.graph import build
-from rushlight.compiler.graph.graph import Graph
-from rushlight.compiler.graph.types import DType, TensorType
+from rushlight.compiler.graph import DType, Graph, TensorType, build
+from rushlight.compiler.passes.sequence import optimise
 from rushlight.compiler.symbolic import expr
 
 
@@ -24,7 +22,7 @@ def expected():
         build.matmul(x, build.transpose(x)) * expr.call("sqrt", n),
         build.reduce("maximum", build.pad(x, [(0, 0), (1, n // 2)], -float("inf")), [1]),
     ]
-    launches = Schedule(pipeline.optimise(graph)).launches()
+    launches = ExecutionPlan(optimise(graph)).launches()
     jobs = [(launch.kernel, TARGETS["aarch64"]) for launch in launches]
     return {job: build_kernel(*job) for job in jobs}
 

@@ -5,9 +5,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from rushlight.compiler.graph import build
-from rushlight.compiler.graph import operators as ops
-from rushlight.compiler.graph.types import DType
+from rushlight.compiler.graph import DType, build, ops
 from tests.compiler.kernels.corners import assert_same, corners
 from tests.compiler.sketch import Sketch, assert_close, sketch
 

@@ -1,8 +1,6 @@
-from rushlight.compiler.graph import build
+from rushlight.compiler.graph import DType, Graph, TensorType, build
 from rushlight.compiler.graph.fingerprint import fingerprint
-from rushlight.compiler.graph.graph import Graph
 from rushlight.compiler.graph.printer import format_graph
-from rushlight.compiler.graph.types import DType, TensorType
 from rushlight.compiler.site import Site
 from rushlight.compiler.symbolic import expr
 

@@ -3,14 +3,11 @@
 import pytest
 
 from rushlight import ShapeError
-from rushlight.compiler.graph import build
-from rushlight.compiler.graph import operators as ops
+from rushlight.compiler.graph import DType, build, ops
 from rushlight.compiler.graph.fingerprint import fingerprint
-from rushlight.compiler.graph.operators.views import reshape_groups
+from rushlight.compiler.graph.ops.views import reshape_groups
 from rushlight.compiler.graph.printer import format_graph
-from rushlight.compiler.graph.types import DType
-from rushlight.compiler.symbolic import expr
-from rushlight.compiler.symbolic.facts import Facts
+from rushlight.compiler.symbolic import Facts, expr
 from tests.compiler.sketch import Sketch, sketch
 
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from rushlight.compiler.graph.types import DType
+from rushlight.compiler.graph import DType
 
 NEAR = [0.0, 1e-45, 1e-40, 6e-8, 1e-5, 0.3, 0.5, 1.0, 1.5, 2.0, 2.5, 3.0, 7.0, 20.0, 88.0, 100.0]
 FAR = [65504.0, 65520.0, 2.0**24 + 2, 1e10, 3e38, 1e300, np.inf]

@@ -5,10 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from rushlight.compiler.graph import DType, ops
 from rushlight.compiler.graph import build as b
-from rushlight.compiler.graph import operators as ops
-from rushlight.compiler.graph.types import DType
-from rushlight.format.weight_form import WeightForm
+from rushlight.format.executable.weight_form import WeightForm
 from tests.compiler.sketch import sketch
 
 F16, BF16, F64 = DType.FLOAT16, DType.BFLOAT16, DType.FLOAT64

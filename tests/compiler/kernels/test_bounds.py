@@ -10,15 +10,15 @@ import mmap
 import numpy as np
 import pytest
 
-from rushlight.compiler import recipe as weight_recipe
-from rushlight.compiler.bytecode.steps import Schedule
+from rushlight.compiler.bytecode.execution_plan import ExecutionPlan
 from rushlight.compiler.codegen import linker
 from rushlight.compiler.codegen.objects import build_kernel
-from rushlight.compiler.graph import operators as ops
-from rushlight.compiler.graph.evaluate import evaluate_operator
+from rushlight.compiler.graph import ops
+from rushlight.compiler.graph.operator import evaluate_operator
 from rushlight.compiler.passes.extract_weights import extract_weights
 from rushlight.compiler.symbolic import expr
-from rushlight.format.abi import ALIGNMENT, LIBM, MIN_SCRATCH
+from rushlight.compiler.weights import recipe as weight_recipe
+from rushlight.format.executable.abi import ALIGNMENT, LIBM, MIN_SCRATCH
 from tests.compiler.guard_pages import guarded, protect
 from tests.compiler.kernels.schedule_cases import CASES
 from tests.compiler.sketch import BEST, UNITS, assert_close
@@ -91,7 +91,7 @@ def cases():
 def test_kernels_touch_nothing_outside_their_buffers(case, target):
     graph = case.dynamic()
     recipe = weight_recipe.Recipe()
-    schedule = Schedule(extract_weights(graph.optimised(), recipe))
+    schedule = ExecutionPlan(extract_weights(graph.optimised(), recipe))
     weights = weight_recipe.evaluate(recipe.encode(), graph.tensors)
     tensors = dict(zip((weight.key for weight in recipe.weights), weights, strict=True))
     kernels = {x.kernel.digest: LoadedKernel(x.kernel, target) for x in schedule.launches()}

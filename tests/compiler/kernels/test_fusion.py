@@ -2,19 +2,17 @@
 
 import pytest
 
-from rushlight.compiler import pipeline
-from rushlight.compiler.bytecode.steps import Schedule
-from rushlight.compiler.graph import build
-from rushlight.compiler.graph import operators as ops
-from rushlight.compiler.graph.types import DType
+from rushlight.compiler.bytecode.execution_plan import ExecutionPlan
+from rushlight.compiler.graph import DType, build, ops
 from rushlight.compiler.kernels.fusion import MAX_NODES, plan_buffers
 from rushlight.compiler.passes.extract_weights import extract_weights
-from rushlight.compiler.recipe import Recipe
+from rushlight.compiler.passes.sequence import optimise
+from rushlight.compiler.weights.recipe import Recipe
 from tests.compiler.sketch import sketch
 
 
 def optimised(write):
-    return extract_weights(pipeline.optimise(sketch(write, "n")), Recipe())
+    return extract_weights(optimise(sketch(write, "n")), Recipe())
 
 
 def temporaries(write):
@@ -52,7 +50,7 @@ ONE_KERNEL = {
 
 @pytest.mark.parametrize("name", ONE_KERNEL)
 def test_is_one_kernel(name):
-    assert len(Schedule(optimised(ONE_KERNEL[name])).launches()) == 1
+    assert len(ExecutionPlan(optimised(ONE_KERNEL[name])).launches()) == 1
 
 
 def test_a_product_reads_its_left_side_from_a_buffer():
@@ -66,7 +64,7 @@ def test_a_kernel_holds_one_product():
     def write(g, n):
         return linear(g.input(n, 32)) * linear(g.input(n, 32))
 
-    assert len(Schedule(optimised(write)).launches()) == 2
+    assert len(ExecutionPlan(optimised(write)).launches()) == 2
 
 
 def test_an_epilogue_ends_before_a_reduction():
@@ -116,7 +114,7 @@ def test_a_cost_that_doubles_at_every_step_does_not_overflow():
             x = x * x
         return x - build.reduce("add", x, [0])
 
-    assert len(Schedule(sketch(write, "n")).launches()) < 1100
+    assert len(ExecutionPlan(sketch(write, "n")).launches()) < 1100
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,4 @@
-from rushlight.compiler.graph import operators as ops
-from rushlight.compiler.graph.types import DType
+from rushlight.compiler.graph import DType, ops
 from rushlight.compiler.passes.expand_norms import expand_norms
 from tests.compiler.passes.before_and_after import after, operators
 

@@ -2,11 +2,10 @@ import numpy as np
 import pytest
 
 from rushlight import FormatError
-from rushlight.compiler import recipe as weight_recipe
-from rushlight.compiler.graph import build
+from rushlight.compiler.graph import DType, build
 from rushlight.compiler.graph.printer import format_graph
-from rushlight.compiler.graph.types import DType
 from rushlight.compiler.passes.extract_weights import extract_weights
+from rushlight.compiler.weights import recipe as weight_recipe
 from tests.compiler.sketch import sketch
 
 

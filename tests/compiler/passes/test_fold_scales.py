@@ -1,5 +1,4 @@
-from rushlight.compiler.graph import build
-from rushlight.compiler.graph import operators as ops
+from rushlight.compiler.graph import build, ops
 from rushlight.compiler.passes.fold_scales import fold_scales
 from tests.compiler.passes.before_and_after import after, operators
 

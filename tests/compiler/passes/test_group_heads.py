@@ -1,7 +1,6 @@
 import pytest
 
-from rushlight.compiler.graph import build
-from rushlight.compiler.graph import operators as ops
+from rushlight.compiler.graph import build, ops
 from rushlight.compiler.passes.group_heads import group_heads
 from tests.compiler.passes.before_and_after import after, operators
 

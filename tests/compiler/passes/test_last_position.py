@@ -1,7 +1,6 @@
 import pytest
 
-from rushlight.compiler.graph import build
-from rushlight.compiler.graph import operators as ops
+from rushlight.compiler.graph import build, ops
 from rushlight.compiler.passes.last_position import last_position
 from tests.compiler.sketch import assert_close, sketch
 

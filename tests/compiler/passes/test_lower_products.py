@@ -1,5 +1,4 @@
-from rushlight.compiler.graph import build
-from rushlight.compiler.graph import operators as ops
+from rushlight.compiler.graph import build, ops
 from rushlight.compiler.passes.lower_products import lower_products
 from tests.compiler.passes.before_and_after import after, operators
 

@@ -2,10 +2,9 @@ import itertools
 
 import pytest
 
-from rushlight.compiler.graph import build
-from rushlight.compiler.graph import operators as ops
-from rushlight.compiler.passes.rewrite import rewrite
-from rushlight.compiler.passes.simplify import simplify_node
+from rushlight.compiler.graph import build, ops
+from rushlight.compiler.graph.rewrite import rewrite
+from rushlight.compiler.graph.simplify import simplify_node
 from rushlight.compiler.passes.sink_permutes import sink_permute
 from tests.compiler.passes.before_and_after import after, operators
 

@@ -2,13 +2,11 @@ import numpy as np
 import pytest
 
 from rushlight import CompileError
-from rushlight.compiler import pipeline
-from rushlight.compiler.graph import build
-from rushlight.compiler.graph import operators as ops
-from rushlight.compiler.graph.types import DType
+from rushlight.compiler.graph import DType, build, ops
 from rushlight.compiler.passes.extract_weights import extract_weights
-from rushlight.compiler.recipe import Recipe
-from rushlight.format.weight_form import WeightForm
+from rushlight.compiler.passes.sequence import optimise
+from rushlight.compiler.weights.recipe import Recipe
+from rushlight.format.executable.weight_form import WeightForm
 from tests.compiler.sketch import sketch
 
 FLOAT32, FLOAT16, INT8, INT4 = WeightForm
@@ -16,7 +14,7 @@ FLOAT32, FLOAT16, INT8, INT4 = WeightForm
 
 def stored(write, form, exact=frozenset()):
     recipe = Recipe()
-    extract_weights(pipeline.optimise(sketch(write, "n"), form=form, exact=exact), recipe)
+    extract_weights(optimise(sketch(write, "n"), form=form, exact=exact), recipe)
     return {weight.key: (weight.dtype, weight.shape) for weight in recipe.weights}
 
 
@@ -24,7 +22,7 @@ def relative_error(graph, form, sizes=(50,)):
     """Of the narrow operators in NumPy, against the graph as it was written."""
     arguments = graph.arguments(sizes)
     (exact,) = graph.expected(arguments, sizes)
-    (narrow,) = graph.expected(arguments, sizes, pipeline.optimise(graph, form=form))
+    (narrow,) = graph.expected(arguments, sizes, optimise(graph, form=form))
     return np.linalg.norm(narrow - exact) / np.linalg.norm(exact)
 
 
@@ -69,7 +67,7 @@ def test_integer_weights_may_be_of_any_size(form, factor):
     graph.tensors["w0"] *= np.float32(factor)
     graph.tensors["w0"][:, 3] = graph.tensors["w0"][5] = 0
     (x,) = arguments = graph.arguments((9,))
-    (narrow,) = graph.expected(arguments, (9,), pipeline.optimise(graph, form=form))
+    (narrow,) = graph.expected(arguments, (9,), optimise(graph, form=form))
     exact = x.astype(np.float64) @ graph.tensors["w0"]
     assert np.linalg.norm(narrow - exact) <= 0.1 * np.linalg.norm(exact)
 

@@ -6,9 +6,7 @@ import random
 import pytest
 import z3
 
-from rushlight.compiler.symbolic import expr
-from rushlight.compiler.symbolic.expr import Expr, Op
-from rushlight.compiler.symbolic.facts import Facts, Truth
+from rushlight.compiler.symbolic import Expr, Facts, Op, Truth, expr
 from rushlight.compiler.symbolic.interval import UNBOUNDED
 from rushlight.compiler.symbolic.parser import parse
 from rushlight.errors import ShapeError

@@ -1,5 +1,4 @@
-from rushlight.compiler.symbolic import expr
-from rushlight.compiler.symbolic.facts import Facts
+from rushlight.compiler.symbolic import Facts, expr
 
 
 def test_bound_that_every_int64_meets_is_no_constraint():

@@ -1,9 +1,8 @@
 import numpy as np
 
-from rushlight.compiler.graph import build
-from rushlight.compiler.graph.evaluate import evaluate
-from rushlight.compiler.graph.graph import Graph
+from rushlight.compiler.graph import Graph, build
 from rushlight.compiler.symbolic import expr
+from tests.compiler.evaluate import evaluate
 
 
 def test_size_on_the_left_of_a_tensor_gives_a_tensor():

@@ -1,7 +1,5 @@
 """Collects a method's instructions, and computes symbolic values into registers."""
 
-from __future__ import annotations
-
 import struct
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -9,12 +7,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from rushlight.compiler.site import NOWHERE, Site
-from rushlight.compiler.symbolic import expr
-from rushlight.compiler.symbolic.expr import Condition, Expr, Kind, Op, Scalar
+from rushlight.compiler.symbolic import Condition, Expr, Kind, Op, Scalar, expr, walk
 from rushlight.errors import ShapeError
-from rushlight.format.abi import LIBM
-from rushlight.format.opcodes import Opcode
-from rushlight.format.program import Failure
+from rushlight.format.executable.abi import LIBM
+from rushlight.format.executable.opcodes import Opcode
+from rushlight.format.executable.program import Failure
 
 _INTEGER_OPCODES = {
     Op.ADD: Opcode.ADD,
@@ -111,7 +108,7 @@ class Assembler:
             if not -(2**63) <= bits < 2**63:
                 raise ShapeError(f"The size {value} in {self.site} does not fit in 64 bits.")
             return self.constants.setdefault(bits, Slot(len(self.constants)))
-        for node in expr.walk(value, self.known):
+        for node in walk(value, self.known):
             self.known[node] = self._compute(node, *map(self.scalar, node.args))
         return self.known[value]
 

@@ -1,30 +1,25 @@
-"""Writes the instructions of a schedule.
+"""Writes the instructions of an execution plan.
 
 Steps come in regions. Each begins by computing all its sizes and placing its buffers, and ends
 where a size comes from data.
 """
-
-from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from rushlight.compiler.bytecode.assembler import Assembler, Slot
+from rushlight.compiler.bytecode.execution_plan import ExecutionPlan, Step, Storage
 from rushlight.compiler.bytecode.memory_plan import plan_memory
 from rushlight.compiler.bytecode.operator_table import OperatorTable
 from rushlight.compiler.bytecode.prologue import Prologue
-from rushlight.compiler.bytecode.steps import Schedule, Step, Storage
-from rushlight.compiler.graph import operators as ops
-from rushlight.compiler.graph.graph import Node, divides_integers
-from rushlight.compiler.graph.types import TensorType
-from rushlight.compiler.kernels.kernel import Tiling
+from rushlight.compiler.graph import Node, TensorType, divides_integers, ops
+from rushlight.compiler.kernels.elementwise.index_functions import Tiling
 from rushlight.compiler.site import NOWHERE
-from rushlight.compiler.symbolic import expr
-from rushlight.compiler.symbolic.expr import Kind, Size
-from rushlight.format.abi import ALIGNMENT
-from rushlight.format.opcodes import Opcode
-from rushlight.format.program import (
+from rushlight.compiler.symbolic import Kind, Size, expr
+from rushlight.format.executable.abi import ALIGNMENT
+from rushlight.format.executable.opcodes import Opcode
+from rushlight.format.executable.program import (
     VARIADIC,
     ArgumentKind,
     Failure,
@@ -58,15 +53,20 @@ class MethodWriter:
     output_dimensions: list[list[Slot]]
     host_calls: list[HostCall] = field(default_factory=list)
     placed: dict[int, Step] = field(default_factory=dict)  # the step of each operator's instruction
+    # Each value in an arena, with the fields of a `Placement`, whose numbers are not yet known.
+    placements: list[tuple[int | Slot, ...]] = field(default_factory=list)
 
 
 class Emitter:
-    def __init__(self, writer: MethodWriter, schedule: Schedule, inputs: Sequence[int]) -> None:
+    def __init__(self, writer: MethodWriter, plan: ExecutionPlan, inputs: Sequence[int]) -> None:
         self.writer, self.code, self.tables = writer, writer.code, writer.tables
-        self.schedule, self.graph, self.facts = schedule, schedule.graph, schedule.graph.facts
+        self.plan, self.graph, self.facts = plan, plan.graph, plan.graph.facts
         self.unchecked = list(self.facts.constraints)
         self.buffers: dict[Storage, int] = {}
-        for storage in schedule.storage.values():
+        self._homes: dict[Storage, tuple[int, Slot, Slot]] = {}  # an arena, its size and an offset
+        # The place after each step. The last is after whatever reads the graph's results.
+        self.ends = [Slot() for _ in range(len(plan.steps) + 1)]
+        for storage in plan.storage.values():
             match storage.source.op if storage.source and storage not in self.buffers else None:
                 case ops.Input(position=position):
                     self.buffers[storage] = inputs[position]
@@ -85,7 +85,7 @@ class Emitter:
 
     def run(self) -> None:
         self.check_ready()
-        steps, start = self.schedule.steps, 0
+        steps, start = self.plan.steps, 0
         for end, step in enumerate(steps, 1):
             if end == len(steps) or any(
                 s not in self.code.known for s in step.node.op.bound_symbols
@@ -95,7 +95,7 @@ class Emitter:
         assert not self.unchecked, self.unchecked
 
     def _region(self, start: int, end: int) -> None:
-        code, steps = self.code, self.schedule.steps[start:end]
+        code, steps = self.code, self.plan.steps[start:end]
         code.site = NOWHERE
         fresh = dict.fromkeys(
             s for step in steps for s in step.results if s.planned and s not in self.buffers
@@ -111,9 +111,10 @@ class Emitter:
             scratch = expr.maximum(scratch, size)
         if scratch != 0:
             code.emit(Opcode.SCRATCH, code.scalar(scratch))
-        for step in steps:
+        for step, label in zip(steps, self.ends[start:], strict=False):
             code.site = step.node.site
             for target, source in step.copies:
+                self._record_write(target)
                 code.emit(
                     Opcode.COPY,
                     self.buffers[target],
@@ -138,7 +139,14 @@ class Emitter:
                     self._concatenate(step, axis)
                 case _:
                     self._launch(step, *launches[id(step)][:-1])
+            code.place(label)
         self.check_ready()
+
+    def _record_write(self, storage: Storage) -> None:
+        """Notes for the report that the next instruction writes a value."""
+        if storage in self._homes:
+            lifetime = len(self.code.code), self.ends[storage.last]
+            self.writer.placements.append((*self._homes[storage], *lifetime))
 
     def _place(self, storages: list[Storage]) -> None:
         code, offsets, total = self.code, [], 0
@@ -147,12 +155,14 @@ class Emitter:
             offsets.append(code.scalar(total))
             total += self.facts.simplify(expr.ceil_divide(slot.bytes, ALIGNMENT) * ALIGNMENT)
         if slots:
-            arena = code.buffer_from(Opcode.RESERVE, code.new_arena(), code.scalar(total))
+            number, size = code.new_arena(), code.scalar(total)
+            arena = code.buffer_from(Opcode.RESERVE, number, size)
             for slot, offset in zip(slots, offsets, strict=True):
                 address = (
                     arena if slot is slots[0] else code.buffer_from(Opcode.OFFSET, arena, offset)
                 )
                 self.buffers |= dict.fromkeys(slot.storages, address)
+                self._homes |= dict.fromkeys(slot.storages, (number, size, offset))
 
     def new_output(self, position: int) -> int:
         for register, size in zip(
@@ -173,6 +183,8 @@ class Emitter:
 
     def _emit_operator(self, step: Step, opcode: Opcode, *operands: int) -> None:
         self.writer.placed[len(self.code.code)] = step
+        for storage in () if isinstance(step.node.op, ops.HostCall) else step.results:
+            self._record_write(storage)
         self.code.emit(opcode, *operands)
 
     def _launch(self, step: Step, tiles: Slot, grain: Slot, *sizes: Slot) -> None:
@@ -224,11 +236,15 @@ class Emitter:
                 inner = Emitter(self.writer, step.bodies[name], inputs)
                 inner.run()
                 outputs = inner.graph.outputs
-                for (buffer, arena), node in zip(targets, outputs, strict=True):
-                    code.emit(Opcode.RESERVE, buffer, arena, inner.size(node.type.bytes))
-                    code.emit(
-                        Opcode.COPY, buffer, inner.buffer_of(node), inner.size(node.type.bytes)
-                    )
+                for (buffer, arena), node, result in zip(
+                    targets, outputs, step.results, strict=True
+                ):
+                    size = inner.size(node.type.bytes)
+                    code.emit(Opcode.RESERVE, buffer, arena, size)
+                    self._homes[result] = arena, size, code.scalar(0)
+                    self._record_write(result)
+                    code.emit(Opcode.COPY, buffer, inner.buffer_of(node), size)
+                code.place(inner.ends[-1])
                 for binding, register in bound.items():
                     code.emit(
                         Opcode.MOVE,
@@ -260,11 +276,11 @@ class Emitter:
         code.place(end)
 
     def buffer_of(self, node: Node) -> int:
-        return self.buffers[self.schedule.storage[node]]
+        return self.buffers[self.plan.storage[node]]
 
     def write_back(self, updates: Mapping[Node, Node]) -> None:
         """Copies new values over old ones, as if all at once."""
-        code, storage = self.code, self.schedule.storage
+        code, storage = self.code, self.plan.storage
         moves = {
             target: value
             for target, value in updates.items()
@@ -275,12 +291,15 @@ class Emitter:
         for target, value in moves.items():
             source, size = self.buffer_of(value), self.size(value.type.bytes)
             if storage[value] in overwritten:
-                held = code.buffer_from(Opcode.RESERVE, code.new_arena(), size)
+                held = code.buffer_from(Opcode.RESERVE, arena := code.new_arena(), size)
+                home = arena, size, code.scalar(0)
+                self.writer.placements.append((*home, len(code.code), self.ends[-1]))
                 code.emit(Opcode.COPY, held, source, size)
                 source = held
             copies.append((self.buffer_of(target), source, size))
         for copy in copies:
             code.emit(Opcode.COPY, *copy)
+        code.place(self.ends[-1])
 
     def _host_call(self, step: Step, op: ops.HostCall) -> None:
         code = self.code

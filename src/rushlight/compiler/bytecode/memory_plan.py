@@ -7,10 +7,8 @@ import heapq
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from rushlight.compiler.bytecode.steps import Storage
-from rushlight.compiler.symbolic import expr
-from rushlight.compiler.symbolic.expr import Size
-from rushlight.compiler.symbolic.facts import Facts
+from rushlight.compiler.bytecode.execution_plan import Storage
+from rushlight.compiler.symbolic import Facts, Op, Size, expr, walk
 
 # Buffers are matched to slots as if every symbol had this value.
 TYPICAL_SIZE = 64
@@ -26,7 +24,7 @@ class ArenaSlot:
 
 class _Typical(expr.Substitution):
     def __call__(self, value: expr.Scalar) -> int:
-        symbols = [node for node in expr.walk(value, self.values) if node.op is expr.Op.SYMBOL]
+        symbols = [node for node in walk(value, self.values) if node.op is Op.SYMBOL]
         self.values |= dict.fromkeys(symbols, TYPICAL_SIZE)
         result = super().__call__(value)
         return result if isinstance(result, int) else TYPICAL_SIZE

@@ -7,31 +7,30 @@ from typing import Any, NamedTuple
 
 from rushlight.compiler.bytecode.assembler import Assembler, Slot
 from rushlight.compiler.bytecode.emit import Emitter, MethodWriter, Tables
+from rushlight.compiler.bytecode.execution_plan import ExecutionPlan, Step, Storage
 from rushlight.compiler.bytecode.prologue import Prologue
-from rushlight.compiler.bytecode.steps import Schedule, Step, Storage
-from rushlight.compiler.graph import operators as ops
-from rushlight.compiler.graph.graph import Node
-from rushlight.compiler.graph.module import Case, Function
+from rushlight.compiler.graph import Case, Function, Node, ops
 from rushlight.compiler.site import NOWHERE, Site
-from rushlight.compiler.symbolic.dimensions import Dimension
+from rushlight.compiler.symbolic.binding import Dimension
 from rushlight.compiler.symbolic.expr import symbols_in
 from rushlight.errors import CompileError
-from rushlight.format.abi import MAX_RANK
-from rushlight.format.opcodes import Instruction, Opcode
-from rushlight.format.program import Input, Message, Method, Output
+from rushlight.format.executable.abi import MAX_RANK
+from rushlight.format.executable.opcodes import Instruction, Opcode
+from rushlight.format.executable.program import Input, Message, Method, Output, Placement
 
 
 class WrittenMethod(NamedTuple):
     method: Method
     sites: list[Site]  # of each instruction
     steps: dict[int, Step]  # of each instruction that runs an operator
+    placements: list[Placement]
 
 
 def write_method(
-    function: Function, schedules: Sequence[Schedule], tables: Tables
+    function: Function, plans: Sequence[ExecutionPlan], tables: Tables
 ) -> WrittenMethod:
-    """There is one schedule for each case."""
-    code, graph = Assembler(len(tables.weights)), schedules[-1].graph
+    """There is one plan for each case."""
+    code, graph = Assembler(len(tables.weights)), plans[-1].graph
     names = (*function.input_names, *function.output_names)
     for name, x in zip(names, (*graph.inputs, *graph.outputs), strict=True):
         if x.rank > MAX_RANK:
@@ -43,7 +42,7 @@ def write_method(
         tables, code, Prologue(code), [[code.new_scalar() for _ in x.shape] for x in graph.outputs]
     )
     inputs = [code.buffer_from(Opcode.INPUT, position) for position in range(len(graph.inputs))]
-    for case, schedule in zip(function.cases, schedules, strict=True):
+    for case, plan in zip(function.cases, plans, strict=True):
         following = Slot()
         for position, axis, size in case.when:
             given = (
@@ -57,11 +56,11 @@ def write_method(
                 following,
             )
         with code.branch():
-            _write_case(writer, function, case, schedule, inputs)
+            _write_case(writer, function, case, plan, inputs)
         code.place(following)
     mutated = {
         node.op.position
-        for s in schedules
+        for s in plans
         for node in s.graph.updates
         if isinstance(node.op, ops.Input)
     }
@@ -90,7 +89,8 @@ def write_method(
         tuple(Message(*_numbered(message)) for message in code.messages),
         _numbered(tuple(writer.host_calls)),
     )
-    return WrittenMethod(method, [site for _, _, site in code.code], writer.placed)
+    placements = [Placement(*map(operator.index, each)) for each in writer.placements]
+    return WrittenMethod(method, [site for _, _, site in code.code], writer.placed, placements)
 
 
 def _dimension(writer: MethodWriter, function: Function, position: int, axis: int) -> Slot:
@@ -102,9 +102,9 @@ def _dimension(writer: MethodWriter, function: Function, position: int, axis: in
 
 
 def _write_case(
-    writer: MethodWriter, function: Function, case: Case, schedule: Schedule, inputs: list[int]
+    writer: MethodWriter, function: Function, case: Case, plan: ExecutionPlan, inputs: list[int]
 ) -> None:
-    code, graph = writer.code, schedule.graph
+    code, graph = writer.code, plan.graph
     writer.prologue.origins.clear()
     code.site = NOWHERE
     names = (*function.input_names, *(f'state["{path}"]' for path in function.growing))
@@ -116,13 +116,13 @@ def _write_case(
         ]
     )
     # Numbers that are arguments are as good as dimensions: they are read before anything runs.
-    for step in schedule.steps:
+    for step in plan.steps:
         match step.node.op, step.reads:
             case ops.Item(symbol), [Storage(source=Node(op=ops.Input() as given), writable=False)]:
                 code.known[symbol] = code.result_of(Opcode.LOAD, inputs[given.position])
                 writer.prologue.origins[symbol] = function.input_names[given.position]
     for position, node in enumerate(graph.outputs):
-        storage = schedule.storage[node]
+        storage = plan.storage[node]
         if (
             storage.source is None
             and storage.planned
@@ -130,18 +130,18 @@ def _write_case(
             and _known_at_start(node, storage)
         ):
             storage.output = position
-    emitter = Emitter(writer, schedule, inputs)
+    emitter = Emitter(writer, plan, inputs)
     emitter.run()
     code.site = NOWHERE
     for position, node in enumerate(graph.outputs):
-        if schedule.storage[node].output != position:
+        if plan.storage[node].output != position:
             code.emit(
                 Opcode.COPY,
                 emitter.new_output(position),
                 emitter.buffer_of(node),
                 emitter.size(node.type.bytes),
             )
-    emitter.write_back(schedule.overwrites)
+    emitter.write_back(plan.overwrites)
     code.emit(Opcode.RETURN)
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Hashable
 
 from rushlight.compiler.kernels.kernel import Kernel
-from rushlight.format.program import VARIADIC, Operator, OperatorKind
+from rushlight.format.executable.program import VARIADIC, Operator, OperatorKind
 
 
 class OperatorTable:

@@ -4,12 +4,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from rushlight.compiler.bytecode.assembler import Assembler, Slot
-from rushlight.compiler.symbolic import expr
-from rushlight.compiler.symbolic.dimensions import Dimension, Linear, in_solving_order
-from rushlight.compiler.symbolic.expr import Expr, Kind, Op
-from rushlight.compiler.symbolic.facts import Constraint, is_fresh
-from rushlight.format.opcodes import Opcode
-from rushlight.format.program import Failure
+from rushlight.compiler.symbolic import Constraint, Expr, Kind, Op, expr, is_fresh, walk
+from rushlight.compiler.symbolic.binding import Dimension, Linear, in_solving_order
+from rushlight.format.executable.opcodes import Opcode
+from rushlight.format.executable.program import Failure
 
 MAX_LISTED = 6  # symbols whose values one message gives
 
@@ -84,7 +82,7 @@ class Prologue:
         code, waiting = self.code, []
         for constraint in constraints:
             condition = constraint.condition
-            if any(node.op is Op.SYMBOL for node in expr.walk(condition, code.known)):
+            if any(node.op is Op.SYMBOL for node in walk(condition, code.known)):
                 waiting.append(constraint)
                 continue
             code.site = constraint.site

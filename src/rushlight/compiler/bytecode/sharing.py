@@ -7,9 +7,8 @@ turn. Where there are many, the starts become size arguments instead.
 import dataclasses
 from collections import defaultdict
 
-from rushlight.compiler.graph import operators as ops
+from rushlight.compiler.graph import Node, ops
 from rushlight.compiler.graph.fingerprint import digest
-from rushlight.compiler.graph.graph import Node
 from rushlight.compiler.graph.operator import structure
 from rushlight.compiler.kernels.kernel import Kernel, Launch
 from rushlight.compiler.symbolic import expr
@@ -40,11 +39,11 @@ def share_kernels(launches: dict[Node, Launch]) -> dict[Node, Launch]:
 
 
 def _starts(kernel: Kernel) -> dict[int, int]:
-    """The constant start of each slice, by the position of its step."""
+    """The constant start of each slice, by the position of its node."""
     return {
-        position: step.op.start
-        for position, step in enumerate(kernel.steps)
-        if isinstance(step.op, ops.Slice) and isinstance(step.op.start, int) and step.op.start >= 0
+        position: node.op.start
+        for position, node in enumerate(kernel.nodes)
+        if isinstance(node.op, ops.Slice) and isinstance(node.op.start, int) and node.op.start >= 0
     }
 
 
@@ -59,16 +58,16 @@ def _family(kernel: Kernel) -> tuple[object, ...]:
             operands,
             structure(type),
         )
-        for n, (op, operands, type) in enumerate(kernel.steps)
+        for n, (op, operands, type) in enumerate(kernel.nodes)
     )
 
 
 def _general(kernel: Kernel) -> Kernel:
-    steps, sizes = list(kernel.steps), list(kernel.sizes)
+    nodes, sizes = list(kernel.nodes), list(kernel.sizes)
     for position in _starts(kernel):
-        op = steps[position].op
+        op = nodes[position].op
         assert isinstance(op, ops.Slice)
         sizes.append(expr.symbol(f"s{len(sizes)}"))
-        steps[position] = steps[position]._replace(op=dataclasses.replace(op, start=sizes[-1]))
+        nodes[position] = nodes[position]._replace(op=dataclasses.replace(op, start=sizes[-1]))
     key = digest("shared", _family(kernel))
-    return dataclasses.replace(kernel, steps=tuple(steps), sizes=tuple(sizes), digest=key)
+    return dataclasses.replace(kernel, nodes=tuple(nodes), sizes=tuple(sizes), digest=key)

@@ -9,13 +9,12 @@ import numpy as np
 
 from rushlight.compiler.codegen import machine
 from rushlight.compiler.codegen.targets import Target
-from rushlight.compiler.graph import operators as ops
+from rushlight.compiler.graph import Case, Module, ops
 from rushlight.compiler.graph.fingerprint import digest
-from rushlight.compiler.graph.module import Case, Module
 from rushlight.compiler.graph.operator import structure
 from rushlight.compiler.kernels.kernel import Kernel
 from rushlight.compiler.version import SOURCE_DIGEST
-from rushlight.format.weight_form import WeightForm
+from rushlight.format.executable.weight_form import WeightForm
 
 
 def _tools() -> tuple[Any, ...]:
@@ -42,9 +41,7 @@ def program_key(module: Module, targets: Sequence[Target], form: WeightForm | No
     functions = [
         (
             function.name,
-            json.dumps(function.signature),
-            function.input_names,
-            function.output_names,
+            json.dumps(function.signature.to_json()),
             function.growing,
             [_case(case) for case in function.cases],
         )

@@ -12,7 +12,7 @@ from elftools.elf.sections import SymbolTableSection
 
 from rushlight.compiler.codegen.llvm_text import KERNEL_SYMBOL
 from rushlight.errors import CompileError
-from rushlight.format.abi import ALIGNMENT
+from rushlight.format.executable.abi import ALIGNMENT
 
 
 def _low_bits(shift: int) -> Callable[[int, int, int], int]:

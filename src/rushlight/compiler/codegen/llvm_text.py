@@ -2,46 +2,47 @@
 
 import struct
 
-from rushlight.compiler.graph.types import DType
-from rushlight.compiler.kernels import ir
-from rushlight.compiler.kernels.ir import Value
+from rushlight.compiler.graph import DType
+from rushlight.compiler.kernels.loop_ir import LoopOp, Value, ir
 
 KERNEL_SYMBOL = "kernel"
 
 _FLOATS = {DType.FLOAT32: ("float", "f32"), DType.FLOAT64: ("double", "f64")}
 # For floats, for signed integers and for unsigned ones.
 _INSTRUCTIONS = {
-    "add": ("fadd", "add", "add"),
-    "subtract": ("fsub", "sub", "sub"),
-    "multiply": ("fmul", "mul", "mul"),
-    "divide": ("fdiv", "sdiv", "udiv"),
-    "quotient": ("", "udiv", "udiv"),
-    "and": ("", "and", "and"),
-    "or": ("", "or", "or"),
-    "xor": ("", "xor", "xor"),
-    "shift_left": ("", "shl", "shl"),
-    "shift_right": ("", "ashr", "lshr"),
-    "equal": ("fcmp oeq", "icmp eq", "icmp eq"),
-    "not_equal": ("fcmp une", "icmp ne", "icmp ne"),
-    "less": ("fcmp olt", "icmp slt", "icmp ult"),
-    "less_equal": ("fcmp ole", "icmp sle", "icmp ule"),
+    LoopOp.ADD: ("fadd", "add", "add"),
+    LoopOp.SUBTRACT: ("fsub", "sub", "sub"),
+    LoopOp.MULTIPLY: ("fmul", "mul", "mul"),
+    LoopOp.DIVIDE: ("fdiv", "sdiv", "udiv"),
+    LoopOp.QUOTIENT: ("", "udiv", "udiv"),
+    LoopOp.AND: ("", "and", "and"),
+    LoopOp.OR: ("", "or", "or"),
+    LoopOp.XOR: ("", "xor", "xor"),
+    LoopOp.SHIFT_LEFT: ("", "shl", "shl"),
+    LoopOp.SHIFT_RIGHT: ("", "ashr", "lshr"),
+    LoopOp.EQUAL: ("fcmp oeq", "icmp eq", "icmp eq"),
+    LoopOp.NOT_EQUAL: ("fcmp une", "icmp ne", "icmp ne"),
+    LoopOp.LESS: ("fcmp olt", "icmp slt", "icmp ult"),
+    LoopOp.LESS_EQUAL: ("fcmp ole", "icmp sle", "icmp ule"),
 }
-_INTRINSICS = {"multiply_add": "fmuladd", "abs": "fabs", "round": "roundeven"}
-_INTRINSICS |= {name: name for name in ("copysign", "sqrt", "floor", "ceil", "trunc")}
+_INTRINSICS = {LoopOp.MULTIPLY_ADD: "fmuladd", LoopOp.ABS: "fabs", LoopOp.ROUND: "roundeven"}
+_INTRINSICS |= {
+    op: str(op) for op in (LoopOp.COPYSIGN, LoopOp.SQRT, LoopOp.FLOOR, LoopOp.CEIL, LoopOp.TRUNC)
+}
 # Instructions of particular processors, by the bytes of a vector.
-_DOT_PRODUCTS: dict[str, dict[int, str]] = {
-    ir.ByteDot.PAIRS: {
+_DOT_PRODUCTS: dict[LoopOp, dict[int, str]] = {
+    LoopOp.DOT_BYTE_PAIRS: {
         16: "x86.ssse3.pmadd.ub.sw.128",
         32: "x86.avx2.pmadd.ub.sw",
         64: "x86.avx512.pmaddubs.w.512",
     },
-    "dot_short_pairs": {
+    LoopOp.DOT_SHORT_PAIRS: {
         16: "x86.sse2.pmadd.wd",
         32: "x86.avx2.pmadd.wd",
         64: "x86.avx512.pmaddw.d.512",
     },
-    ir.ByteDot.MIXED: {32: "x86.avx512.vpdpbusd.256", 64: "x86.avx512.vpdpbusd.512"},
-    ir.ByteDot.SIGNED: {16: "aarch64.neon.sdot.v4i32.v16i8"},
+    LoopOp.DOT_MIXED_BYTES: {32: "x86.avx512.vpdpbusd.256", 64: "x86.avx512.vpdpbusd.512"},
+    LoopOp.DOT_SIGNED_BYTES: {16: "aarch64.neon.sdot.v4i32.v16i8"},
 }
 
 # Calls of memcpy and the like, and tables of addresses, could not be linked into a flat image.
@@ -77,12 +78,12 @@ def _number(number: float, dtype: DType) -> str:
     return "0x" + struct.pack(">d", number).hex() if dtype.is_float else str(int(number))
 
 
-def format_module(function: ir.Function) -> str:
+def format_module(function: ir.LoopProgram) -> str:
     return _Writer(function).text()
 
 
 class _Writer:
-    def __init__(self, function: ir.Function) -> None:
+    def __init__(self, function: ir.LoopProgram) -> None:
         self.function = function
         self.entry: list[str] = []
         self.lines: list[str] = []
@@ -117,11 +118,11 @@ class _Writer:
     def name(self, value: Value) -> str:
         if value not in self.names:
             element = _type(value).removesuffix(">").rpartition(" ")[2]
-            if value.op == "ramp":
+            if value.op is LoopOp.RAMP:
                 lanes = ", ".join(f"{element} {lane}" for lane in range(value.lanes))
                 self.names[value] = "0" if value.lanes == 1 else f"<{lanes}>"
             else:
-                assert value.op == "constant", f"{value.op} is used outside its scope"
+                assert value.op is LoopOp.CONSTANT, f"{value.op} is used outside its scope"
                 number = _number(value.attribute, value.dtype)
                 self.names[value] = number if value.lanes == 1 else f"splat ({element} {number})"
         return self.names[value]
@@ -217,7 +218,7 @@ class _Writer:
         return f"load {type}, ptr {self.define(f'getelementptr i64, ptr %{table}, i64 {position}')}"
 
     def value(self, value: Value) -> str:
-        if value.op in ("begin", "end", "scratch"):
+        if value.op in (LoopOp.BEGIN, LoopOp.END, LoopOp.SCRATCH):
             return f"%{value.op}"
         return self.define(self.instruction(value))
 
@@ -234,61 +235,61 @@ class _Writer:
             return self.call(type, intrinsic, *map(self.argument, args))
         operands, zeros = ", ".join(map(self.typed, args)), (type, "zeroinitializer")
         match op:
-            case "buffer":
+            case LoopOp.BUFFER:
                 return self.entry_of("buffers", "ptr", value.attribute)
-            case "size" if value.dtype is DType.BOOL:
+            case LoopOp.SIZE if value.dtype is DType.BOOL:
                 return (
                     f"trunc i64 {self.define(self.entry_of('sizes', 'i64', value.attribute))} to i1"
                 )
-            case "size":
+            case LoopOp.SIZE:
                 return self.entry_of("sizes", type, value.attribute)
-            case "libm":
+            case LoopOp.LIBM:
                 callee = self.define(self.entry_of("libm", "ptr", value.attribute))
                 return f"call double {callee}({operands})"
-            case "read":
+            case LoopOp.READ:
                 return f"load {type}, ptr {self.names[value.attribute]}"
-            case "offset":
+            case LoopOp.OFFSET:
                 return f"getelementptr [{value.attribute} x i8], {operands}"
-            case "load" if len(args) == 1:
+            case LoopOp.LOAD if len(args) == 1:
                 return f"load {type}, {operands}, align {value.dtype.itemsize}"
-            case "load":
+            case LoopOp.LOAD:
                 place = "ptr", f"align {value.dtype.itemsize} {self.name(args[0])}"
                 return self.call(
                     type, f"masked.load.{_suffix(value)}.p0", place, self.argument(args[1]), zeros
                 )
-            case "gather":
+            case LoopOp.GATHER:
                 places, mask = self.addresses(args[0], args[1], value.dtype), self.argument(args[2])
                 return self.call(
                     type, f"masked.gather.{_suffix(value)}.v{value.lanes}p0", places, mask, zeros
                 )
-            case "negate":
+            case LoopOp.NEGATE:
                 return f"fneg {operands}"
-            case "select":
+            case LoopOp.SELECT:
                 return f"select {operands}"
-            case "extract" | "insert":
+            case LoopOp.EXTRACT | LoopOp.INSERT:
                 return f"{op}element {operands}"
-            case "broadcast":
+            case LoopOp.BROADCAST:
                 first = self.define(f"insertelement {type} poison, {operands}, i64 0")
                 picks = f"<{value.lanes} x i32> zeroinitializer"
                 return f"shufflevector {type} {first}, {type} poison, {picks}"
-            case "shuffle":
+            case LoopOp.SHUFFLE:
                 picks = ", ".join(f"i32 {pick}" for pick in value.attribute)
                 return f"shufflevector {operands}, <{value.lanes} x i32> <{picks}>"
-            case "any":
+            case LoopOp.ANY:
                 return self.call(
                     "i1", f"vector.reduce.or.{_suffix(args[0])}", self.argument(args[0])
                 )
-            case "bitcast":
+            case LoopOp.BITCAST:
                 return f"bitcast {operands} to {type}"
-            case "from_float16":
+            case LoopOp.FROM_FLOAT16:
                 halves = _vector("half", value.lanes)
                 return f"fpext {halves} {self.define(f'bitcast {operands} to {halves}')} to {type}"
-            case "to_float16":
+            case LoopOp.TO_FLOAT16:
                 halves = _vector("half", value.lanes)
                 return (
                     f"bitcast {halves} {self.define(f'fptrunc {operands} to {halves}')} to {type}"
                 )
-        assert op == "convert", op
+        assert op is LoopOp.CONVERT, op
         return self.convert(args[0], value)
 
     def convert(self, source: Value, result: Value) -> str:

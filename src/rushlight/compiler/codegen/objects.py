@@ -8,10 +8,11 @@ from typing import NamedTuple
 from rushlight.compiler.codegen import linker, machine
 from rushlight.compiler.codegen.targets import Target
 from rushlight.compiler.graph.encoding import Decoder, Encoder
-from rushlight.compiler.kernels.kernel import Kernel, Tiling
+from rushlight.compiler.kernels.elementwise.index_functions import Tiling
+from rushlight.compiler.kernels.kernel import Kernel
 from rushlight.compiler.kernels.lower import lower
-from rushlight.compiler.symbolic.expr import Size
-from rushlight.format.program import Image
+from rushlight.compiler.symbolic import Size
+from rushlight.format.executable.program import Image
 
 
 class Built(NamedTuple):

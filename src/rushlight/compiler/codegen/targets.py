@@ -5,14 +5,14 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from rushlight.compiler.kernels.ir import ByteDot, VectorUnit
+from rushlight.compiler.kernels.loop_ir import LoopOp, VectorUnit
 from rushlight.errors import CompileError, InputError
 
 
 class Extension(NamedTuple):
     name: str  # as it follows a "+"
     feature: str
-    byte_dot: ByteDot
+    byte_dot: LoopOp
 
 
 @dataclass(frozen=True)
@@ -49,25 +49,27 @@ TARGETS = {
             _X86,
             "x86-64-v4",
             _V4,
-            VectorUnit(64, 32, True, ByteDot.PAIRS),
-            (Extension("vnni", "avx512vnni", ByteDot.MIXED),),
+            VectorUnit(64, 32, True, LoopOp.DOT_BYTE_PAIRS),
+            (Extension("vnni", "avx512vnni", LoopOp.DOT_MIXED_BYTES),),
         ),
         Target(
             "x86-64-v3",
             _X86,
             "x86-64-v3",
             _V3,
-            VectorUnit(32, 16, True, ByteDot.PAIRS),
-            (Extension("vnni", "avxvnni", ByteDot.MIXED),),
+            VectorUnit(32, 16, True, LoopOp.DOT_BYTE_PAIRS),
+            (Extension("vnni", "avxvnni", LoopOp.DOT_MIXED_BYTES),),
         ),
-        Target("x86-64-v2", _X86, "x86-64-v2", _V2, VectorUnit(16, 16, False, ByteDot.PAIRS)),
+        Target(
+            "x86-64-v2", _X86, "x86-64-v2", _V2, VectorUnit(16, 16, False, LoopOp.DOT_BYTE_PAIRS)
+        ),
         Target(
             "aarch64",
             _ARM,
             "generic",
             ("aarch64",),
             VectorUnit(16, 32, True),
-            (Extension("dotprod", "dotprod", ByteDot.SIGNED),),
+            (Extension("dotprod", "dotprod", LoopOp.DOT_SIGNED_BYTES),),
         ),
     )
 }

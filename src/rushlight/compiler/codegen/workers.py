@@ -19,7 +19,7 @@ from typing import TypeAlias
 from rushlight.compiler.codegen.objects import Built, build_kernel, decode_built, encode_built
 from rushlight.compiler.codegen.targets import Target, parse_target
 from rushlight.compiler.graph.encoding import Decoder, Encoder
-from rushlight.compiler.kernels.kernel import Kernel, Step
+from rushlight.compiler.kernels.kernel import Kernel, KernelNode
 from rushlight.compiler.version import SOURCE_DIGEST
 from rushlight.runtime import _native
 
@@ -99,17 +99,17 @@ def _encode_job(kernel: Kernel, target: Target) -> bytes:
     if parse_target(target.name) != target:
         raise ValueError("a worker knows a target only by its name")
     encode = Encoder()
-    steps = [[*encode.operator(op), operands, encode(type)] for op, operands, type in kernel.steps]
-    parts = [steps, encode(kernel.sizes), kernel.digest.hex(), target.name, encode.sizes]
+    nodes = [[*encode.operator(op), operands, encode(type)] for op, operands, type in kernel.nodes]
+    parts = [nodes, encode(kernel.sizes), kernel.digest.hex(), target.name, encode.sizes]
     return json.dumps(parts).encode()
 
 
 def _decode_job(line: bytes) -> Job:
-    steps, sizes, digest, target, table = json.loads(line)
+    nodes, sizes, digest, target, table = json.loads(line)
     decode = Decoder(table)
     decoded = tuple(
-        Step(decode.operator(name, attributes), tuple(operands), decode(type))
-        for name, attributes, operands, type in steps
+        KernelNode(decode.operator(name, attributes), tuple(operands), decode(type))
+        for name, attributes, operands, type in nodes
     )
     return Kernel(decoded, decode(sizes), bytes.fromhex(digest)), parse_target(target)
 

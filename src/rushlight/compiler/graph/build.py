@@ -4,19 +4,16 @@ adds no node.
 
 from collections.abc import Iterable, Sequence
 
-from rushlight.compiler.graph import operators as ops
+from rushlight.compiler.graph import ops
 from rushlight.compiler.graph.graph import Graph, Node
-from rushlight.compiler.graph.operators.arithmetic import broadcast_shape
-from rushlight.compiler.graph.types import DType, TensorType
-from rushlight.compiler.symbolic import expr, interval
-from rushlight.compiler.symbolic.expr import Expr, Kind, Scalar, Size
-from rushlight.compiler.symbolic.facts import Truth
-
-
-def full(graph: Graph, shape: Iterable[Size], value: Scalar, dtype: DType) -> Node:
-    value = graph.facts.simplify(value)
-    held = value if isinstance(value, Expr) else dtype.hold(value)
-    return graph.add(ops.Full(TensorType(dtype, tuple(shape)), held))
+from rushlight.compiler.graph.graph import aligned as aligned
+from rushlight.compiler.graph.graph import apply as apply
+from rushlight.compiler.graph.graph import full as full
+from rushlight.compiler.graph.graph import reshape as reshape
+from rushlight.compiler.graph.graph import with_rank as with_rank
+from rushlight.compiler.graph.ops.arithmetic import broadcast_shape
+from rushlight.compiler.graph.types import DType
+from rushlight.compiler.symbolic import Expr, Kind, Scalar, Size, Truth, expr, interval
 
 
 def iota(graph: Graph, size: Size, axis: int = 0, rank: int = 1) -> Node:
@@ -30,31 +27,9 @@ def cast(x: Node, dtype: DType) -> Node:
     return x if x.dtype is dtype else x.graph.add(ops.Cast(dtype), x)
 
 
-def aligned(*operands: Node) -> list[Node]:
-    """The operands with leading dimensions of size 1 added, up to the greatest rank."""
-    rank = max(x.rank for x in operands)
-    return [with_rank(x, rank) if x.rank else x for x in operands]
-
-
-def apply(function: str, *operands: Node | Scalar) -> Node:
-    """An elementwise function. A number takes the element type of the last tensor."""
-    last = next(x for x in reversed(operands) if isinstance(x, Node))
-    nodes = [x if isinstance(x, Node) else full(last.graph, (), x, last.dtype) for x in operands]
-    return last.graph.add(ops.Elementwise(function), *aligned(*nodes))
-
-
 def where(condition: Node, a: Node | Scalar, b: Node | Scalar) -> Node:
     """At least one of `a` and `b` is a tensor."""
     return apply("select", condition, a, b)
-
-
-def reshape(x: Node, shape: Iterable[Size]) -> Node:
-    shape = tuple(map(x.graph.facts.simplify, shape))
-    return x if shape == x.shape else x.graph.add(ops.Reshape(shape), x)
-
-
-def with_rank(x: Node, rank: int) -> Node:
-    return reshape(x, (*[1] * (rank - x.rank), *x.shape))
 
 
 def unsqueeze(x: Node, axis: int) -> Node:

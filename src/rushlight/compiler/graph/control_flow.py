@@ -2,12 +2,10 @@
 
 from collections.abc import Callable, Sequence
 
-from rushlight.compiler.graph import build
-from rushlight.compiler.graph import operators as ops
+from rushlight.compiler.graph import build, ops
 from rushlight.compiler.graph.graph import Graph, Node, ancestors
 from rushlight.compiler.graph.types import DType
-from rushlight.compiler.symbolic import expr, interval
-from rushlight.compiler.symbolic.expr import Condition, Expr
+from rushlight.compiler.symbolic import Condition, Expr, expr, interval
 from rushlight.errors import ShapeError
 
 

@@ -4,12 +4,10 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from rushlight.compiler.graph import operators as ops
+from rushlight.compiler.graph import ops
 from rushlight.compiler.graph.operator import Operator
 from rushlight.compiler.graph.types import DType, TensorType
-from rushlight.compiler.symbolic import expr
-from rushlight.compiler.symbolic.expr import Expr, Kind, Op
-from rushlight.compiler.symbolic.interval import Interval
+from rushlight.compiler.symbolic import Expr, Interval, Kind, Op, expr, walk
 
 
 class Encoder:
@@ -25,7 +23,7 @@ class Encoder:
     def __call__(self, value: Any) -> Any:
         """Raises TypeError for a value that would not come back as it is."""
         if isinstance(value, Expr):
-            for node in expr.walk(value, self._positions):
+            for node in walk(value, self._positions):
                 parts = (node.kind.value, *node.bounds) if node.op is Op.SYMBOL else node.args
                 self.sizes.append([node.op.value, node.name, self(parts)])
                 self._positions[node] = len(self._positions)

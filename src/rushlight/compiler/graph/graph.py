@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from operator import attrgetter
 from typing import Any
 
-from rushlight.compiler.graph import operators as ops
+from rushlight.compiler.graph import ops
 from rushlight.compiler.graph.operator import Operator
 from rushlight.compiler.graph.types import DType, Shape, TensorType, Type
 from rushlight.compiler.site import Site
-from rushlight.compiler.symbolic.expr import Scalar
-from rushlight.compiler.symbolic.facts import Facts
+from rushlight.compiler.symbolic import Expr, Facts, Scalar, Size
 
 _VARIABLE, _NESTING = (ops.Input, ops.State), (ops.Cond, ops.While)
 _is_fixed = attrgetter("is_fixed")
@@ -20,8 +19,6 @@ _is_fixed = attrgetter("is_fixed")
 
 def _arithmetic(function: str, swapped: bool = False) -> Callable[[Node, Node | Scalar], Node]:
     def method(self: Node, other: Node | Scalar) -> Node:
-        from rushlight.compiler.graph.build import apply
-
         return apply(function, other, self) if swapped else apply(function, self, other)
 
     return method
@@ -144,6 +141,34 @@ class Graph:
         return readers
 
 
+def full(graph: Graph, shape: Iterable[Size], value: Scalar, dtype: DType) -> Node:
+    value = graph.facts.simplify(value)
+    held = value if isinstance(value, Expr) else dtype.hold(value)
+    return graph.add(ops.Full(TensorType(dtype, tuple(shape)), held))
+
+
+def aligned(*operands: Node) -> list[Node]:
+    """The operands with leading dimensions of size 1 added, up to the greatest rank."""
+    rank = max(x.rank for x in operands)
+    return [with_rank(x, rank) if x.rank else x for x in operands]
+
+
+def apply(function: str, *operands: Node | Scalar) -> Node:
+    """An elementwise function. A number takes the element type of the last tensor."""
+    last = next(x for x in reversed(operands) if isinstance(x, Node))
+    nodes = [x if isinstance(x, Node) else full(last.graph, (), x, last.dtype) for x in operands]
+    return last.graph.add(ops.Elementwise(function), *aligned(*nodes))
+
+
+def reshape(x: Node, shape: Iterable[Size]) -> Node:
+    shape = tuple(map(x.graph.facts.simplify, shape))
+    return x if shape == x.shape else x.graph.add(ops.Reshape(shape), x)
+
+
+def with_rank(x: Node, rank: int) -> Node:
+    return reshape(x, (*[1] * (rank - x.rank), *x.shape))
+
+
 def map_type(types: Type, function: Callable[[Any], Any]) -> Type:
     if isinstance(types, TensorType):
         return types.map_sizes(function)
@@ -160,6 +185,19 @@ def subgraphs(op: Operator) -> dict[str, Graph]:
     if not isinstance(op, _NESTING):
         return {}
     return {name: value for name, value in op.attributes.items() if isinstance(value, Graph)}
+
+
+def nested_graphs(graph: Graph) -> Iterator[Graph]:
+    """The graph, and then the bodies of its branches and loops at any depth."""
+    yield graph
+    for node in graph.nodes:
+        for body in subgraphs(node.op).values():
+            yield from nested_graphs(body)
+
+
+def written_paths(graph: Graph) -> set[str]:
+    """Those of the model's tensors that the graph gives a new value."""
+    return {x.op.path for x in graph.updates if isinstance(x.op, ops.Parameter | ops.State)}
 
 
 def ancestors(roots: Sequence[Node], stop: Callable[[Node], bool] = lambda _: False) -> list[Node]:

@@ -1,11 +1,12 @@
 """A whole traced model: what the frontend hands to the rest of the compiler."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from rushlight.compiler.graph.graph import Graph
 from rushlight.compiler.graph.types import Array, Shape
+from rushlight.format.executable.signature import Signature
 
 
 @dataclass(frozen=True)
@@ -28,12 +29,21 @@ class Function:
     """One method. All its cases have the same element types and ranks, in and out."""
 
     name: str
-    signature: dict[str, Any]  # as `format.program.Method` describes it
-    input_names: tuple[str, ...]
-    output_names: tuple[str, ...]
+    signature: Signature
     cases: tuple[Case, ...]  # the first that applies is taken; the last applies always
     # The states that it appends to. In each case's `declared` and `when`, they follow the inputs.
     growing: tuple[str, ...] = ()
+
+    @cached_property
+    def input_names(self) -> tuple[str, ...]:
+        return tuple(spec.name for spec in self.signature.inputs)
+
+    @cached_property
+    def output_names(self) -> tuple[str, ...]:
+        return tuple(spec.name for spec in self.signature.outputs)
+
+    def with_graphs(self, change: Callable[[Graph], Graph]) -> "Function":
+        return replace(self, cases=tuple(replace(c, graph=change(c.graph)) for c in self.cases))
 
 
 @dataclass(frozen=True)
@@ -44,3 +54,11 @@ class Module:
     unsaved: frozenset[str] = field(default_factory=frozenset)
     # The other names under which a checkpoint may hold a tied tensor.
     aliases: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+
+    @property
+    def graphs(self) -> list[Graph]:
+        """Those of every case of every function."""
+        return [case.graph for function in self.functions for case in function.cases]
+
+    def with_graphs(self, change: Callable[[Graph], Graph]) -> "Module":
+        return replace(self, functions=tuple(f.with_graphs(change) for f in self.functions))

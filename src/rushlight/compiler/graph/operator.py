@@ -1,17 +1,17 @@
 """What every operator of the graph provides."""
 
-from __future__ import annotations
-
 import dataclasses
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import Any, ClassVar, Self
 
-from rushlight.compiler.graph.types import TensorType
-from rushlight.compiler.symbolic.expr import Expr, digest_of
-from rushlight.compiler.symbolic.facts import Facts
+import numpy as np
+
+from rushlight.compiler.graph.types import Array, TensorType
+from rushlight.compiler.symbolic import Expr, Facts
+from rushlight.compiler.symbolic.expr import digest_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,4 +112,11 @@ def _map_sizes(value: Any, function: Callable[[Expr], Any]) -> Any:
         items = [_map_sizes(item, function) for item in value]
         if any(new is not old for new, old in zip(items, value, strict=True)):
             return value._make(items) if hasattr(value, "_make") else tuple(items)
+    return value
+
+
+def evaluate_operator(op: Operator, result: TensorType, operands: Sequence[Any]) -> Array:
+    with np.errstate(all="ignore"):
+        value = np.asarray(op.evaluate(result, *operands)).astype(result.dtype.numpy, copy=False)
+    assert value.shape == result.shape, f"{op.name} gave {value.shape}, but its rule says {result}"
     return value

@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterator, Mapping
 from enum import Enum
 from typing import Any
 
-from rushlight.compiler.graph import operators as ops
+from rushlight.compiler.graph import ops
 from rushlight.compiler.graph.graph import Graph, Node, subgraphs
 from rushlight.compiler.graph.types import TensorType
-from rushlight.compiler.symbolic.expr import Expr
+from rushlight.compiler.symbolic import Expr
 from rushlight.compiler.symbolic.printer import NamingPrinter, SizePrinter
 
 

@@ -12,7 +12,8 @@ import ml_dtypes
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from rushlight.compiler.symbolic.expr import Expr, Size, product
+from rushlight.compiler.symbolic import Expr, Size
+from rushlight.compiler.symbolic.expr import product
 
 Array: TypeAlias = NDArray[Any]
 Shape: TypeAlias = tuple[Size, ...]

@@ -3,15 +3,13 @@
 The sweep runs from the results back, and tracks how each kernel would use each value.
 """
 
-from __future__ import annotations
-
 from collections import Counter
-from enum import Enum
 from typing import Any, NamedTuple
 
-from rushlight.compiler.graph import operators as ops
-from rushlight.compiler.graph.graph import Graph, Node
-from rushlight.compiler.graph.operators.views import reshape_groups
+from rushlight.compiler.graph import Graph, Node, ops
+from rushlight.compiler.graph.ops.views import reshape_groups
+from rushlight.compiler.kernels.elementwise.pointwise import cost_of
+from rushlight.compiler.kernels.schedules import SCHEDULES, Access
 
 MAX_NODES = 64  # in one kernel
 MAX_USES = 6  # of one value that is computed anew for each
@@ -20,29 +18,11 @@ MAX_CHEAP_COST = 10  # of a value that any number of kernels may compute for the
 LOAD_COST = 3
 MAX_FUSED_CONCAT = 8  # inputs; the runtime concatenates more
 
-# These have a schedule of their own, so they are always what a kernel stores.
-SCHEDULED = (
-    ops.Attention,
-    ops.SparseAttention,
-    ops.Scan,
-    ops.ArgSort,
-    ops.Scatter,
-    ops.QuantiseRows,
-)
 SOURCES = (ops.Input, ops.Parameter, ops.State, ops.Result)
 CONTROL = (ops.Item, ops.Cond, ops.While, ops.HostCall, ops.Append)
-# These have a schedule too, but can hand each finished element to the steps that follow.
-PRODUCERS = (ops.Contract, ops.IntegerContract, ops.WinogradConv)
-
-
-class Access(Enum):
-    SAME = "each element at the position of the result's element"
-    ALONG_ROW = "the row that the result's element is in"
-    PER_ROW = "one element for each row of the result"
-    ONCE = "each element about once"
-    MANY = "each element many times"
-    ADDRESSED = "through addresses alone"
-    DENSE = "as a buffer of its own"
+# What a kernel with one of these stores is always that operator's result.
+ROOTS = tuple(op for op, schedule in SCHEDULES.items() if not schedule.has_epilogue)
+PRODUCERS = tuple(op for op, schedule in SCHEDULES.items() if schedule.has_epilogue)
 
 
 class Use(NamedTuple):
@@ -55,12 +35,6 @@ class Use(NamedTuple):
 
 def is_runtime_concat(node: Node) -> bool:
     return isinstance(node.op, ops.Concat) and len(node.operands) > MAX_FUSED_CONCAT
-
-
-def cost_of(node: Node) -> int:
-    if isinstance(node.op, ops.Elementwise):
-        return ops.FUNCTIONS[node.op.function].cost
-    return 0 if isinstance(node.op, ops.View | ops.Full) else 1
 
 
 def is_row_reduction(node: Node) -> bool:
@@ -87,7 +61,7 @@ class _Planner:
 
     def _survey(self, node: Node) -> None:
         op = node.op
-        if isinstance(op, SOURCES + SCHEDULED):
+        if isinstance(op, SOURCES + ROOTS):
             self.full_cost[node] = LOAD_COST
         elif isinstance(op, (*PRODUCERS, *CONTROL, ops.Reduce)):
             self.full_cost[node] = float("inf")
@@ -151,7 +125,7 @@ class _Planner:
     def _forbidden(self, node: Node, uses: list[Use]) -> str | None:
         """Why the node cannot be fused."""
         op, accesses = node.op, {use.access for use in uses}
-        if isinstance(op, SOURCES + SCHEDULED + CONTROL) or is_runtime_concat(node):
+        if isinstance(op, SOURCES + ROOTS + CONTROL) or is_runtime_concat(node):
             return "it is not an index function"
         if None in self.readers[node] or Access.DENSE in accesses:
             return "a buffer is asked for"
@@ -227,30 +201,15 @@ class _Planner:
         op, operand = node.op, node.operands[position]
         if isinstance(op, CONTROL) or is_runtime_concat(node):
             return Access.DENSE
-        match op:
-            case ops.Contract() | ops.WinogradConv() if position and isinstance(
-                operand.op, ops.Pack
-            ):
+        if schedule := SCHEDULES.get(type(op)):
+            access = schedule.reads[min(position, len(schedule.reads) - 1)]
+            is_packed = position and isinstance(operand.op, ops.Pack)
+            return Access.DENSE if is_packed and access is Access.ADDRESSED else access
+        if isinstance(op, ops.Reshape) and (
+            self.full_cost[operand] > LOAD_COST or isinstance(operand.op, ops.View)
+        ):
+            # Lanes that ran across several of the operand's rows would have to be gathered.
+            groups = reshape_groups(self.graph.facts, operand.shape, node.shape)
+            if groups and len(groups[-1][0]) > 1:
                 return Access.DENSE
-            case ops.Contract() | ops.WinogradConv():
-                return Access.ADDRESSED
-            case ops.IntegerContract():
-                return Access.DENSE if position else Access.ADDRESSED
-            case ops.QuantiseRows():
-                return Access.ALONG_ROW
-            case ops.Attention():
-                return Access.ONCE if position < 3 else Access.MANY
-            case ops.SparseAttention():
-                return Access.ADDRESSED if position < 5 else Access.MANY
-            case ops.Scatter():
-                return (Access.DENSE, Access.ONCE, Access.MANY)[min(position, 2)]
-            case ops.Scan() | ops.ArgSort():
-                return Access.ONCE
-            case ops.Reshape() if self.full_cost[operand] > LOAD_COST or isinstance(
-                operand.op, ops.View
-            ):
-                # Lanes that ran across several of the operand's rows would have to be gathered.
-                groups = reshape_groups(self.graph.facts, operand.shape, node.shape)
-                if groups and len(groups[-1][0]) > 1:
-                    return Access.DENSE
         return None

@@ -3,28 +3,24 @@
 Parts of a model that have the same structure give equal kernels, so each is lowered only once.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Container
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from rushlight.compiler.graph import operators as ops
+from rushlight.compiler.graph import Graph, Node, Operator, ancestors, ops
 from rushlight.compiler.graph.fingerprint import digest
-from rushlight.compiler.graph.graph import Graph, Node, ancestors, map_type
-from rushlight.compiler.graph.operator import Operator, structure
+from rushlight.compiler.graph.graph import map_type
+from rushlight.compiler.graph.operator import structure
 from rushlight.compiler.graph.types import Type
-from rushlight.compiler.symbolic import expr, interval
-from rushlight.compiler.symbolic.expr import Expr, Kind, Scalar, Size
-from rushlight.compiler.symbolic.facts import Facts
-from rushlight.compiler.symbolic.interval import Interval
+from rushlight.compiler.kernels.schedules import SCHEDULES, is_product
+from rushlight.compiler.symbolic import Expr, Facts, Interval, Kind, Scalar, expr, interval
 
 # A size with more terms is passed whole. One with fewer keeps its form, for addresses to cancel.
 MAX_TERMS = 3
 
 
-class Step(NamedTuple):
+class KernelNode(NamedTuple):
     op: Operator
     operands: tuple[int, ...]
     type: Type
@@ -32,31 +28,38 @@ class Step(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Kernel:
-    """Its buffers are the inputs among its steps, in order, and then the last step's result."""
+    """Its buffers are the inputs among its nodes, in order, and then the last node's result."""
 
-    steps: tuple[Step, ...]
+    nodes: tuple[KernelNode, ...]
     sizes: tuple[Expr, ...]
     digest: bytes
 
     @property
     def inputs(self) -> int:
-        return sum(isinstance(step.op, ops.Input) for step in self.steps)
+        return sum(isinstance(node.op, ops.Input) for node in self.nodes)
+
+    @property
+    def main(self) -> int:
+        """The position of the node that has a schedule, or else of the last."""
+        return next((n for n, node in enumerate(self.nodes) if type(node.op) in SCHEDULES), -1)
 
     @property
     def name(self) -> str:
         quiet = (ops.Input, ops.View, ops.Full, ops.Iota)
-        words = [step.op.name for step in self.steps if not isinstance(step.op, quiet)]
-        words = list(dict.fromkeys(words))
-        if product := next((w for w in words if w.endswith(("contract", "attention"))), None):
-            sliding = any(isinstance(step.op, ops.Windows) for step in self.steps)
-            words.remove(product)
-            words.insert(0, product.replace("contract", "conv" if sliding else "matmul"))
+        loud = [node.op for node in self.nodes if not isinstance(node.op, quiet)]
+        is_sliding = any(isinstance(node.op, ops.Windows) for node in self.nodes)
+
+        def word(op: Operator) -> str:
+            names = SCHEDULES[type(op)].names if type(op) in SCHEDULES else None
+            return names[is_sliding] if names else op.name
+
+        words = list(dict.fromkeys(map(word, sorted(loud, key=is_product, reverse=True))))
         return "_".join([*(words[:4] or ["copy"]), self.digest.hex()[:6]])
 
     def graph(self) -> Graph:
         graph = Graph()
         nodes: list[Node] = []
-        for op, operands, type in self.steps:
+        for op, operands, type in self.nodes:
             nodes.append(graph.append(op, tuple(nodes[x] for x in operands), type))
         graph.inputs = [node for node in nodes if isinstance(node.op, ops.Input)]
         graph.outputs = [nodes[-1]]
@@ -81,13 +84,6 @@ class Launch(NamedTuple):
         return [x for x in self.inputs if x.type == root.type and x not in elsewhere]
 
 
-class Tiling(NamedTuple):
-    """How a kernel's work is shared, in terms of its sizes. It is the same for every target."""
-
-    tiles: Size
-    grain: Size
-
-
 def extract(root: Node, stored: Container[Node]) -> Launch:
     """The kernel that computes `root` from the stored values before it.
 
@@ -96,22 +92,26 @@ def extract(root: Node, stored: Container[Node]) -> Launch:
     parameters = _Parameters(root.graph.facts)
     operands = root.operands[1:] if isinstance(root.op, ops.Scatter) else root.operands
     numbers: dict[Node, int] = {}
-    steps: list[Step] = []
+    nodes: list[KernelNode] = []
     inputs: list[Node] = []
-    nodes: list[Node] = []
+    computed: list[Node] = []
     for node in (*ancestors(operands, stored.__contains__), root):
         type = map_type(node.types, parameters)
         if node in stored and node is not root:
-            steps.append(Step(ops.Input(node.type.map_sizes(parameters), len(inputs)), (), type))
+            nodes.append(
+                KernelNode(ops.Input(node.type.map_sizes(parameters), len(inputs)), (), type)
+            )
             inputs.append(node)
         else:
             read = operands if node is root else node.operands
-            steps.append(Step(node.op.map_sizes(parameters), tuple(numbers[x] for x in read), type))
-            nodes.append(node)
+            nodes.append(
+                KernelNode(node.op.map_sizes(parameters), tuple(numbers[x] for x in read), type)
+            )
+            computed.append(node)
         numbers[node] = len(numbers)
-    key = digest([(step.op.key, step.operands, structure(step.type)) for step in steps])
-    kernel = Kernel(tuple(steps), tuple(parameters.symbols.values()), key)
-    return Launch(kernel, tuple(inputs), tuple(parameters.symbols), tuple(nodes))
+    key = digest([(node.op.key, node.operands, structure(node.type)) for node in nodes])
+    kernel = Kernel(tuple(nodes), tuple(parameters.symbols.values()), key)
+    return Launch(kernel, tuple(inputs), tuple(parameters.symbols), tuple(computed))
 
 
 class _Parameters:

@@ -3,11 +3,9 @@
 softmax(x)      ->      e = exp(x - maximum(x));  e * (1 / sum(e))
 """
 
-from rushlight.compiler.graph import build
-from rushlight.compiler.graph import operators as ops
-from rushlight.compiler.graph.graph import Graph, Node
-from rushlight.compiler.passes.rewrite import rewrite
-from rushlight.compiler.passes.simplify import simplify_node
+from rushlight.compiler.graph import Graph, Node, build, ops
+from rushlight.compiler.graph.rewrite import rewrite
+from rushlight.compiler.graph.simplify import simplify_node
 
 
 def expand_norms(graph: Graph) -> Graph:

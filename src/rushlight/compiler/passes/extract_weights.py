@@ -5,10 +5,9 @@ contract(x, pack(permute(parameter("fc.weight"))))  ->  contract(x, parameter("f
 
 import math
 
-from rushlight.compiler.graph import operators as ops
-from rushlight.compiler.graph.graph import Graph, Node
-from rushlight.compiler.passes.rewrite import Plan, rewrite
-from rushlight.compiler.recipe import Recipe
+from rushlight.compiler.graph import Graph, Node, ops
+from rushlight.compiler.graph.rewrite import Plan, rewrite
+from rushlight.compiler.weights.recipe import Recipe
 
 # A value is computed at run time instead, if it is larger than this and many times its sources.
 FREE_ELEMENTS = 1 << 20

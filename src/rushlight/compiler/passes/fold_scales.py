@@ -3,11 +3,9 @@
 (conv(x, w) + b) * scale + shift      ->      conv(x, w * scale) + (b * scale + shift)
 """
 
-from rushlight.compiler.graph import build
-from rushlight.compiler.graph import operators as ops
-from rushlight.compiler.graph.graph import Graph, Node
-from rushlight.compiler.passes.rewrite import has_one_reader, rewrite
-from rushlight.compiler.passes.simplify import simplify_node
+from rushlight.compiler.graph import Graph, Node, build, ops
+from rushlight.compiler.graph.rewrite import has_one_reader, rewrite
+from rushlight.compiler.graph.simplify import simplify_node
 
 
 def fold_scales(graph: Graph) -> Graph:

@@ -5,12 +5,10 @@
 So a key-value cache is read where it lies.
 """
 
-from rushlight.compiler.graph import build
-from rushlight.compiler.graph import operators as ops
-from rushlight.compiler.graph.graph import Graph, Node
-from rushlight.compiler.graph.operators.views import reshape_groups
-from rushlight.compiler.passes.rewrite import rewrite
-from rushlight.compiler.passes.simplify import simplify_node
+from rushlight.compiler.graph import Graph, Node, build, ops
+from rushlight.compiler.graph.ops.views import reshape_groups
+from rushlight.compiler.graph.rewrite import rewrite
+from rushlight.compiler.graph.simplify import simplify_node
 
 _HEADS_AXIS = 2
 

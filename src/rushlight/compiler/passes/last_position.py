@@ -8,11 +8,9 @@ graph's state needs, since that is computed at every position anyway.
 
 import dataclasses
 
-from rushlight.compiler.graph import build
-from rushlight.compiler.graph import operators as ops
-from rushlight.compiler.graph.graph import Graph, Node, ancestors
-from rushlight.compiler.graph.operators.views import reshape_groups
-from rushlight.compiler.passes.rewrite import rewrite
+from rushlight.compiler.graph import Graph, Node, ancestors, build, ops
+from rushlight.compiler.graph.ops.views import reshape_groups
+from rushlight.compiler.graph.rewrite import rewrite
 
 
 def last_position(graph: Graph, axis: int) -> Graph:

@@ -10,18 +10,15 @@ from functools import partial
 
 import numpy as np
 
-from rushlight.compiler.graph import build
-from rushlight.compiler.graph import operators as ops
-from rushlight.compiler.graph.graph import Graph, Node
-from rushlight.compiler.graph.operators import winograd
-from rushlight.compiler.graph.operators.products import Sliding
-from rushlight.compiler.graph.operators.reductions import identity
-from rushlight.compiler.graph.types import DType, Shape, TensorType
-from rushlight.compiler.passes.rewrite import rewrite
-from rushlight.compiler.passes.simplify import simplify_node
+from rushlight.compiler.graph import DType, Graph, Node, Shape, TensorType, build, ops
+from rushlight.compiler.graph.ops import winograd
+from rushlight.compiler.graph.ops.products import Sliding
+from rushlight.compiler.graph.ops.reductions import identity
+from rushlight.compiler.graph.rewrite import rewrite
+from rushlight.compiler.graph.simplify import simplify_node
 from rushlight.compiler.passes.sink_permutes import sink_permute
 from rushlight.compiler.symbolic import expr
-from rushlight.format.weight_form import WeightForm
+from rushlight.format.executable.weight_form import WeightForm
 
 MIN_WINOGRAD_SIZE = 11
 MIN_WINOGRAD_CHANNELS = 32

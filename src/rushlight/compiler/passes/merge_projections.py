@@ -11,11 +11,9 @@ from collections.abc import Mapping
 from functools import partial
 from typing import NamedTuple
 
-from rushlight.compiler.graph import build
-from rushlight.compiler.graph import operators as ops
-from rushlight.compiler.graph.graph import Graph, Node
-from rushlight.compiler.passes.rewrite import Plan, rewrite
-from rushlight.compiler.passes.simplify import simplify_node
+from rushlight.compiler.graph import Graph, Node, build, ops
+from rushlight.compiler.graph.rewrite import Plan, rewrite
+from rushlight.compiler.graph.simplify import simplify_node
 
 MAX_MERGED = 4
 

@@ -8,12 +8,9 @@ A row whose scores are all -inf gives NaN, as it does when written out.
 import math
 from typing import NamedTuple
 
-from rushlight.compiler.graph import build
-from rushlight.compiler.graph import operators as ops
-from rushlight.compiler.graph.graph import Graph, Node
-from rushlight.compiler.graph.types import DType, Shape
-from rushlight.compiler.passes.rewrite import has_one_reader, rewrite
-from rushlight.compiler.passes.simplify import constant_of, simplify_node
+from rushlight.compiler.graph import DType, Graph, Node, Shape, build, ops
+from rushlight.compiler.graph.rewrite import has_one_reader, rewrite
+from rushlight.compiler.graph.simplify import constant_of, simplify_node
 from rushlight.compiler.symbolic import expr
 
 MAX_STEPS = 6  # between the first product and the softmax

@@ -9,10 +9,8 @@ convolution to the next, and what removes the transposes around attention.
 import dataclasses
 from collections.abc import Sequence
 
-from rushlight.compiler.graph import build
-from rushlight.compiler.graph import operators as ops
-from rushlight.compiler.graph.graph import Node
-from rushlight.compiler.graph.operators.views import reshape_groups
+from rushlight.compiler.graph import Node, build, ops
+from rushlight.compiler.graph.ops.views import reshape_groups
 
 
 def _inverse(order: Sequence[int]) -> list[int]:

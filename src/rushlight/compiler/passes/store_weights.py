@@ -11,16 +11,13 @@ import math
 from collections.abc import Mapping
 from functools import cache, partial
 
-from rushlight.compiler.graph import build
-from rushlight.compiler.graph import operators as ops
-from rushlight.compiler.graph.graph import Graph, Node, ancestors
-from rushlight.compiler.graph.operators.quantised import GROUP
-from rushlight.compiler.graph.types import DType
-from rushlight.compiler.passes import integer_weights
-from rushlight.compiler.passes.panels import panels_of, rows_of
-from rushlight.compiler.passes.rewrite import Plan, rewrite
-from rushlight.compiler.passes.simplify import simplify_node
-from rushlight.format.weight_form import WeightForm
+from rushlight.compiler.graph import DType, Graph, Node, ancestors, build, ops
+from rushlight.compiler.graph.ops.quantised import GROUP
+from rushlight.compiler.graph.rewrite import Plan, rewrite
+from rushlight.compiler.graph.simplify import simplify_node
+from rushlight.compiler.weights import quantisation
+from rushlight.compiler.weights.panels import panels_of, rows_of
+from rushlight.format.executable.weight_form import WeightForm
 
 # Smaller weights would add error and save next to nothing.
 MIN_NARROW_ELEMENTS = 1 << 10
@@ -53,21 +50,21 @@ def _plan(graph: Graph, form: WeightForm | None, exact: frozenset[str]) -> Plan:
             # It decides between tokens, and is where four bits cost a language model the most.
             chosen = tied[table] = WeightForm.INT8 if chosen is WeightForm.INT4 else chosen
         if table and table in tied and chosen is WeightForm.INT8:
-            plan[node] = partial(integer_weights.output_layer, node, table)
+            plan[node] = partial(quantisation.output_layer, node, table)
         elif chosen and chosen.bits:
-            plan[node] = partial(integer_weights.product, node, chosen.bits)
+            plan[node] = partial(quantisation.product, node, chosen.bits)
         elif chosen:
             plan[node] = partial(_float_product, node, chosen)
     for node in lookups:
         table = node.operands[0]
         if tied.get(table) is WeightForm.INT8 and _takes_rows(node):
-            plan[node] = partial(integer_weights.tied_lookup, node)
+            plan[node] = partial(quantisation.tied_lookup, node)
         elif table in tied and tied[table] is not WeightForm.INT8:
             plan[node] = partial(_float_lookup, node, tied[table], True)
         elif _takes_rows(node) and (chosen := _usable(form, table, exact)):
             chosen = _table_form(chosen, table)
             if chosen.bits:
-                plan[node] = partial(integer_weights.lookup, node, chosen.bits)
+                plan[node] = partial(quantisation.lookup, node, chosen.bits)
             else:
                 plan[node] = partial(_float_lookup, node, chosen, False)
     return plan

@@ -10,14 +10,16 @@ from __future__ import annotations
 import hashlib
 import math
 import weakref
-from collections.abc import Callable, Container, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from enum import Enum
 from functools import lru_cache, reduce
 from numbers import Real
 from typing import Any, NoReturn, TypeAlias
 
 from rushlight.compiler.symbolic import interval
+from rushlight.compiler.symbolic.dag import Op, Term, walk
 from rushlight.compiler.symbolic.interval import UNBOUNDED, Interval
+from rushlight.compiler.symbolic.printer import format_size
 
 
 class Kind(Enum):
@@ -26,32 +28,9 @@ class Kind(Enum):
     FLOAT = "float"
 
 
-class Op(Enum):
-    SYMBOL = "symbol"
-    ADD = "+"
-    MULTIPLY = "*"
-    FLOOR_DIVIDE = "//"
-    MODULO = "%"
-    MINIMUM = "min"
-    MAXIMUM = "max"
-    EQUAL = "=="
-    AT_MOST = "<="
-    NOT = "not"
-    AND = "and"
-    OR = "or"
-    SELECT = "select"
-    TO_FLOAT = "float"
-    TO_INTEGER = "int"
-    DIVIDE = "/"
-    CALL = "call"  # the float function of libm that `name` names
+class Expr(Term):
+    __slots__ = ("bounds", "digest", "kind")
 
-
-class Expr:
-    __slots__ = ("__weakref__", "args", "bounds", "digest", "kind", "name", "op")
-
-    op: Op
-    args: tuple[Any, ...]
-    name: str
     kind: Kind
     bounds: Interval
     digest: bytes
@@ -60,8 +39,6 @@ class Expr:
         raise TypeError("a symbolic value has no truth value; ask Facts.prove")
 
     def __repr__(self) -> str:
-        from rushlight.compiler.symbolic.printer import format_size
-
         return format_size(self)
 
     def __add__(self, other: Size) -> Size:
@@ -390,22 +367,6 @@ def rebuild(node: Expr, args: Iterable[Scalar]) -> Any:
     if node.op is Op.SYMBOL:
         return node
     return call(node.name, *args) if node.op is Op.CALL else CONSTRUCTORS[node.op](*args)
-
-
-def walk(root: Scalar, done: Container[Expr] = ()) -> Iterator[Expr]:
-    """Each node under `root` once, arguments first, without entering those that are `done`."""
-    seen: set[Expr] = set()
-    stack: list[tuple[Scalar, bool]] = [(root, False)]
-    while stack:
-        node, expanded = stack.pop()
-        if not isinstance(node, Expr) or node in done:
-            continue
-        if expanded:
-            yield node
-        elif node not in seen:
-            seen.add(node)
-            stack.append((node, True))
-            stack.extend((arg, False) for arg in reversed(node.args))
 
 
 def symbols_in(value: Scalar) -> list[Expr]:

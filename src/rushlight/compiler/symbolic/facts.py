@@ -11,7 +11,8 @@ from typing import Any, NoReturn
 
 from rushlight.compiler.site import NOWHERE, Site
 from rushlight.compiler.symbolic import expr
-from rushlight.compiler.symbolic.expr import Condition, Expr, Kind, Op, Scalar, Size
+from rushlight.compiler.symbolic.dag import Op
+from rushlight.compiler.symbolic.expr import Condition, Expr, Kind, Scalar, Size
 from rushlight.compiler.symbolic.interval import Interval
 from rushlight.compiler.symbolic.polynomial import Polynomial
 from rushlight.compiler.symbolic.simplifier import Simplifier

@@ -1,4 +1,4 @@
-"""Reads sizes and conditions that are spelt in Python's syntax. Nothing is ever executed."""
+"""Python's arithmetic on symbolic numbers, for sizes and conditions that are given as text."""
 
 import ast
 from collections.abc import Callable
@@ -7,10 +7,7 @@ from typing import Any
 
 from rushlight.compiler.symbolic import expr
 from rushlight.compiler.symbolic.expr import Kind, Scalar
-
-
-class SpellingError(Exception):
-    """The text is not an expression over sizes."""
+from rushlight.sizes import size_text
 
 
 def power(base: Any, exponent: Any) -> Any:
@@ -73,60 +70,15 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "floor": _rounding("floor"),
     "ceil": _rounding("ceil"),
     "round": _rounding("nearbyint"),
-    "ite": expr.select,
+    "ite": lambda test, a, b: expr.select(truth(test), a, b),
+    "and": lambda a, b: expr.both(truth(a), truth(b)),
+    "or": lambda a, b: expr.either(truth(a), truth(b)),
     "sqrt": lambda a: expr.call("sqrt", a),
     "log2": lambda a: expr.call("log2", a),
-}
-
-_SYNTAX = {
-    ast.Add: "add",
-    ast.Sub: "sub",
-    ast.Mult: "mul",
-    ast.Div: "truediv",
-    ast.Mod: "mod",
-    ast.FloorDiv: "floordiv",
-    ast.Pow: "pow",
-    ast.USub: "neg",
-    ast.UAdd: "pos",
-    ast.Not: "not",
-    ast.Eq: "eq",
-    ast.NotEq: "ne",
-    ast.Lt: "lt",
-    ast.LtE: "le",
-    ast.Gt: "gt",
-    ast.GtE: "ge",
 }
 
 
 def parse(text: str, resolve: Callable[[ast.expr], Scalar | None]) -> Scalar:
     """`resolve` is offered each part first, and gives the value of those that name a size."""
 
-    def read(node: ast.expr) -> Any:
-        if (value := resolve(node)) is not None:
-            return value
-        match node:
-            case ast.Constant(value=int() | float() as number):
-                return number
-            case ast.BinOp(left, op, right) if type(op) in _SYNTAX:
-                return FUNCTIONS[_SYNTAX[type(op)]](read(left), read(right))
-            case ast.UnaryOp(unary, operand) if type(unary) in _SYNTAX:
-                return FUNCTIONS[_SYNTAX[type(unary)]](read(operand))
-            case ast.Compare(left, ops, rest) if all(type(op) in _SYNTAX for op in ops):
-                values = [read(part) for part in (left, *rest)]
-                links = zip(ops, values, values[1:], strict=False)
-                return expr.every(FUNCTIONS[_SYNTAX[type(op)]](a, b) for op, a, b in links)
-            case ast.BoolOp(connective, parts):
-                join = expr.both if isinstance(connective, ast.And) else expr.either
-                return reduce(join, (truth(read(part)) for part in parts))
-            case ast.IfExp(test, body, otherwise):
-                return expr.select(truth(read(test)), read(body), read(otherwise))
-            case ast.Call(ast.Name(name) | ast.Attribute(attr=name), args, []):
-                function = FUNCTIONS.get(name.lstrip("_").removeprefix("sym_"))
-                if function is not None:
-                    return function(*map(read, args))
-        raise SpellingError(f"{ast.unparse(node)!r} is not arithmetic on sizes")
-
-    try:
-        return read(ast.parse(text.strip(), mode="eval").body)  # type: ignore[no-any-return]
-    except (SyntaxError, ValueError, TypeError, RecursionError) as error:
-        raise SpellingError(error.msg if isinstance(error, SyntaxError) else str(error)) from None
+    return size_text.read(text, resolve, FUNCTIONS)  # type: ignore[no-any-return]

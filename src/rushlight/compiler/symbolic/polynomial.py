@@ -11,7 +11,8 @@ from collections.abc import Iterable
 from fractions import Fraction
 from typing import TypeAlias
 
-from rushlight.compiler.symbolic.expr import Expr, Op, Size, floor_divide, product
+from rushlight.compiler.symbolic.dag import Op
+from rushlight.compiler.symbolic.expr import Expr, Size, floor_divide, product
 
 Monomial: TypeAlias = tuple[Expr, ...]
 Coefficient: TypeAlias = int | Fraction

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 
-from rushlight.compiler.symbolic.expr import Expr, Op, Scalar, walk
+from rushlight.compiler.symbolic.dag import Op, Term, walk
 
-SizePrinter = Callable[[Scalar], str]
+SizePrinter = Callable[[Term | float], str]
 
 _OR, _AND, _NOT, _COMPARISON, _SUM, _PRODUCT, _ATOM = range(7)
 _PRECEDENCE = {
@@ -25,25 +25,25 @@ class Printer:
 
     def __init__(self, abbreviate: Callable[[str], str | None]) -> None:
         self._abbreviate = abbreviate
-        self._texts: dict[Expr, tuple[str, int]] = {}
+        self._texts: dict[Term, tuple[str, int]] = {}
 
-    def __call__(self, value: Scalar) -> str:
+    def __call__(self, value: Term | float) -> str:
         for node in walk(value, self._texts):
             text, precedence = self._spell(node)
             short = None if node.op is Op.SYMBOL else self._abbreviate(text)
             self._texts[node] = (text, precedence) if short is None else (short, _ATOM)
         return self._operand(value, _OR)
 
-    def _operand(self, value: Scalar, needed: int) -> str:
-        text, precedence = self._texts[value] if isinstance(value, Expr) else (repr(value), _ATOM)
+    def _operand(self, value: Term | float, needed: int) -> str:
+        text, precedence = self._texts[value] if isinstance(value, Term) else (repr(value), _ATOM)
         return text if precedence >= needed else f"({text})"
 
-    def _spell(self, node: Expr) -> tuple[str, int]:
+    def _spell(self, node: Term) -> tuple[str, int]:
         show = self._operand
         match node.op, node.args:
             case Op.SYMBOL, _:
                 return node.name, _ATOM
-            case Op.NOT, (Expr(op=Op.EQUAL, args=(a, b)),):
+            case Op.NOT, (Term(op=Op.EQUAL, args=(a, b)),):
                 return f"{show(a, _SUM)} != {show(b, _SUM)}", _COMPARISON
             case Op.NOT, (a,):
                 return f"not {show(a, _NOT)}", _NOT
@@ -51,7 +51,7 @@ class Printer:
                 return f"{show(b, _SUM)} >= {a}", _COMPARISON
             case Op.ADD, (a, int() | float() as b) if b < 0:
                 return f"{show(a, _SUM)} - {-b}", _SUM
-            case Op.ADD, (a, Expr(op=Op.MULTIPLY, args=(int(factor), b))) if factor < 0:
+            case Op.ADD, (a, Term(op=Op.MULTIPLY, args=(int(factor), b))) if factor < 0:
                 scale = "" if factor == -1 else f"{-factor}*"
                 return f"{show(a, _SUM)} - {scale}{self._factor(b)}", _SUM
             case Op.MULTIPLY, (int(a), b):
@@ -64,8 +64,8 @@ class Printer:
         arguments = ", ".join(show(arg, _OR) for arg in node.args)
         return f"{node.name or node.op.value}({arguments})", _ATOM
 
-    def _factor(self, value: Scalar) -> str:
-        is_product = isinstance(value, Expr) and value.op is Op.MULTIPLY
+    def _factor(self, value: Term | float) -> str:
+        is_product = isinstance(value, Term) and value.op is Op.MULTIPLY
         return self._operand(value, _PRODUCT if is_product else _ATOM)
 
 
@@ -87,6 +87,6 @@ class NamingPrinter(Printer):
         return name
 
 
-def format_size(value: Scalar) -> str:
+def format_size(value: Term | float) -> str:
     """For messages: a part too long to read is left out."""
     return Printer(lambda text: "…" if len(text) > 200 else None)(value)

@@ -7,7 +7,8 @@ from collections.abc import Callable, Iterator
 from fractions import Fraction
 
 from rushlight.compiler.symbolic import interval
-from rushlight.compiler.symbolic.expr import Expr, Op, Size
+from rushlight.compiler.symbolic.dag import Op
+from rushlight.compiler.symbolic.expr import Expr, Size
 from rushlight.compiler.symbolic.interval import Interval
 from rushlight.compiler.symbolic.polynomial import Polynomial
 

@@ -10,7 +10,8 @@ from fractions import Fraction
 from typing import Any
 
 from rushlight.compiler.symbolic import expr, interval
-from rushlight.compiler.symbolic.expr import Condition, Expr, Kind, Op, Scalar, Size
+from rushlight.compiler.symbolic.dag import Op, walk
+from rushlight.compiler.symbolic.expr import Condition, Expr, Kind, Scalar, Size
 from rushlight.compiler.symbolic.interval import Interval
 from rushlight.compiler.symbolic.polynomial import Coefficient, Monomial, Polynomial, without
 from rushlight.compiler.symbolic.prover import Prover
@@ -87,7 +88,7 @@ class Simplifier:
     def _form(self, value: Expr) -> Any:
         forms = self._forms
         if value not in forms:
-            for node in expr.walk(value, forms):
+            for node in walk(value, forms):
                 # A proof about this node may meet the node again, in a bound of its parts. There
                 # it stands for itself.
                 if node.kind is Kind.INTEGER:

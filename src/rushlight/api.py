@@ -1,0 +1,89 @@
+"""`compile`, which takes any source: it asks the hub for a model's name, and then the compiler."""
+
+import gc
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from rushlight import hub
+from rushlight.compiler.driver import build_program
+from rushlight.compiler.method import Method
+from rushlight.compiler.pipeline import Options
+from rushlight.compiler.program import Program
+from rushlight.compiler.progress import Progress, Watcher
+from rushlight.compiler.tracing import trace
+
+OBJECTS_PER_COLLECTION = 1_000_000
+
+
+def compile(
+    source: Any,
+    args: Any = (),
+    kwargs: Mapping[str, Any] | None = None,
+    *,
+    shapes: Mapping[str, Any] | None = None,
+    where: Sequence[str] | str = (),
+    dynamic_shapes: Any = None,
+    targets: Sequence[str] | str | None = None,
+    weights: str | None = None,
+    check: bool = True,
+    cache: bool | str | os.PathLike[str] = True,
+) -> Program:
+    """Compile a PyTorch model.
+
+    Args:
+        source: An `nn.Module`, an `ExportedProgram`, the path of a `.pt2` file, a model of Hugging
+            Face as "hf:ORG/NAME" or "hf:FOLDER", or a dict from the name of each method to a
+            `Method` or an `ExportedProgram`.
+        args: Example inputs, by position. An exported program or an "hf:" model needs none.
+        kwargs: Example inputs, by name.
+        shapes: The shape of each input that is dynamic, as in `{"ids": "batch, seq"}`. A dimension
+            is a name, an integer, an expression such as `4*k`, `_` (as in the example) or `...`
+            (the rest, as in the example).
+        where: Further constraints, as in `["1 <= seq <= 512"]`.
+        dynamic_shapes: `torch.export`'s own spelling, in place of `shapes`.
+        targets: The CPUs to make code for, or "all". The default suits this machine.
+        weights: How weights are stored: "float32", "float16", "int8" or "int4". By default, as the
+            model has them.
+        check: Whether to compare the result with PyTorch's, at the example and at other sizes.
+        cache: True for the user's cache folder, False for none, or a folder.
+
+    Raises:
+        CompileError: The model cannot be traced or lowered, or its result differs from PyTorch's.
+        ShapeError: The shapes contradict each other, the example or the model.
+        InputError: An argument is wrong.
+    """
+    request = Method(
+        source, args, kwargs, shapes=shapes, where=where, dynamic_shapes=dynamic_shapes
+    )
+    return compile_request(request, Options.of(targets, weights, check, cache))
+
+
+@contextmanager
+def _rare_collections() -> Iterator[None]:
+    """Most of a compile's objects live to its end, and one full collection of a process that has
+    imported PyTorch takes longer than a pass.
+    """
+    usual = gc.get_threshold()
+    if not 0 < usual[0] < OBJECTS_PER_COLLECTION:
+        yield
+        return
+    gc.set_threshold(OBJECTS_PER_COLLECTION, *usual[1:])
+    try:
+        yield
+    finally:
+        if gc.get_threshold()[0] == OBJECTS_PER_COLLECTION:  # or another thread has set its own
+            gc.set_threshold(*usual)
+
+
+@_rare_collections()
+def compile_request(request: Method, options: Options, watcher: Watcher | None = None) -> Program:
+    """As `compile`, for the command line, which shows the progress."""
+    progress, pretrained = Progress(watcher), None
+    if hub.is_source(request.module):
+        with progress.stage("load"):
+            pretrained = hub.load(request)
+    with progress.stage("trace"):
+        traced = pretrained.trace() if pretrained else trace(request)
+    return build_program(traced, options, progress)

@@ -1,0 +1,186 @@
+"""`rushlight compile`."""
+
+import contextlib
+import sys
+import time
+from collections.abc import Mapping
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import rushlight
+from rushlight.cli.commands.inspect import print_methods
+from rushlight.cli.model_source import resolve
+from rushlight.cli.options import AsJson, check_output
+from rushlight.cli.terminal import print_json, print_text, stage_display
+from rushlight.errors import InputError
+from rushlight.format.executable.weight_form import WeightForm
+from rushlight.report.wording import format_count, format_narrowing, format_size
+
+
+class Format(StrEnum):
+    RUSH = "rush"
+    COREML = "coreml"
+
+
+class Precision(StrEnum):
+    FLOAT16 = "float16"
+    FLOAT32 = "float32"
+
+
+def command(
+    source: Annotated[
+        str,
+        typer.Argument(
+            metavar="SOURCE", help="A .pt2 file, hf:ORG/NAME, hf:FOLDER or package.module:function."
+        ),
+    ],
+    output: Annotated[
+        Path, typer.Option("-o", "--output", metavar="MODEL.rush", help="The file to write.")
+    ],
+    shape: Annotated[
+        list[str] | None,
+        typer.Option("--shape", metavar="NAME=SPEC", help="An input's dimensions. Repeatable."),
+    ] = None,
+    where: Annotated[
+        list[str] | None,
+        typer.Option("--where", metavar="CONSTRAINT", help="A limit on dimensions. Repeatable."),
+    ] = None,
+    target: Annotated[
+        list[str] | None,
+        typer.Option("--target", metavar="TARGET", help="A CPU to build for, or all. Repeatable."),
+    ] = None,
+    weights: Annotated[
+        WeightForm | None,
+        typer.Option("--weights", help="How weights are stored; as in the model by default."),
+    ] = None,
+    check: Annotated[bool, typer.Option(help="Compare the result with PyTorch.")] = True,
+    cache: Annotated[bool, typer.Option(help="Reuse and keep programs and kernels.")] = True,
+    dump: Annotated[
+        Path | None,
+        typer.Option("--dump", metavar="DIR", help="Write each stage's result to this folder."),
+    ] = None,
+    weights_file: Annotated[
+        Path | None,
+        typer.Option("--weights-file", metavar="W.ptd", help="Write the weights to this file."),
+    ] = None,
+    kind: Annotated[
+        Format, typer.Option("--format", help="A .rush file, or a Core ML .mlpackage.")
+    ] = Format.RUSH,
+    precision: Annotated[
+        Precision | None,
+        typer.Option("--precision", help="Of a Core ML package; float16 by default."),
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Compile a model to a .rush file, or export it to Core ML.
+
+    The function is called with no arguments. It returns an ExportedProgram, a rushlight.Method,
+    a module with a tuple of example arguments, or any other source of rushlight.compile.
+
+    \b
+    Example:
+      rushlight compile model.pt2 -o model.rush --shape "ids=batch, seq" --where "seq <= 512"
+      rushlight compile hf:sentence-transformers/all-MiniLM-L6-v2 -o minilm.rush --weights int8
+    """
+    shapes = _parse_shapes(shape or [])
+    if kind is Format.COREML:
+        given = {
+            "--target": target,
+            "--weights": weights,
+            "--dump": dump,
+            "--weights-file": weights_file,
+        }
+        if unused := [option for option, value in given.items() if value]:
+            raise InputError(f"{unused[0]} does not apply to --format coreml.")
+        options: dict[str, Any] = {"shapes": shapes or None, "where": where or ()}
+        options |= {"precision": precision.value} if precision else {}
+        _export_coreml(source, output, options, as_json)
+        return
+    if precision or output.suffix == ".mlpackage":
+        raise InputError(f"{'--precision' if precision else output} needs --format coreml.")
+    files = [output] if weights_file is None else [output, weights_file]
+    for file in files:
+        check_output(file, [source])
+    if weights_file and weights_file.resolve() == output.resolve():
+        raise InputError(f"-o and --weights-file are both {output}. Give each a file of its own.")
+    if dump is not None:
+        dump.mkdir(parents=True, exist_ok=True)
+
+    start = time.perf_counter()
+    # Whatever the model's code prints stays out of the result.
+    with stage_display() as watcher, contextlib.redirect_stdout(sys.stderr):
+        watcher("load", 0, 0)
+        arguments = resolve(source)
+
+        from rushlight import Method
+        from rushlight.api import compile_request
+        from rushlight.compiler.pipeline import Options
+
+        request = Method(*arguments, shapes=shapes or None, where=where or ())
+        program = compile_request(
+            request, Options.of(target or None, weights, check, cache, dump), watcher
+        )
+        watcher("save", 0, 0)
+        program.save(output, weights_file=weights_file)
+    seconds = time.perf_counter() - start
+
+    description = program.describe()
+    sizes = {str(file): file.stat().st_size for file in files}
+    if as_json:
+        print_json({"files": sizes, "program": description, "report": program.report})
+        return
+    written = " and ".join(f"{name} ({format_size(size)})" for name, size in sizes.items())
+    print_text(
+        f"Wrote {written} in {seconds:.1f} s: "
+        f"{format_count(len(description['operators']), 'operator')} "
+        f"for {', '.join(description['targets'])}"
+        f"{', from the cache' if program.report['program_cached'] else ''}."
+    )
+    if cost := program.report["check"].get("weights"):
+        print_text(format_narrowing(cost))
+    print_methods(description)
+
+
+def _parse_shapes(options: list[str]) -> dict[str, str]:
+    shapes: dict[str, str] = {}
+    for option in options:
+        name, equals, dimensions = (part.strip() for part in option.partition("="))
+        if not (name and equals):
+            raise InputError(f"--shape is {option!r}, but must be NAME=SPEC, as in x=batch,3.")
+        if shapes.setdefault(name, dimensions) != dimensions:
+            raise InputError(f"--shape gives {name} twice: {shapes[name]!r} and {dimensions!r}.")
+    return shapes
+
+
+def _export_coreml(source: str, output: Path, options: Mapping[str, Any], as_json: bool) -> None:
+    export_coreml = rushlight.export_coreml  # a missing extra is found before the model is loaded
+    with contextlib.redirect_stdout(sys.stderr):
+        model, *example = resolve(source)
+        report = export_coreml(model, output, *example, **options)
+    size = sum(file.stat().st_size for file in output.rglob("*") if file.is_file())
+    if as_json:
+        print_json({"files": {str(output): size}, "report": report})
+        return
+    lines = [
+        f"Wrote {output} ({format_size(size)}): "
+        f"{format_count(sum(report['operators'].values()), 'operator')} in {report['precision']}, "
+        f"for {report['deployment_target']} and later."
+    ]
+    sections = {
+        "The package accepts only:": _conditions(report["narrowed"]),
+        "Core ML cannot check these, so the caller must:": _conditions(report["unenforced"]),
+        "These depend on a shape at run time:": [x["source"] for x in report["runtime_shapes"]],
+        "These are computed in float32:": [x["source"] for x in report["float32"]],
+        "These may put equal elements in any order:": report["unstable_sorts"],
+    }
+    for heading, items in sections.items():
+        if items:
+            lines += [heading, *(f"  {item}" for item in items)]
+    print_text("\n".join(lines))
+
+
+def _conditions(entries: list[dict[str, str]]) -> list[str]:
+    return [f"{entry['condition']} ({entry['reason']})" for entry in entries]

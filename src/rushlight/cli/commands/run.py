@@ -1,0 +1,109 @@
+"""`rushlight run`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from rushlight.cli.options import (
+    AsJson,
+    Inputs,
+    MethodName,
+    ProgramPath,
+    Threads,
+    WeightsFile,
+    check_output,
+)
+from rushlight.cli.terminal import print_heading, print_json, print_table, print_text
+from rushlight.errors import InputError
+from rushlight.report.wording import format_type
+
+
+def command(
+    model: ProgramPath,
+    inputs: Inputs = None,
+    text: Annotated[
+        list[str] | None,
+        typer.Option("--text", help="For a model from hf:, a text, or - to read one. Repeatable."),
+    ] = None,
+    pair: Annotated[
+        list[str] | None,
+        typer.Option("--pair", help="A second text, or the passage for a question. Repeatable."),
+    ] = None,
+    output: Annotated[
+        Path | None,
+        typer.Option(
+            "-o",
+            "--output",
+            metavar="FILE",
+            help="A .npz, .npy, .safetensors or .ptd file for the outputs, instead of printing.",
+        ),
+    ] = None,
+    method_name: MethodName = "forward",
+    threads: Threads = None,
+    weights_file: WeightsFile = None,
+    as_json: AsJson = False,
+) -> None:
+    """Call a model once, on inputs from files or on text.
+
+    A .rush file holds machine code: run only those that you trust.
+
+    \b
+    Example:
+      rushlight run model.rush --input ids=ids.npy --input mask=mask.npy -o out.npz
+      rushlight run sentiment.rush --text "A fine film."
+    """
+    import numpy as np
+
+    import rushlight
+    from rushlight.cli.inputs import files_in, gather_inputs
+    from rushlight.cli.options import find_method
+    from rushlight.format.rush import bundle
+    from rushlight.ptd import tensor_files
+    from rushlight.runtime.trees import arguments_of, outputs_in
+
+    if pair and not text:
+        raise InputError("--pair is the second of two texts. Give the first with --text.")
+    if text and (inputs or method_name != "forward"):
+        raise InputError(
+            "--text makes all the inputs of forward, so --input and --method do not apply."
+        )
+    program = bundle.read(model)
+    method = find_method(program.executable, method_name, model)
+    if output is not None:
+        check_output(output, [model, program.weights_path, weights_file, *files_in(inputs or [])])
+        tensor_files.check_destination(output, 1 if text else len(method.outputs))
+    if text:
+        from rushlight.cli.commands import run_text
+
+        with rushlight.load(model, weights_file=weights_file, threads=threads) as loaded:
+            run_text.run(loaded, text, pair or [], output, as_json)
+        return
+
+    args, kwargs = arguments_of(method.signature, gather_inputs(method.inputs, inputs or []))
+    with rushlight.load(model, weights_file=weights_file, threads=threads) as loaded:
+        result = loaded.methods[method_name](*args, **kwargs)
+    outputs = {
+        method.outputs[index].name: np.asarray(value)
+        for index, value in outputs_in(method.signature.result, result)
+    }
+
+    summaries = [
+        {"name": name, "dtype": array.dtype.name, "shape": list(array.shape)}
+        for name, array in outputs.items()
+    ]
+    if output is not None:
+        tensor_files.write(output, {k: tensor_files.from_array(v) for k, v in outputs.items()})
+    if as_json and output is not None:
+        print_json({"file": str(output), "outputs": summaries})
+    elif as_json:
+        for summary, array in zip(summaries, outputs.values(), strict=True):
+            summary["values"] = array.tolist()
+        print_json({"outputs": summaries})
+    elif output is not None:
+        print_text(f"Wrote {output}:")
+        print_table([(each["name"], format_type(each)) for each in summaries], indent="  ")
+    else:
+        for summary, array in zip(summaries, outputs.values(), strict=True):
+            print_heading(f"{summary['name']}: {format_type(summary)}")
+            print(array)

@@ -1,0 +1,143 @@
+"""Compares a compiled model with PyTorch, at the example and at sizes where mistakes show."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from rushlight.compiler.check.agreement import agrees, describe_difference, difference, magnitude
+from rushlight.compiler.check.oracle import Oracle, Outcome, RejectedError
+from rushlight.compiler.check.quantisation_error import QuantisationMeter
+from rushlight.compiler.graph import Array, Function
+from rushlight.compiler.program import Program
+from rushlight.compiler.signature.declaration import Sizes
+from rushlight.errors import CompileError, FormatError, RunError, ShapeError
+from rushlight.format.executable.weight_form import WeightForm
+from rushlight.runtime.model import Model
+from rushlight.runtime.trees import arguments_of, outputs_in
+
+_OTHER_MACHINE = " was built for another CPU: "  # as the runtime says it
+
+
+def compare(
+    program: Program,
+    functions: Sequence[Function],
+    oracles: Sequence[Oracle],
+    host_operators: Sequence[str],
+    form: WeightForm | None = None,
+) -> dict[str, Any]:
+    """Raises CompileError if they differ. Gives what was compared, and what could not be."""
+    report: dict[str, Any] = {"compared": [], "skipped": []}
+    try:
+        model = program.load(
+            operators={name: oracles[0].custom_operator(name) for name in host_operators}
+        )
+    except FormatError as error:
+        if _OTHER_MACHINE not in str(error):
+            raise CompileError(
+                f"The check failed: the compiled model does not load, which is a fault in "
+                f"Rushlight. {error}"
+            ) from error
+        report["skipped"].append({"reason": str(error)})
+        return report
+    meter = QuantisationMeter.of(form, functions)
+    with model:
+        for function, oracle in zip(functions, oracles, strict=True):
+            for at, sizes in enumerate(oracle.trials()):
+                entry = {"method": function.name, "sizes": {s.name: n for s, n in sizes.items()}}
+                try:
+                    error_size = Trial(model, function, oracle, sizes, is_example=at == 0).run(
+                        meter
+                    )
+                    report["compared"].append(entry | {"error": error_size})
+                except RejectedError as reason:
+                    report["skipped"].append(entry | {"reason": str(reason)})
+    if meter:
+        try:
+            report["weights"] = meter.verdict()
+        except CompileError as gross:
+            raise CompileError(f"{gross} check=False compiles it all the same.") from None
+    return report
+
+
+class Trial:
+    def __init__(
+        self, model: Model, function: Function, oracle: Oracle, sizes: Sizes, is_example: bool
+    ) -> None:
+        self._model, self._function, self._oracle, self._sizes = model, function, oracle, sizes
+        self._is_example = is_example
+        # Later calls, with other values, show whether each leaves the same behind as in PyTorch.
+        self._count = 3 if is_example else 1
+
+    def run(self, meter: QuantisationMeter | None) -> float:
+        """The largest difference, as a share of its tensor's largest magnitude.
+
+        With narrowed weights, differences go to the `meter`, which judges them together.
+        """
+        wanted = self._oracle.calls(self._sizes, self._count)
+        self._model.reset()
+        self._model.state.update(self._oracle.first_state(self._sizes))
+        worst = 0.0
+        for turn, outcome in enumerate(wanted):
+            ours = dict(self._named(self._call(turn)))
+            for name, expected in self._named(outcome):
+                error, scale = difference(ours[name], expected), magnitude(expected)
+                if meter and self._narrowing_explains(ours[name], expected):
+                    meter.add(f"{name} of {self._function.name}", ours[name], expected)
+                elif not agrees(ours[name], expected, partial(self._rerun, turn, name)):
+                    raise CompileError(
+                        self.failure(turn, describe_difference(name, ours[name], expected))
+                    )
+                worst = max(worst, min(error / (scale or 1), 1))
+        return worst
+
+    def _call(self, turn: int) -> Outcome:
+        signature, inputs = self._function.signature, self._oracle.inputs(self._sizes, turn)
+        args, kwargs = arguments_of(signature, inputs)
+        try:
+            result = self._model.methods[self._function.name](*args, **kwargs)
+        except (RunError, ShapeError) as error:
+            if isinstance(error, ShapeError) and not self._is_example:
+                raise RejectedError(f"ShapeError: {error}") from error
+            raise CompileError(self.failure(turn, f"it raises {error}")) from error
+        outputs = [np.asarray(leaf) for _, leaf in outputs_in(signature.result, result)]
+        return Outcome(outputs, [*map(np.asarray, inputs)], dict(self._model.state))
+
+    def _named(self, outcome: Outcome) -> Iterator[tuple[str, Array]]:
+        function = self._function
+        if len(outcome.outputs) != len(function.output_names):
+            counts = f"{len(function.output_names)} results, and PyTorch {len(outcome.outputs)}"
+            raise CompileError(self.failure(0, f"it gives {counts}."))
+        yield from zip(function.output_names, outcome.outputs, strict=True)
+        for name, value in zip(function.input_names, outcome.inputs, strict=True):
+            yield f"the input {name}, after the call,", value
+        for name, value in outcome.state.items():
+            if name in self._model.state:
+                yield f"the state {name}, after the call,", value
+
+    def _narrowing_explains(self, actual: Array, expected: Array) -> bool:
+        """It may change any value, but no type, and a shape only if sizes come from data."""
+        if (actual.dtype, actual.ndim) != (expected.dtype, expected.ndim):
+            return False
+        nodes = (node for case in self._function.cases for node in case.graph.live_nodes())
+        return actual.shape == expected.shape or any(node.op.bound_symbols for node in nodes)
+
+    def _rerun(self, turn: int, name: str, noise: int | None) -> Array | None:
+        try:
+            return dict(self._named(self._oracle.calls(self._sizes, turn + 1, noise)[-1]))[name]
+        except RejectedError:
+            return None
+
+    def failure(self, turn: int, problem: str) -> str:
+        names, inputs = self._function.input_names, self._oracle.inputs(self._sizes)
+        given = ", ".join(
+            f"{name} of shape {list(x.shape)}" if isinstance(x, np.ndarray) else f"{name} = {x}"
+            for name, x in zip(names, inputs, strict=True)
+        )
+        return (
+            f"The check failed: the compiled {self._function.name} differs from PyTorch "
+            f"{f'in call {turn + 1} ' if turn else ''}for {given or 'no inputs'}: {problem}\n"
+            "Either the model does something that a trace does not record, or this is a fault in "
+            "Rushlight. check=False compiles it all the same."
+        )

@@ -1,0 +1,1 @@
+"""From a model to graphs. Nothing below a frontend knows which one ran."""

@@ -1,0 +1,1 @@
+"""From PyTorch to graphs. No other part of the compiler imports PyTorch."""

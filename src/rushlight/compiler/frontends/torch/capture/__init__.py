@@ -1,0 +1,1 @@
+"""Gets an exported program from a module, a TorchScript module or a file."""

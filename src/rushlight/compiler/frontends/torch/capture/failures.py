@@ -1,0 +1,143 @@
+"""Says why PyTorch could not trace a model, where, and what to do about it."""
+
+import re
+import traceback
+from collections.abc import Sequence
+
+from rushlight.compiler.frontends.torch import internals, sites
+from rushlight.compiler.frontends.torch.capture.source import Source
+from rushlight.compiler.frontends.torch.patches.hooks import DataAssignedError
+from rushlight.compiler.signature.declaration import Sizes
+from rushlight.errors import CompileError, RushlightError, ShapeError
+
+_MOST_LISTED = 3
+_THEIR_SYMBOL = re.compile(r"\b(s|u|zuf|zf)\d+\b")
+_ABOUT_SHAPES = re.compile(
+    r"\b(shapes?|sizes?|dimensions?|dim|broadcast|channels)\b", re.IGNORECASE
+)
+
+
+def unknown_result(name: str, value: object) -> CompileError:
+    kind = type(value).__name__
+    if any(base.__name__.endswith("Cache") for base in type(value).__mro__):
+        return CompileError(
+            f"The model returns its cache, a {kind}, as {name}. Compile it with use_cache=False: "
+            'pass kwargs={"use_cache": False}, or set model.config.use_cache = False.'
+        )
+    return CompileError(
+        f"The model returns a {kind} as {name}, but a result must be a tensor, a number, a string, "
+        "None, or a tuple, list, dict or dataclass of those. Wrap the model in a module that "
+        "returns the tensors that you need."
+    )
+
+
+def _causes(error: BaseException) -> list[BaseException]:
+    chain = [error]
+    while (cause := chain[-1].__cause__ or chain[-1].__context__) and cause not in chain:
+        chain.append(cause)
+    return chain
+
+
+def _where(error: BaseException) -> tuple[str, str]:
+    """The site as a phrase, and its line of code."""
+    frames = list(traceback.walk_tb(error.__traceback__))
+    place = sites.innermost((frame.f_code.co_filename, line) for frame, line in frames)
+    site = sites.site_at(place, getattr(error, "failed_operator", ""))
+    return (f" at {site}" if site.file or site.operator else ""), sites.quotation(place)
+
+
+def _summary(error: BaseException) -> str:
+    paragraph = str(error).strip().partition("\n\n")[0]
+    return f"{type(error).__name__}: {_THEIR_SYMBOL.sub('?', paragraph)}"
+
+
+def data_dependent(error: Exception) -> CompileError:
+    at, line = _where(error)
+    return CompileError(
+        f"What the model does{at} depends on the values in a tensor, which a trace cannot "
+        f"see.{line}\nFor a branch use torch.cond or torch.where, and for a loop "
+        "torch.while_loop. For a size that comes from item(), state what holds with "
+        "torch._check(...)."
+    )
+
+
+def explain(error: Exception, source: Source, sizes: Sizes) -> RushlightError:
+    at, line = _where(error)
+    if any(isinstance(cause, internals.DataDependentError) for cause in _causes(error)):
+        return data_dependent(error)
+    if isinstance(error, DataAssignedError):
+        return CompileError(
+            f"The model assigns to a tensor's .data{at}, which a trace cannot follow.{line}\n"
+            "Write x.copy_(y) to change its values, or x = y to use another tensor."
+        )
+    if sizes == source.declaration.examples and (eager := source.failure()) is not None:
+        eager_at, line = _where(eager)
+        kind = ShapeError if _ABOUT_SHAPES.search(str(eager)) else CompileError
+        at = at if at.endswith(eager_at.removeprefix(" at ")) else eager_at
+        return kind(f"The model itself fails on the example inputs{at}.{line}\n{_summary(eager)}")
+    if "SymInt" in str(error):
+        return CompileError(
+            f"The model needs a dynamic size as a plain number{at}.{line}\n{_summary(error)}\n"
+            "A size works with Python's operators, math and torch, but not with NumPy or divmod, "
+            "nor as the key of a cache. Rewrite that step, or declare the size as fixed."
+        )
+    return CompileError(
+        f"torch.export cannot trace the model{at}.{line}\n{_summary(error)}\nA step that cannot be "
+        "traced, such as a call into NumPy, can be wrapped with torch.library.custom_op."
+    )
+
+
+def caught(error: BaseException) -> CompileError:
+    at, line = _where(error)
+    cause = (
+        "depends on the values in a tensor, which a trace cannot see"
+        if isinstance(error, internals.DataDependentError)
+        else f"fails in a trace, with {_summary(error).splitlines()[0].rstrip('.')}"
+    )
+    return CompileError(
+        f"What the model does{at} {cause}.{line}\nThe model catches that error, so the trace would "
+        "follow its handler, where PyTorch does not. Write that step with tensor operators, such "
+        "as torch.where and clamp, or remove it."
+    )
+
+
+def python_state(names: Sequence[str], read: BaseException | None) -> CompileError:
+    at, line = _where(read) if read else ("", "")
+    listed = ", ".join(names[:_MOST_LISTED]) + (" and more" if names[_MOST_LISTED:] else "")
+    return CompileError(
+        f"A call changes {listed}, and a later call reads that{at}.{line}\nA compiled model keeps "
+        "only buffers between calls. Hold it in a tensor of fixed shape that is declared with "
+        "register_buffer, and test that with torch.where, or pass it in and return it."
+    )
+
+
+def unfaithful(forks: Sequence[sites.Place], sizes: Sizes, problem: str) -> CompileError:
+    where = ", ".join(f"{symbol} is {size}" for symbol, size in sizes.items())
+    opening = f"The trace differs from the model{f' where {where}' if where else ''}: {problem}"
+    if not forks:
+        return CompileError(
+            f"{opening}\nThe model uses something that a trace freezes, such as the clock, a "
+            "random number from Python or NumPy, or a library's state. Pass it in as an input."
+        )
+    own_first = sorted(forks, key=lambda place: not sites.is_own_code(place[0]))[:_MOST_LISTED]
+    places = "".join(f"\n  {sites.site_at(x)}{sites.quotation(x)}" for x in own_first)
+    return CompileError(
+        f"{opening}\nIts code takes another path when it is traced, at:{places}\nMake both paths "
+        "give the same result, or remove the test that tells them apart."
+    )
+
+
+def volatile(function: str, read: BaseException) -> CompileError:
+    at, line = _where(read)
+    return CompileError(
+        f"What the model does{at} depends on {function}(), which is something that a trace freezes."
+        f"{line}\nPass the time or the random number in as an input."
+    )
+
+
+def identity(names: Sequence[str]) -> CompileError:
+    return CompileError(
+        f"The model gives another result when {' and '.join(names)} are the same tensor, as by "
+        "testing `a is b`. A compiled model sees only their values. Wrap it in a module that takes "
+        "that tensor once, or that passes copies."
+    )

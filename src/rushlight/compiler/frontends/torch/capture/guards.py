@@ -1,0 +1,115 @@
+"""Decides which questions about sizes a trace must remember, and notes who asked them.
+
+PyTorch asks many questions inside an operator that only choose strides or a kernel, such as whether
+a size is 1. Our own shape rules do not depend on those, so they get the example's answer and leave
+no guard. They can reach the rest of the trace only through the shapes of the operator's results,
+and the walker compares each of those with ours.
+"""
+
+import sys
+import traceback
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import takewhile
+from types import FrameType
+from typing import Any, NamedTuple
+
+import sympy  # type: ignore[import-untyped]
+import torch
+
+from rushlight.compiler.frontends.torch import internals, sites
+from rushlight.compiler.frontends.torch.capture import coverage
+from rushlight.compiler.frontends.torch.patches.table import RECURRENT, When, applied
+from rushlight.compiler.frontends.torch.schemas import is_custom, is_only_composite
+from rushlight.compiler.site import Site
+from rushlight.compiler.symbolic import Condition
+
+
+@dataclass(frozen=True)
+class Guard:
+    """A condition on the sizes of the inputs that a trace relies on."""
+
+    condition: Condition
+    site: Site
+    required: bool  # the model fails without it; otherwise the model takes another path
+    quotation: str = ""
+
+
+class Question(NamedTuple):
+    environment: object
+    condition: sympy.Basic
+    site: Site
+    required: bool
+    quotation: str
+
+
+class Recorder:
+    """What the patches in `hooks` report to while PyTorch traces."""
+
+    def __init__(
+        self, module: torch.nn.Module, contiguity: bool | None, guards_strides: bool
+    ) -> None:
+        """Unless `contiguity` is None, it is the answer to the model's every `is_contiguous`."""
+        self._contiguity, self._guards_strides = contiguity, guards_strides
+        self.contiguities: set[bool] = set()  # the answers that it got
+        self.has_read_strides = False
+        self.questions: list[Question] = []
+        self.in_model = False
+        self._paths = {id(child): path for path, child in module.named_modules()}
+        self._operators: list[Any] = []
+        self._creator = sys._getframe(1).f_code  # what is outside this called `compile`
+
+    def operator(self, target: Any, record: Callable[[], Any], inline: Callable[[], Any]) -> Any:
+        """An operator is called. `record` puts it in the graph, and `inline` its definition."""
+        if is_only_composite(target):
+            return inline()
+        self._operators.append(target)
+        try:
+            with applied(When.RECURRENT) if target in RECURRENT else coverage.paused():
+                return record()
+        except Exception as error:
+            error.__dict__.setdefault("failed_operator", sites.operator_name(target))
+            raise
+        finally:
+            self._operators.pop()
+
+    def answers_freely(self, yes_or_no: bool) -> bool:
+        """Whether a question about sizes may have the example's answer, with no guard."""
+        if not self.in_model or not self._operators:
+            return not self.in_model
+        target = self._operators[-1]
+        # A custom operator has no shape rule but its fake implementation. An operator that asks for
+        # a size and returns a list, as `unbind` does, may return that many tensors.
+        returns_list = any("List" in str(entry.type) for entry in internals.schema(target).returns)
+        return not is_custom(target) and (yes_or_no or not returns_list)
+
+    def is_at_top_level(self) -> bool:
+        """Whether the model's own code is running, and not an operator or the tracer."""
+        return self.in_model and not self._operators
+
+    def contiguity(self, ask: Callable[[bool], bool]) -> bool:
+        """The model asks if a tensor is contiguous. `ask` says so, with guards or without."""
+        answer = ask(self._guards_strides) if self._contiguity is None else self._contiguity
+        self.contiguities.add(answer)
+        return answer
+
+    def _frames(self) -> list[tuple[FrameType, int]]:
+        """Those of the trace, innermost first, each with its line."""
+        # Not the caller's own frame: the cycle would keep the operator's result alive, and PyTorch
+        # then hands the model a copy that is not in the graph.
+        stack = traceback.walk_stack(sys._getframe(2))
+        return list(takewhile(lambda entry: entry[0].f_code is not self._creator, stack))
+
+    def source_line(self) -> sites.Place:
+        """The file and line that a new node is to remember."""
+        return sites.innermost((f.f_code.co_filename, line) for f, line in self._frames()[::-1])
+
+    def guard(self, environment: object, condition: sympy.Basic, required: bool) -> None:
+        """The trace now relies on a condition: one that was `required`, or an answer."""
+        owners = (self._paths.get(id(frame.f_locals.get("self"))) for frame, _ in self._frames())
+        module, place = next((x for x in owners if x is not None), ""), self.source_line()
+        operator = sites.operator_name(self._operators[-1]) if self._operators else ""
+        site = sites.site_at(place, operator, module)
+        self.questions.append(
+            Question(environment, condition, site, required, sites.quotation(place))
+        )

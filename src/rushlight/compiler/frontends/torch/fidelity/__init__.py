@@ -1,0 +1,1 @@
+"""Refuses a model whose Python code does something that its trace misses."""

@@ -1,0 +1,205 @@
+"""Refuses a model whose result depends on what earlier calls left in Python, or on the clock.
+
+A cache and a log are allowed. To tell them from state, each value that keeps changing is replaced
+by an `Unknown`, and calls are made in different orders.
+"""
+
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+
+from rushlight.compiler.check.trials import trial_sizes
+from rushlight.compiler.frontends.torch import internals, schemas
+from rushlight.compiler.frontends.torch.capture import failures
+from rushlight.compiler.frontends.torch.capture.python_state import (
+    Change,
+    Place,
+    Snapshot,
+    has_same_value,
+)
+from rushlight.compiler.frontends.torch.fidelity import hazards
+from rushlight.compiler.frontends.torch.fidelity.caller import Caller
+from rushlight.compiler.frontends.torch.fidelity.unknown import (
+    Unknown,
+    Volatile,
+    WasRead,
+    is_volatile,
+)
+from rushlight.compiler.frontends.torch.specialise.variants import Variant
+from rushlight.compiler.signature.declaration import Sizes
+
+_MOST_PATHS = 16  # through the branches on one unknown value
+
+Plant = Callable[[Unknown], object]  # puts it into the model
+
+
+def verify(writer: Caller, variant: Variant, reader: Caller, names: list[str]) -> None:
+    """`names` are those of what `writer` changed when it was traced."""
+    sizes = variant.sizes if reader is writer else reader.method.variants[0].sizes
+    with writer.source.preserved(), reader.source.preserved():
+        for name, plant in _moving(writer, variant.sizes):
+            if name not in writer.state_paths and (error := _shown_by(plant, reader, sizes)):
+                raise failures.python_state([name], error)
+
+    def compare(prepare: Callable[[], object], then: Sizes) -> None:
+        expected = reader.fresh(then, turn=1)
+        with writer.source.preserved(), reader.source.preserved():
+            prepare()
+            actual = reader.eager(then, turn=1)
+        # A model that fails on its second call has no other answer to give.
+        if actual and expected and reader.mismatch(actual, expected, then, turn=1):
+            raise failures.python_state(names, None)
+
+    trials = [variant.sizes, *(x for x in trial_sizes(writer.method.size_space) if all(x.values()))]
+    for first in trials:
+        compare(partial(writer.eager, first, turn=2), sizes)
+    for then in trials[1:] if reader is writer else ():
+        compare(partial(writer.eager, variant.sizes, turn=2), then)
+    # A record, such as the longest length so far, may grow only at sizes too large to try.
+    compare(partial(_raise_records, writer, variant.sizes, names), sizes)
+
+
+def verify_timeless(caller: Caller) -> None:
+    sizes, uses = caller.method.variants[0].sizes, list[str]()
+    with caller.source.preserved():
+        sources = [pair for pair in caller.source.snapshot().values() if is_volatile(pair[1])]
+
+        def plant(unknown: Unknown) -> None:
+            for place, value in sources:
+                _assign(place, Volatile(value, unknown, uses))
+
+        if sources and (error := _shown_by(plant, caller, sizes)) and uses:
+            raise failures.volatile(uses[0], error)
+
+
+def _assign(place: Place, value: object) -> None:
+    if place.assign:
+        place.assign(value)
+
+
+def _raise_records(writer: Caller, sizes: Sizes, names: list[str]) -> None:
+    writer.eager(sizes)
+    for place, value in writer.source.snapshot().values():
+        if place.name in names and isinstance(value, int | float) and not isinstance(value, bool):
+            _assign(place, 2 * value + 1)
+
+
+def _moving(writer: Caller, sizes: Sizes) -> Iterator[tuple[str, Plant]]:
+    """Makes two calls, and gives what holds their inputs' values, or changes in the second too."""
+    fresh, inputs = writer.source.snapshot(), writer.inputs(sizes)
+    taint = _Taint(inputs)
+
+    def run(inputs: Sequence[Any]) -> Any:
+        with taint:
+            return writer.source.run(inputs)
+
+    writer.call(run, inputs, None)
+    kept = [change for change in fresh.changes() if taint.reaches(change.new)]
+    settled = writer.source.snapshot()
+    writer.eager(sizes, turn=1)
+    again = [change for change in settled.changes() if not has_same_value(change.old, change.new)]
+    grown = {x.place.name for x in again if x.container is not None and len(x.old) != len(x.new)}
+    for change in (*kept, *again):
+        is_reused = isinstance(change.container, list | dict) and change.place.name not in grown
+        yield (
+            change.place.name,
+            partial(_fill, change) if is_reused else partial(_assign, change.place),
+        )
+    yield from ((place.name, partial(_assign, place)) for place in settled.opaque)
+
+
+def _fill(change: Change, unknown: Unknown) -> None:
+    """Only the items that changed, so that a call may write those and then read them."""
+    old, new, now = (x if isinstance(x, dict) else dict(enumerate(x)) for x in change[1:])
+    for key in now.keys() & new.keys():
+        if old.get(key) is not new[key]:
+            change.container[key] = unknown
+
+
+def _shown_by(plant: Plant, reader: Caller, sizes: Sizes) -> BaseException | None:
+    """None if the results come from the same operators and operands, whatever the unknown is."""
+    source = reader.source
+
+    def operators(unknown: Unknown | None) -> list[str]:
+        with source.preserved(), internals.restored(source.buffers()):
+            inputs = reader.inputs(sizes, turn=1)
+            if unknown is not None:
+                plant(unknown)
+            with hazards.guarded(reader.method), _Listing() as listing:
+                results = source.run(inputs)
+        return [*listing.calls, listing.spell(results)]
+
+    try:
+        usual = operators(None)
+    except Exception:
+        return None
+    pending: list[tuple[bool, ...]] = [()]
+    for _ in range(_MOST_PATHS):
+        unknown = Unknown(answers := pending.pop())
+        try:
+            if operators(unknown) != usual:
+                return unknown.branch or WasRead()
+        except (Exception, WasRead) as error:
+            return error
+        skipped = range(unknown.asked - len(answers))
+        pending += ((*answers, *[False] * count, True) for count in skipped)
+        if not pending:
+            return None
+    return unknown.branch
+
+
+class _Listing(internals.Interceptor):
+    """Spells each tensor as the calls that it comes from, in a digest."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.calls: list[str] = []  # those that write
+        self._digests: dict[int, tuple[weakref.ref[torch.Tensor], int]] = {}
+
+    def spell(self, values: Any) -> str:
+        def one(x: object) -> object:
+            if not isinstance(x, torch.Tensor):
+                return x if isinstance(x, int | float | str | None | torch.dtype) else type(x)
+            held, digest = self._digests.get(id(x), (lambda: None, 0))
+            return digest if held() is x else (x.shape, x.dtype)
+
+        return repr([*map(one, internals.leaves_of(values))])
+
+    def intercept(self, target: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        result, call = target(*args, **kwargs), f"{target}{self.spell([args, kwargs])}"
+        if internals.is_operator(target) and internals.schema(target).is_mutable:
+            self.calls.append(call)
+        for at, x in enumerate(filter(torch.is_tensor, internals.leaves_of(result))):
+            self._digests[id(x)] = weakref.ref(x), hash((call, at))
+        return result
+
+
+class _Taint(internals.Interceptor):
+    """Follows which tensors are computed from the values of some others."""
+
+    def __init__(self, sources: Sequence[Any]) -> None:
+        super().__init__()
+        self._tainted = {id(x): weakref.ref(x) for x in sources if torch.is_tensor(x)}
+
+    def _has(self, value: object) -> bool:
+        return id(value) in self._tainted and self._tainted[id(value)]() is value
+
+    def reaches(self, value: object) -> bool:
+        held = Snapshot()
+        held.add("", value)
+        return any(map(self._has, held.tensors))
+
+    def intercept(self, target: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        result = target(*args, **kwargs)
+        name = schemas.name_of(target)
+        # Scratch space is written to in every call, and what it held before is not read.
+        is_scratch = name == "copy_" or "out" in kwargs
+        takes_only_shape = name.endswith("_like") or name.startswith("new_")
+        operands = internals.leaves_of([args, kwargs])
+        if not is_scratch and not takes_only_shape and any(map(self._has, operands)):
+            tensors = filter(torch.is_tensor, internals.leaves_of(result))
+            self._tainted |= {id(x): weakref.ref(x) for x in tensors}
+        return result

@@ -1,0 +1,53 @@
+"""Keeps made-up inputs from the operators that trust them, and would crash the process."""
+
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import torch
+
+from rushlight.compiler.frontends.torch import internals, schemas
+from rushlight.compiler.frontends.torch.specialise.cases import TracedMethod
+
+_TRUSTING = ("embedding_bag", "sparse_coo_tensor", "segment_reduce", "ctc_loss")
+
+
+def guarded(method: TracedMethod) -> AbstractContextManager[object]:
+    """Within, such an operator raises `ValueError` for what it would not check itself."""
+    programs = (variant.export.program for variant in method.variants)
+    names = {schemas.name_of(x) for program in programs for x in internals.targets_of(program)}
+    is_exposed = any(word in name for name in names for word in _TRUSTING)
+    return _Guard() if is_exposed else nullcontext()
+
+
+class _Guard(internals.Interceptor):
+    def intercept(self, target: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        name = schemas.name_of(target)
+        if any(word in name for word in _TRUSTING) and not _is_valid(
+            name, schemas.named_arguments(target, args, kwargs)
+        ):
+            raise ValueError(f"{name} is given offsets or indices that are out of range")
+        return target(*args, **kwargs)
+
+
+def _is_valid(name: str, given: dict[str, Any]) -> bool:
+    if "embedding_bag" in name:
+        offsets, count = given["offsets"].tolist(), len(given["indices"])
+        has_end = not given["include_last_offset"] or offsets[-1:] == [count]
+        return offsets[:1] == [0] and has_end and _ascend([*offsets, count])
+    if "ctc_loss" in name:
+        return _are_below(given["targets"], given["log_probs"].shape[-1])
+    if name == "segment_reduce":
+        rows, lengths = given["data"].shape[given["axis"]], given["lengths"]
+        ends = given["offsets"] if lengths is None else lengths.cumsum(-1)
+        return all(_ascend([0, *row, rows]) for row in ends.reshape(-1, ends.shape[-1]).tolist())
+    indices, shape = given.get("indices"), given.get("size")
+    return indices is None or shape is None or all(map(_are_below, indices, shape))
+
+
+def _ascend(values: list[int]) -> bool:
+    return values == sorted(values)
+
+
+def _are_below(indices: torch.Tensor, limit: int) -> bool:
+    return bool(((indices >= 0) & (indices < limit)).all())

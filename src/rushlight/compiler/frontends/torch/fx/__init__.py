@@ -1,0 +1,1 @@
+"""Turns the FX graph of an exported program into one of ours."""

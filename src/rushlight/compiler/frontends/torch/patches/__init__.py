@@ -1,0 +1,1 @@
+"""Changes PyTorch for the compiling thread alone. `table` lists every patch."""

@@ -1,0 +1,1 @@
+"""Traces again where the general trace does not hold, as at size 1, and makes cases of those."""

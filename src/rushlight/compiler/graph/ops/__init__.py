@@ -1,0 +1,28 @@
+"""The operators of the graph, each defined by its type rule and its NumPy evaluation."""
+
+from rushlight.compiler.graph.ops.arithmetic import FUNCTIONS, Bitcast, Cast, Elementwise
+from rushlight.compiler.graph.ops.attention import Attention, SparseAttention, SparseSoftmax
+from rushlight.compiler.graph.ops.control import (
+    Append,
+    Binding,
+    Cond,
+    HostCall,
+    HostTensor,
+    Item,
+    Result,
+    While,
+)
+from rushlight.compiler.graph.ops.indexing import Concat, Gather, Pad, Scatter
+from rushlight.compiler.graph.ops.products import PANEL_WIDTH, Contract, Conv, Matmul, Pack, Pool
+from rushlight.compiler.graph.ops.quantised import (
+    DepthScales,
+    IntegerContract,
+    QuantiseRows,
+    StoreAs,
+    WeightCodes,
+    WeightScales,
+)
+from rushlight.compiler.graph.ops.reductions import ArgSort, Normalize, Reduce, Scan, Softmax
+from rushlight.compiler.graph.ops.sources import Full, Input, Iota, Literal, Parameter, State
+from rushlight.compiler.graph.ops.views import Expand, Permute, Reshape, Slice, View, Windows
+from rushlight.compiler.graph.ops.winograd import WinogradConv

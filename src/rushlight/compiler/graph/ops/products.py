@@ -1,0 +1,136 @@
+"""Matrix products, and the convolutions and poolings that slide over an image."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from rushlight.compiler.graph.operator import Operator
+from rushlight.compiler.graph.ops.arithmetic import broadcast_shape, widened
+from rushlight.compiler.graph.ops.indexing import Pad
+from rushlight.compiler.graph.ops.reductions import Reduce, identity
+from rushlight.compiler.graph.ops.views import Windows
+from rushlight.compiler.graph.types import Array, DType, Shape, TensorType
+from rushlight.compiler.symbolic import Facts, Size, expr
+
+# The columns in one panel of a packed matrix. It is in files, and the same for every target.
+PANEL_WIDTH = 16
+
+
+@dataclass(frozen=True, eq=False)
+class Matmul(Operator):
+    """`[..., M, K] @ [..., K, N]`. The right side has rank 2, or the left's rank and broadcasts."""
+
+    def infer(self, facts: Facts, a: TensorType, b: TensorType) -> TensorType:
+        assert a.dtype is b.dtype and a.dtype is not DType.BOOL and b.rank in (2, a.rank)
+        facts.unify(a.shape[-1], b.shape[-2])
+        batch = broadcast_shape(facts, [a.shape[:-2], b.shape[:-2]])
+        return a.with_shape(*batch, a.shape[-2], b.shape[-1])
+
+    def evaluate(self, result: TensorType, a: Array, b: Array) -> Array:
+        return np.asarray(widened(a) @ widened(b))
+
+
+@dataclass(frozen=True, eq=False)
+class Pack(Operator):
+    """`[..., depth, columns]` as `[..., panels, depth, PANEL_WIDTH]`, filled up with zeros."""
+
+    def infer(self, facts: Facts, x: TensorType) -> TensorType:
+        *batch, depth, columns = x.shape
+        return x.with_shape(*batch, expr.ceil_divide(columns, PANEL_WIDTH), depth, PANEL_WIDTH)
+
+    def evaluate(self, result: TensorType, x: Array) -> Array:
+        *batch, panels, depth, _ = result.static_shape
+        if missing := panels * PANEL_WIDTH - x.shape[-1]:
+            x = np.concatenate([x, np.zeros((*batch, depth, missing), x.dtype)], -1)
+        return x.reshape(*batch, depth, panels, PANEL_WIDTH).swapaxes(-3, -2)
+
+
+@dataclass(frozen=True, eq=False)
+class Contract(Operator):
+    """The product that kernels compute, for `Matmul` and `Conv` alike.
+
+    The left side is `[batch..., rows..., depth...]`, with `depth_rank` dimensions of depth. The
+    right is packed as `[batch..., panels, depth, PANEL_WIDTH]`, and may be stored in a narrower
+    float type. The result is `[batch..., rows..., columns]`, in the type that the left computes in.
+    """
+
+    depth_rank: int
+    columns: Size
+
+    def infer(self, facts: Facts, a: TensorType, b: TensorType) -> TensorType:
+        depth = expr.product(a.shape[a.rank - self.depth_rank :])
+        panels = expr.ceil_divide(self.columns, PANEL_WIDTH)
+        for size, needed in zip(
+            b.shape, (*a.shape[: b.rank - 3], panels, depth, PANEL_WIDTH), strict=True
+        ):
+            facts.unify(size, needed)
+        return TensorType(a.dtype.computed, (*a.shape[: a.rank - self.depth_rank], self.columns))
+
+    def evaluate(self, result: TensorType, a: Array, b: Array) -> Array:
+        *batch, panels, depth, _ = b.shape
+        *outer, columns = result.static_shape
+        matrix = widened(b).swapaxes(-3, -2).reshape(*batch, depth, panels * PANEL_WIDTH)
+        rows = widened(a).reshape(*batch, math.prod(outer[len(batch) :]), depth)
+        return np.asarray(rows @ matrix[..., :columns]).reshape(result.static_shape)
+
+
+@dataclass(frozen=True, eq=False)
+class Sliding(Operator):
+    """Windows over `[batch, channels, *spatial]`, padded by (before, after) in each dimension."""
+
+    stride: Shape
+    padding: tuple[tuple[Size, Size], ...]
+    dilation: tuple[int, ...]
+
+    def positions(self, facts: Facts, x: TensorType, window: Shape) -> Shape:
+        padded = Pad(((0, 0), (0, 0), *self.padding)).infer(facts, x)
+        return Windows(2, window, self.stride, self.dilation).infer(facts, padded).shape[2 : x.rank]
+
+    def windows(self, x: Array, window: Shape, fill: float) -> Array:
+        pad = Pad(((0, 0), (0, 0), *self.padding), fill)
+        windows = Windows(2, window, self.stride, self.dilation)
+        padded = pad.infer(Facts(), TensorType(DType(x.dtype.name), x.shape))
+        return windows.evaluate(windows.infer(Facts(), padded), pad.evaluate(padded, x))
+
+
+@dataclass(frozen=True, eq=False)
+class Conv(Sliding):
+    """Convolution by `[out channels, channels / groups, *window]`, in any number of dimensions."""
+
+    groups: int = 1
+
+    def infer(self, facts: Facts, x: TensorType, weight: TensorType) -> TensorType:
+        assert x.dtype is weight.dtype and x.rank == weight.rank == len(self.stride) + 2
+        facts.unify(x.shape[1], weight.shape[1] * self.groups)
+        facts.unify(weight.shape[0] % self.groups, 0)
+        return x.with_shape(
+            x.shape[0], weight.shape[0], *self.positions(facts, x, weight.shape[2:])
+        )
+
+    def evaluate(self, result: TensorType, x: Array, weight: Array) -> Array:
+        batch, channels, *spatial = result.static_shape
+        windows = self.windows(widened(x), weight.shape[2:], 0)
+        taps = math.prod(weight.shape[2:])
+        grouped = windows.reshape(batch, self.groups, weight.shape[1], math.prod(spatial), taps)
+        filters = widened(weight).reshape(
+            self.groups, channels // self.groups, weight.shape[1], taps
+        )
+        product = np.einsum("ngcpt,goct->ngop", grouped, filters, optimize=True)
+        return np.asarray(product).reshape(result.static_shape)
+
+
+@dataclass(frozen=True, eq=False)
+class Pool(Sliding):
+    """The "maximum" or the sum ("add") of each window. Padding counts for nothing."""
+
+    window: Shape
+    function: str
+
+    def infer(self, facts: Facts, x: TensorType) -> TensorType:
+        return x.with_shape(*x.shape[:2], *self.positions(facts, x, self.window))
+
+    def evaluate(self, result: TensorType, x: Array) -> Array:
+        windows = self.windows(widened(x), self.window, identity(self.function, result.dtype))
+        reduce = Reduce(self.function, tuple(range(x.ndim, windows.ndim)))
+        return reduce.evaluate(result, windows).reshape(result.static_shape)

@@ -1,0 +1,123 @@
+"""Operators that combine the elements along dimensions."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from rushlight.compiler.graph.operator import Operator
+from rushlight.compiler.graph.ops.arithmetic import FUNCTIONS, widened
+from rushlight.compiler.graph.types import Array, DType, TensorType
+from rushlight.compiler.symbolic import Facts, Size, expr
+
+POSITIONS: dict[str, Callable[..., Any]] = {"argmax": np.argmax, "argmin": np.argmin}
+
+
+def identity(function: str, dtype: DType) -> bool | int | float:
+    """The result of combining no elements."""
+    values = {"add": 0, "multiply": 1, "maximum": dtype.lowest, "minimum": dtype.highest}
+    return dtype.hold(values[function])
+
+
+def _precise(x: Array) -> Array:
+    return x.astype(np.float64) if DType(x.dtype.name).is_float else x
+
+
+@dataclass(frozen=True, eq=False)
+class Reduce(Operator):
+    """Leaves the rising `axes` with size 1.
+
+    `function` is "add", "multiply", "maximum" or "minimum", which give their identity for no
+    elements; or "argmax" or "argmin", on one axis, which give the first extreme or the first NaN.
+    """
+
+    function: str
+    axes: tuple[int, ...]
+
+    @property
+    def name(self) -> str:
+        return {"add": "sum", "multiply": "product"}.get(self.function, self.function)
+
+    def infer(self, facts: Facts, x: TensorType) -> TensorType:
+        shape = tuple(1 if axis in self.axes else size for axis, size in enumerate(x.shape))
+        if self.function not in POSITIONS:
+            assert x.dtype in FUNCTIONS[self.function].domain.value
+            return x.with_shape(*shape)
+        (axis,) = self.axes
+        facts.require(expr.at_most(1, x.shape[axis]))
+        return TensorType(DType.INT64, shape)
+
+    def evaluate(self, result: TensorType, x: Array) -> Array:
+        if self.function in POSITIONS:
+            return np.asarray(POSITIONS[self.function](widened(x), self.axes[0], keepdims=True))
+        combine: Any = FUNCTIONS[self.function].evaluate
+        initial = identity(self.function, result.dtype)
+        return np.asarray(combine.reduce(_precise(x), self.axes, keepdims=True, initial=initial))
+
+
+@dataclass(frozen=True, eq=False)
+class Scan(Operator):
+    """The running "add", "multiply", "maximum" or "minimum" along an axis."""
+
+    function: str
+    axis: int
+
+    def infer(self, facts: Facts, x: TensorType) -> TensorType:
+        assert x.dtype in FUNCTIONS[self.function].domain.value
+        return x
+
+    def evaluate(self, result: TensorType, x: Array) -> Array:
+        combine: Any = FUNCTIONS[self.function].evaluate
+        return np.asarray(combine.accumulate(_precise(x), self.axis))
+
+
+@dataclass(frozen=True, eq=False)
+class ArgSort(Operator):
+    """The positions of the first `count` elements of each sorted row. Stable; NaN is greatest."""
+
+    count: Size
+    descending: bool
+
+    def infer(self, facts: Facts, x: TensorType) -> TensorType:
+        facts.require(expr.both(expr.at_most(0, self.count), expr.at_most(self.count, x.shape[-1])))
+        return TensorType(DType.INT64, (*x.shape[:-1], self.count))
+
+    def evaluate(self, result: TensorType, x: Array) -> Array:
+        order = np.argsort(widened(x[..., ::-1] if self.descending else x), stable=True)
+        if self.descending:
+            order = x.shape[-1] - 1 - order[..., ::-1]
+        return order[..., : result.static_shape[-1]]
+
+
+@dataclass(frozen=True, eq=False)
+class Softmax(Operator):
+    axis: int
+
+    def infer(self, facts: Facts, x: TensorType) -> TensorType:
+        assert x.dtype.is_float
+        return x
+
+    def evaluate(self, result: TensorType, x: Array) -> Array:
+        x = _precise(x)
+        powers = np.exp(x - x.max(self.axis, keepdims=True, initial=-np.inf))
+        return np.asarray(powers / powers.sum(self.axis, keepdims=True))
+
+
+@dataclass(frozen=True, eq=False)
+class Normalize(Operator):
+    """`(x - mean) / sqrt(variance + epsilon)` over the rising `axes`, with the biased variance."""
+
+    axes: tuple[int, ...]
+    epsilon: float
+
+    def infer(self, facts: Facts, x: TensorType) -> TensorType:
+        assert x.dtype.is_float
+        return x
+
+    def evaluate(self, result: TensorType, x: Array) -> Array:
+        if x.size == 0:
+            return x
+        centred = _precise(x) - _precise(x).mean(self.axes, keepdims=True)
+        variance = np.square(centred).mean(self.axes, keepdims=True)
+        return np.asarray(centred / np.sqrt(variance + self.epsilon))

@@ -1,0 +1,1 @@
+"""Index functions, and the schedules that visit each element once."""

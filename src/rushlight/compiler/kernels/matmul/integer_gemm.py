@@ -1,0 +1,140 @@
+"""The schedule of products and convolutions with integer weights.
+
+    for each tile: a strip of rows by a block of panels
+        for each group of depth, and each few vectors of columns:
+            weights = unpack(words), held in registers
+            for each row: sums[row] += dot(weights, row's codes) * scales
+        for each row and vector: store(epilogue(sums))
+
+The sums stay in the first-level cache and the weights in registers, so unpacking is paid once a
+strip, and one loop serves any number of rows.
+"""
+
+from rushlight.compiler.graph import DType, Node, ops
+from rushlight.compiler.graph.ops import PANEL_WIDTH, quantised
+from rushlight.compiler.graph.ops.quantised import GROUP, GROUP_WORDS
+from rushlight.compiler.kernels.elementwise.index_functions import Body, Tiling
+from rushlight.compiler.kernels.elementwise.pointwise import grain
+from rushlight.compiler.kernels.loop_ir import Buffer, Index, Value, ir
+from rushlight.compiler.kernels.loop_ir.nest import ravel, unravel
+from rushlight.compiler.kernels.matmul import byte_products
+from rushlight.compiler.kernels.matmul.gemm import finish_rows
+from rushlight.compiler.kernels.matmul.register_tile import CACHE_LINE, STREAMING_BYTES
+from rushlight.compiler.symbolic import Size, expr
+
+MAX_STRIP_ROWS = 64
+BLOCK = 2  # panels
+
+
+def integer_matmul_flops(node: Node) -> Size:
+    assert isinstance(node.op, ops.IntegerContract)
+    return 2 * node.type.elements * node.operands[1].shape[-2] * (32 // node.op.bits)
+
+
+def integer_matmul(body: Body) -> Tiling:
+    return _IntegerMatmul(body, body.main).build()
+
+
+class _IntegerMatmul:
+    def __init__(self, body: Body, product: Node) -> None:
+        assert isinstance(product.op, ops.IntegerContract)
+        self.body, self.product, self.bits = body, product, product.op.bits
+        self.records = product.operands[0]
+        self.words, *self.scales = (body.buffers[x] for x in product.operands[1:])
+        self.panels = product.operands[1].type.static_shape[0]
+        self.row_shape = product.shape[:-1]
+        self.rows = body.facts.simplify(expr.product(self.row_shape))
+        self.depth_shape = self.records.shape[len(self.row_shape) : -1]
+        self.steps = GROUP_WORDS * self.bits // 8  # stored words of a column in one group
+        self.groups = product.operands[1].type.static_shape[1] // self.steps
+        self.lanes = body.unit.lanes(DType.INT32)
+        self.vectors = body.unit.registers // (2 * GROUP_WORDS)  # weights take half the registers
+        self.sums = body.scratch(DType.FLOAT32, MAX_STRIP_ROWS, BLOCK * PANEL_WIDTH)
+        self.starts = body.scratch(DType.INT64, MAX_STRIP_ROWS)
+
+    def build(self) -> Tiling:
+        body, strips = self.body, expr.ceil_divide(self.rows, MAX_STRIP_ROWS)
+        height = expr.ceil_divide(self.rows, expr.maximum(strips, 1))
+        blocks = -(-self.panels // BLOCK)
+        with body.grid((strips, blocks)) as (strip, block):
+            first, panel = body.value(strip) * body.value(height), body.value(block) * BLOCK
+            count = (body.value(self.rows) - first).at_most(body.value(height))
+            self._begin(first, count)
+            with body.loops(self.depth_shape) as depth:
+                self._add_group(panel, depth, count)
+            finish_rows(body, self.product, (), self.sums, 0, first, count, panel)
+        work = self.groups * GROUP * BLOCK * PANEL_WIDTH * (height + 4)
+        return Tiling(strips * blocks, grain(work // 3))
+
+    def _position(self, row: Index, depth: Index) -> tuple[Buffer, Value]:
+        """Of a record. Windows are linear, so a row's part and a depth's part add up."""
+        body = self.body
+        row, depth = row or (0,) * len(self.row_shape), depth or (0,) * len(self.depth_shape)
+        buffer, index = body.addressed(self.records, (*row, *depth, 0))
+        return buffer, body.value(body.position(index, buffer.shape).to_expr())
+
+    def _begin(self, first: Value, count: Value) -> None:
+        """Notes where each row is, and starts its sums at its offset."""
+        body, (*window, groups) = self.body, self.depth_shape
+        with body.loop(MAX_STRIP_ROWS, 0, count) as r:
+            row = unravel(body.bind(first + body.value(r), self.rows), self.row_shape)
+            start = self._position(row, ())[1]
+            body.put(self.starts, (r,), start)
+            offset = body.local(0, DType.FLOAT32)
+            if self.bits == 8 and not byte_products.takes_signed_weights(body.unit, self.bits):
+                with body.loops(window) as place:
+                    buffer, last = self._position((), (*place, groups - 1))
+                    word = start + last + quantised.ROW_OFFSET_WORD
+                    offset.set(offset.get() + body.get_at(buffer.address, word, DType.FLOAT32))
+            initial = body.coerce(offset.get(), DType.FLOAT32, BLOCK * PANEL_WIDTH)
+            body.put_run(self.sums, (r, 0), initial)
+
+    def _prefetch(self, buffer: Buffer, panel: Value, group: Value, group_bytes: int) -> None:
+        """Some groups on in this block's panels, or in the next block's, but within the buffer."""
+        body = self.body
+        ahead = group + min(STREAMING_BYTES // (self.steps * CACHE_LINE), self.groups)
+        ahead += (ahead < self.groups).select(0, body.constant((BLOCK - 1) * self.groups))
+        for p in range(BLOCK):
+            number = ((panel + p) * self.groups + ahead).at_most(self.panels * self.groups - 1)
+            start = body.offset(buffer.address, number * group_bytes, DType.UINT8)
+            for line in range(0, group_bytes, CACHE_LINE):
+                body.emit(ir.Prefetch(body.offset(start, line, DType.UINT8), 1))
+
+    def _add_group(self, panel: Value, depth: Index, count: Value) -> None:
+        body, width = self.body, self.vectors * self.lanes
+        group = ravel(depth, self.depth_shape)
+        self._prefetch(self.words, panel, body.value(group), self.steps * CACHE_LINE)
+        for scales in self.scales:
+            self._prefetch(scales, panel, body.value(group), PANEL_WIDTH * scales.dtype.itemsize)
+        buffer, along = self._position((), depth)
+        records = body.offset(buffer.address, along, DType.INT32)
+        with body.loop(BLOCK * PANEL_WIDTH // width) as part:
+            columns = [part * width + v * self.lanes for v in range(self.vectors)]
+            loaded = [self._load(panel, group, column) for column in columns]
+            with body.loop(MAX_STRIP_ROWS, 0, count) as r:
+                record = body.offset(records, body.get(self.starts, r), DType.INT32)
+                products = byte_products.group_products([x for x, _ in loaded], record, self.bits)
+                for column, product, (_, scale) in zip(columns, products, loaded, strict=True):
+                    before = body.get_run(self.sums, (r, column), self.lanes)
+                    body.put_run(self.sums, (r, column), self._add(before, product, record, scale))
+
+    def _load(self, first: Value, group: Size, column: Size) -> tuple[list[Value], Value | None]:
+        """One vector of columns: its codes, and any scales. Past the last panel, it is repeated."""
+        body, number = self.body, first + self.body.value(column // PANEL_WIDTH)
+        if self.panels % BLOCK:
+            number = number.at_most(self.panels - 1)
+        panel, lane = body.bind(number, self.panels), column % PANEL_WIDTH
+        words = [
+            body.get_run(self.words, (panel, group * self.steps + step, lane), self.lanes)
+            for step in range(self.steps)
+        ]
+        scales = (body.get_run(x, (panel, group, lane), self.lanes) for x in self.scales)
+        return byte_products.unpacked(words, self.bits), next(scales, None)
+
+    def _add(self, before: Value, product: Value, record: Value, scale: Value | None) -> Value:
+        body, exact = self.body, product.to(DType.FLOAT32)
+        row_scale = body.get_at(record, quantised.SCALE_WORD, DType.FLOAT32)
+        if scale is None:
+            return exact.multiply_add(row_scale, before)
+        offset = body.get_at(record, quantised.GROUP_OFFSET_WORD, DType.FLOAT32)
+        return exact.multiply_add(row_scale, offset).multiply_add(scale, before)

@@ -1,0 +1,68 @@
+"""The table of the operators that have a loop nest of their own. All others are index functions."""
+
+from collections.abc import Callable
+from enum import Enum
+from typing import NamedTuple
+
+from rushlight.compiler.graph import Node, Operator, ops
+from rushlight.compiler.kernels.attention.flash_attention import attention, attention_flops
+from rushlight.compiler.kernels.attention.sparse_attention import (
+    sparse_attention,
+    sparse_attention_flops,
+)
+from rushlight.compiler.kernels.elementwise.index_functions import Body, Tiling
+from rushlight.compiler.kernels.elementwise.pointwise import scatter
+from rushlight.compiler.kernels.matmul.gemm import matmul, matmul_flops
+from rushlight.compiler.kernels.matmul.integer_gemm import integer_matmul, integer_matmul_flops
+from rushlight.compiler.kernels.matmul.quantise_rows import quantise_rows
+from rushlight.compiler.kernels.matmul.winograd import winograd, winograd_flops
+from rushlight.compiler.kernels.scan_and_sort import arg_sort, scan
+from rushlight.compiler.symbolic import Size
+
+
+class Access(Enum):
+    """How a kernel reads a value."""
+
+    SAME = "each element at the position of the result's element"
+    ALONG_ROW = "the row that the result's element is in"
+    PER_ROW = "one element for each row of the result"
+    ONCE = "each element about once"
+    MANY = "each element many times"
+    ADDRESSED = "through addresses alone"
+    DENSE = "as a buffer of its own"
+
+
+class Schedule(NamedTuple):
+    emit: Callable[[Body], Tiling]
+    reads: tuple[Access, ...]  # for each operand; the last stands for all the rest
+    # Whether it hands each finished element to the elementwise operators that follow it.
+    has_epilogue: bool = False
+    product_flops: Callable[[Node], Size] | None = None  # if it is a product; a multiply-add is two
+    names: tuple[str, str] | None = None  # for its kernels, and for those over sliding windows
+
+
+_SPARSE = Schedule(
+    sparse_attention, (*[Access.ADDRESSED] * 5, Access.MANY), product_flops=sparse_attention_flops
+)
+SCHEDULES: dict[type[Operator], Schedule] = {
+    ops.Contract: Schedule(matmul, (Access.ADDRESSED,), True, matmul_flops, ("matmul", "conv")),
+    ops.IntegerContract: Schedule(
+        integer_matmul,
+        (Access.ADDRESSED, Access.DENSE),
+        True,
+        integer_matmul_flops,
+        ("integer_matmul", "integer_conv"),
+    ),
+    ops.WinogradConv: Schedule(winograd, (Access.ADDRESSED,), True, winograd_flops),
+    ops.QuantiseRows: Schedule(quantise_rows, (Access.ALONG_ROW,)),
+    ops.Attention: Schedule(attention, (*[Access.ONCE] * 3, Access.MANY), False, attention_flops),
+    ops.SparseAttention: _SPARSE,
+    ops.SparseSoftmax: _SPARSE,
+    ops.Scatter: Schedule(scatter, (Access.DENSE, Access.ONCE, Access.MANY)),
+    ops.Scan: Schedule(scan, (Access.ONCE,)),
+    ops.ArgSort: Schedule(arg_sort, (Access.ONCE,)),
+}
+
+
+def is_product(op: Operator) -> bool:
+    return type(op) in SCHEDULES and SCHEDULES[type(op)].product_flops is not None

@@ -1,0 +1,1 @@
+"""Builds operators from graph nodes, with ATen's names and meanings, for any frontend."""

@@ -1,0 +1,112 @@
+"""Operators that join tensors and split them."""
+
+from collections.abc import Sequence
+from functools import reduce
+
+from rushlight.compiler.graph import Node, build
+from rushlight.compiler.lowering.axes import fixed, require_at_most
+from rushlight.compiler.lowering.promotion import promote_types
+from rushlight.compiler.lowering.registry import rule
+from rushlight.compiler.lowering.rules.views import flatten, select
+from rushlight.compiler.symbolic import Facts, Size, expr
+
+
+@rule("cat concat concatenate prims::cat")
+def concatenate(parts: Sequence[Node], dim: int) -> Node:
+    dtype = reduce(promote_types, (x.dtype for x in parts))
+    facts = parts[0].graph.facts
+    rank = max(x.rank for x in parts)
+    for x in parts:
+        if x.rank < rank:  # An empty vector may be joined to anything.
+            facts.unify(x.shape[0], 0)
+    parts = [x for x in parts if x.rank == rank]
+    if rank == 1:
+        dim = 0
+    for x in parts:
+        for axis in set(range(rank)) - {dim % rank}:
+            facts.unify(parts[0].shape[axis], x.shape[axis])
+    filled = [x for x in parts if x.shape[dim] != 0] or parts[:1]
+    return build.concat([build.cast(x, dtype) for x in filled], dim)
+
+
+@rule("stack")
+def stack(parts: Sequence[Node], dim: int) -> Node:
+    return concatenate([build.unsqueeze(x, dim) for x in parts], dim)
+
+
+def settled(facts: Facts, count: Size) -> int:
+    """A number of results. The graph's structure depends on it, so it is held to the example's."""
+    facts.decide(expr.equal(count, facts.examples(facts.simplify(count))))
+    return fixed(facts.examples(facts.simplify(count)), "the number of results")
+
+
+@rule("split_with_sizes split_with_sizes_copy unsafe_split_with_sizes split.sizes")
+def split_with_sizes(x: Node, sizes: Sequence[Size], dim: int) -> list[Node]:
+    parts = []
+    start: Size = 0
+    for size in sizes:
+        require_at_most(x.graph.facts, 0, size)
+        parts.append(build.take_range(x, dim, start, size))
+        start = start + size
+    x.graph.facts.unify(x.shape[dim], start)
+    return parts
+
+
+def _split_into(x: Node, count: int, size: Size, dim: int) -> list[Node]:
+    return split_with_sizes(x, [*[size] * (count - 1), x.shape[dim] - size * (count - 1)], dim)
+
+
+@rule("split.Tensor split_copy.Tensor unsafe_split.Tensor")
+def split(x: Node, size: Size, dim: int) -> list[Node]:
+    facts = x.graph.facts
+    count = settled(facts, expr.maximum(expr.ceil_divide(x.shape[dim], expr.maximum(size, 1)), 1))
+    return _split_into(x, count, size, dim)
+
+
+@rule("chunk unsafe_chunk")
+def chunk(x: Node, chunks: int, dim: int) -> list[Node]:
+    facts, length = x.graph.facts, x.shape[dim]
+    size = expr.ceil_divide(length, chunks)
+    # There are fewer chunks than asked for if the last would be empty, unless all are.
+    whole = expr.either(expr.less(size * (chunks - 1), length), expr.equal(length, 0))
+    if facts.proves_equal(size * chunks, length) or facts.decide(whole):
+        return _split_into(x, chunks, size, dim)
+    return split(x, size, dim)
+
+
+@rule("tensor_split.sections")
+def split_evenly(x: Node, sections: Size, dim: int) -> list[Node]:
+    count, length = settled(x.graph.facts, sections), x.shape[dim]
+    return split_with_sizes(x, [(length + count - 1 - i) // count for i in range(count)], dim)
+
+
+@rule("tensor_split.indices")
+def split_at(x: Node, cuts: Sequence[Size], dim: int) -> list[Node]:
+    bounds = zip([None, *cuts], [*cuts, None], strict=True)
+    return [build.python_slice(x, dim, start, end) for start, end in bounds]
+
+
+@rule("tensor_split.tensor_indices_or_sections")
+def split_by_data(x: Node, cuts: Node, dim: int) -> list[Node]:
+    if not cuts.rank:
+        return split_evenly(x, expr.to_integer(build.item(cuts)), dim)
+    return split_at(x, [expr.to_integer(build.item(cut)) for cut in unbind(cuts, 0)], dim)
+
+
+@rule("unbind.int unbind_copy.int")
+def unbind(x: Node, dim: int) -> list[Node]:
+    return [select(x, dim, index) for index in range(settled(x.graph.facts, x.shape[dim]))]
+
+
+@rule("roll")
+def roll(x: Node, shifts: Sequence[Size], dims: Sequence[int]) -> Node:
+    if not dims or not x.rank:
+        return build.reshape(roll(flatten(x), shifts, [0]), x.shape)
+    for shift, dim in zip(shifts, dims, strict=True):
+        size = x.shape[dim]
+        moved = x.graph.facts.simplify(shift % expr.maximum(size, 1))
+        tail = build.take_range(x, dim, size - moved, moved)
+        x = build.reshape(
+            concatenate([tail, build.take_range(x, dim, 0, size - moved)], dim), x.shape
+        )
+    return x

@@ -1,0 +1,203 @@
+"""Interpolation to another size, one axis at a time."""
+
+import operator
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
+from typing import Any, NamedTuple
+
+from rushlight.compiler.graph import DType, Node, build
+from rushlight.compiler.graph.build import apply, cast, where
+from rushlight.compiler.lowering.axes import along, require_at_most
+from rushlight.compiler.lowering.promotion import widen
+from rushlight.compiler.lowering.registry import UnsupportedError, rule
+from rushlight.compiler.lowering.rules.views import repeat_each
+from rushlight.compiler.symbolic import Condition, Size, expr
+
+# PyTorch has two kernels for nearest neighbours in 2-D, and chooses by height plus width.
+_SMALL_IMAGE = 128
+
+
+class _Axis(NamedTuple):
+    number: int
+    old: Size
+    new: Size
+    factor: float | None
+    align_corners: bool
+    in_small_image: Condition
+
+    def step(self, x: Node) -> Node:
+        """The distance between outputs, in inputs, rounded as PyTorch rounds it."""
+        number: Callable[[Any], Node] = partial(build.full, x.graph, (), dtype=_coordinate_type(x))
+        if self.align_corners:
+            span = expr.select(expr.less(1, self.new), self.old - 1, 0)
+            intervals: Size = expr.maximum(self.new - 1, 1)
+            return number(span) / intervals
+        return number(1 / self.factor) if self.factor else number(self.old) / self.new
+
+    def outputs(self, x: Node) -> Node:
+        return cast(build.iota(x.graph, self.new), _coordinate_type(x))
+
+    def centres(self, x: Node) -> Node:
+        """Where each output lies among the inputs."""
+        if self.align_corners:
+            return self.outputs(x) * self.step(x)
+        # PyTorch's kernels fuse this multiplication and subtraction, so it is rounded only once.
+        middles, step = (cast(y, DType.FLOAT64) for y in (self.outputs(x) + 0.5, self.step(x)))
+        return cast(middles * step - 0.5, _coordinate_type(x))
+
+    def read(self, x: Node, index: Node) -> Node:
+        """The inputs at some positions, where those outside stand for the nearest edge."""
+        inside = apply("minimum", apply("maximum", cast(index, DType.INT64), 0), self.old - 1)
+        return build.gather(x, self.number, inside)
+
+
+def _coordinate_type(x: Node) -> DType:
+    return DType.FLOAT64 if x.dtype is DType.FLOAT64 else DType.FLOAT32
+
+
+def _if(condition: Condition, a: Node, b: Node) -> Node:
+    condition = a.graph.facts.simplify(condition)
+    if isinstance(condition, bool):
+        return a if condition else b
+    return where(build.full(a.graph, (), condition, DType.BOOL), a, b)
+
+
+def _nearest(exact: bool, x: Node, axis: _Axis) -> Node:
+    facts = x.graph.facts
+    for factor in (1, 2, 4, 8, 16):  # Their reciprocals are exact.
+        if axis.factor in (None, factor) and facts.proves_equal(axis.new, axis.old * factor):
+            return x if factor == 1 else repeat_each(x, factor, axis.number)
+    outputs = axis.outputs(x)
+    if exact:
+        small = (outputs + 0.5) * axis.step(x)
+        source = _if(axis.in_small_image, small, apply("maximum", axis.centres(x), 0) + 0.5)
+    else:
+        source = outputs * axis.step(x)
+        for factor in (1, 2) if axis.factor else ():
+            whole = expr.both(axis.in_small_image, expr.equal(axis.new, axis.old * factor))
+            source = _if(whole, outputs / factor, source)
+    return axis.read(x, cast(source, DType.FLOAT32))
+
+
+def _blend(x: Node, axis: _Axis, first: Node, weights: Sequence[Node], gap: Size = 1) -> Node:
+    start = cast(first, DType.INT64)
+    terms = (
+        axis.read(x, start + tap * gap) * along(weight, axis.number, x.rank)
+        for tap, weight in enumerate(weights)
+    )
+    return reduce(operator.add, terms)
+
+
+def _linear(x: Node, axis: _Axis) -> Node:
+    """Where the size stays, PyTorch blends each input with itself, so an infinity becomes NaN."""
+    if x.graph.facts.proves_equal(axis.old, axis.new):
+        return x + x * 0
+    source = apply("maximum", axis.centres(x), 0)
+    if axis.factor and not float(axis.factor).is_integer():
+        source = _if(expr.equal(axis.old, axis.new), axis.outputs(x), source)
+    first = apply("minimum", apply("floor", source), axis.old - 1)
+    fraction = apply("minimum", source - first, 1)
+    gap = x.graph.facts.simplify(expr.select(expr.equal(axis.old, axis.new), 0, 1))
+    return _blend(x, axis, first, [1 - fraction, fraction], gap)
+
+
+def _cubic_near(distance: Node, sharpness: float) -> Node:
+    return ((sharpness + 2) * distance - (sharpness + 3)) * distance * distance + 1
+
+
+def _cubic_far(distance: Node, sharpness: float) -> Node:
+    return (((distance - 5) * distance + 8) * distance - 4) * sharpness
+
+
+def cubic_weights(fraction: Node) -> list[Node]:
+    """Of Keys' cubic convolution, for the four inputs around a point."""
+    near, far = partial(_cubic_near, sharpness=-0.75), partial(_cubic_far, sharpness=-0.75)
+    return [far(fraction + 1), near(fraction), near(1 - fraction), far(2 - fraction)]
+
+
+def _cubic(x: Node, axis: _Axis) -> Node:
+    source = axis.centres(x)
+    first = apply("minimum", apply("floor", source), axis.old - 1)
+    return _blend(x, axis, first - 1, cubic_weights(apply("minimum", source - first, 1)))
+
+
+def _tent(distance: Node) -> Node:
+    return apply("maximum", 1 - distance, 0)
+
+
+def _smooth_cubic(distance: Node) -> Node:
+    far = where(distance < 2, _cubic_far(distance, -0.5), 0)
+    return where(distance < 1, _cubic_near(distance, -0.5), far)
+
+
+def _antialiased(kernel: Callable[[Node], Node], radius: int, x: Node, axis: _Axis) -> Node:
+    """Widens the kernel by the factor of reduction, so that every input counts."""
+    facts = x.graph.facts
+    if facts.proves_equal(axis.old, axis.new):
+        return x
+    if axis.align_corners:
+        widest = expr.ceil_divide(axis.old, expr.maximum(axis.new - 1, 1))
+    else:
+        widest = int(1 / axis.factor) + 1 if axis.factor else expr.ceil_divide(axis.old, axis.new)
+    taps = expr.minimum(2 * radius * widest + 1, axis.old)
+    stretch = apply("maximum", axis.step(x), 1)
+    centre = build.unsqueeze((axis.outputs(x) + 0.5) * axis.step(x), 1)
+    first = apply("maximum", apply("trunc", centre - stretch * radius + 0.5), 0)
+    index = first + cast(build.iota(x.graph, taps), first.dtype)
+    inside = index < apply("minimum", apply("trunc", centre + stretch * radius + 0.5), axis.old)
+    weights = where(inside, kernel(apply("abs", index - centre + 0.5) / stretch), 0)
+    total = build.reduce("add", weights, [1])
+    weights = weights / where(apply("equal", total, 0), 1, total)
+    shape = (*weights.shape, *[1] * (x.rank - axis.number - 1))
+    # What lies outside is left out, since even a weight of 0 would spread its NaN.
+    terms = where(build.reshape(inside, shape), axis.read(x, index), 0) * build.reshape(
+        weights, shape
+    )
+    result = build.reduce("add", terms, [axis.number + 1], keep=False)
+    unchanged = axis.read(x, build.iota(x.graph, axis.new))
+    return _if(expr.equal(axis.old, axis.new), unchanged, result)
+
+
+def _resize(
+    method: Callable[[Node, _Axis], Node], blends: bool, x: Node, sizes: Sequence[Size], *rest: Any
+) -> Node:
+    """`rest` is `align_corners` if the method blends, and then each axis's factor or None."""
+    if blends and not x.dtype.is_float:
+        raise UnsupportedError("interpolating integers is not supported; convert them to floats")
+    small = expr.at_most(sum(sizes), _SMALL_IMAGE) if len(sizes) == 2 else False
+    result = widen(x) if blends else x
+    for number in reversed(range(2, x.rank)):
+        old, new = x.shape[number], x.graph.facts.simplify(sizes[number - 2])
+        for size in (old, new):
+            require_at_most(x.graph.facts, 1, size)
+        axis = _Axis(number, old, new, rest[number - x.rank], blends and rest[0], small)
+        result = method(result, axis)
+    return cast(result, x.dtype)
+
+
+def _resize_by_either(
+    method: Callable[[Node, _Axis], Node],
+    blends: bool,
+    x: Node,
+    sizes: Sequence[Size] | None,
+    *rest: Any,
+) -> Node:
+    """`rest` is `align_corners` if the method blends, and then the factors or None."""
+    factors = rest[-1] or [None] * (x.rank - 2)
+    if sizes is None:
+        pairs = zip(x.shape[2:], factors, strict=True)
+        sizes = [expr.to_integer(expr.multiply(size, float(factor))) for size, factor in pairs]
+    return _resize(method, blends, x, sizes, *rest[:-1], *factors)
+
+
+_METHODS: dict[str, Callable[[Node, _Axis], Node]] = {
+    **{f"upsample_nearest{n}d": partial(_nearest, False) for n in (1, 2, 3)},
+    **{f"_upsample_nearest_exact{n}d": partial(_nearest, True) for n in (1, 2, 3)},
+    **dict.fromkeys(("upsample_linear1d", "upsample_bilinear2d", "upsample_trilinear3d"), _linear),
+    "upsample_bicubic2d": _cubic,
+    "_upsample_bilinear2d_aa": partial(_antialiased, _tent, 1),
+    "_upsample_bicubic2d_aa": partial(_antialiased, _smooth_cubic, 2),
+}
+for _name, _method in _METHODS.items():
+    rule(_name)(partial(_resize, _method, "nearest" not in _name))
+    rule(f"{_name}.vec")(partial(_resize_by_either, _method, "nearest" not in _name))

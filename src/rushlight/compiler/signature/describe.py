@@ -1,0 +1,85 @@
+"""Writes a method's signature, with its shapes and constraints as a person would state them."""
+
+from collections.abc import Iterable, Sequence
+
+from rushlight.compiler.graph import Graph, Node
+from rushlight.compiler.signature.declaration import Declaration
+from rushlight.compiler.symbolic import Condition, Expr, Facts, Size, expr, is_fresh
+from rushlight.compiler.symbolic.printer import format_size
+from rushlight.format.executable.signature import (
+    Constant,
+    Flat,
+    ParameterSpec,
+    Signature,
+    TensorSpec,
+    Tree,
+)
+
+
+def describe(
+    declaration: Declaration,
+    general: Graph,
+    result: Tree,
+    output_names: Sequence[str],
+    conditions: Iterable[Condition],
+    cases: Sequence[str],
+    ordered: bool,
+    contiguous: bool,
+) -> Signature:
+    """`conditions` are those of the accepted sizes, and `cases` says where other code runs."""
+    facts = general.facts
+    # A bound of the general case may not hold in another, so with cases only its equalities apply.
+    unified = Facts()
+    equalities = expr.Substitution({s: facts.simplify(s) for s in facts.eliminated})
+
+    def dimension(size: Size) -> int | str:
+        size = unified.simplify(equalities(size)) if cases else facts.simplify(size)
+        if any(map(is_fresh, expr.symbols_in(size))):
+            return "?"
+        return size if isinstance(size, int) else format_size(size)
+
+    def spec(
+        name: str, node: Node, shape: Sequence[Size], number: Expr | None = None
+    ) -> TensorSpec:
+        value = None if number is None else dimension(number)
+        return TensorSpec(name, node.dtype.value, tuple(map(dimension, shape)), value)
+
+    interface, inputs = declaration.interface, []
+    leaves: list[Tree] = [Constant(leaf.value) for leaf in interface.leaves]
+    for at, (port, node) in enumerate(zip(declaration.ports, general.inputs, strict=True)):
+        leaves[port.leaf] = Flat(at, is_number=port.number is not None)
+        inputs.append(spec(port.name, node, port.shape, port.number))
+    outputs = zip(output_names, general.outputs, strict=True)
+    remaining = iter(leaves)
+    return Signature(
+        tuple(
+            ParameterSpec(p.name, p.tree.to_tree(remaining, ordered), p.keyword_only)
+            for p in interface.parameters
+        ),
+        result,
+        tuple(inputs),
+        tuple(spec(name, node, node.shape) for name, node in outputs),
+        tuple(_readable(declaration, [unified.simplify(equalities(c)) for c in conditions])),
+        tuple(cases),
+        tuple(interface.collected) if ordered and len(interface.collected) > 1 else (),
+        contiguous,
+    )
+
+
+def _readable(declaration: Declaration, conditions: Iterable[Condition]) -> list[str]:
+    """The conditions on the inputs that the others do not imply."""
+    kept = [
+        condition
+        for condition in dict.fromkeys(conditions)
+        if isinstance(condition, Expr) and not any(map(is_fresh, expr.symbols_in(condition)))
+    ]
+    for _ in ("forwards", "backwards"):
+        facts, needed = Facts(), []
+        for symbol in declaration.examples:
+            facts.declare(symbol)
+        for condition in kept:
+            if not facts.proves(condition):
+                facts.require(condition)
+                needed.append(condition)
+        kept = needed[::-1]
+    return [format_size(condition) for condition in kept]

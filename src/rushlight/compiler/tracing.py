@@ -1,0 +1,29 @@
+"""Runs the frontend for a model, and then the passes that need all of its methods at once."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from rushlight.compiler.check.oracle import Oracle
+from rushlight.compiler.graph import Module
+from rushlight.compiler.method import GrowingMethod, Method
+from rushlight.compiler.passes.grow_state import grow_state
+from rushlight.compiler.passes.promote_state import promote_state
+
+
+class Traced(NamedTuple):
+    module: Module
+    oracles: list[Oracle]  # one for each of the module's functions
+    attachments: Mapping[str, bytes] = {}
+
+
+def trace(request: Method) -> Traced:
+    """`request` holds the arguments of `compile`."""
+    from rushlight.compiler.frontends.torch import frontend  # only a PyTorch model needs PyTorch
+
+    if isinstance(request.module, GrowingMethod):
+        request = request.module
+    module, oracles = frontend.trace(request)
+    module = promote_state(module)
+    if isinstance(request, GrowingMethod):
+        module = grow_state(module, request)
+    return Traced(module, oracles)

@@ -1,0 +1,1 @@
+"""How stored weights are made from a model's tensors: the recipe, packing and quantisation."""

@@ -1,0 +1,1 @@
+"""A compiled program: its methods, signatures and bytecode, and the interface of kernels."""

@@ -1,0 +1,1 @@
+"""The FlatTensor container, which `.ptd` and `.rush` files both are."""

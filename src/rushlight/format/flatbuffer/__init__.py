@@ -1,0 +1,1 @@
+"""FlatBuffers, in which the container's index and the program are written."""

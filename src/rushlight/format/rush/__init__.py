@@ -1,0 +1,1 @@
+"""What makes a container a `.rush` file: its records, program, weights and attachments."""

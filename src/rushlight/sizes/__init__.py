@@ -1,0 +1,1 @@
+"""Sizes as users and files spell them. The compiler and the base install both use it."""

@@ -1,0 +1,84 @@
+"""Evaluates a whole graph in NumPy: the oracle for passes and kernels."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from rushlight.compiler.graph import ops
+from rushlight.compiler.graph.graph import Graph, Node
+from rushlight.compiler.graph.operator import evaluate_operator
+from rushlight.compiler.graph.types import Array
+from rushlight.compiler.symbolic import Expr, Scalar
+from rushlight.compiler.symbolic.expr import Substitution
+from rushlight.errors import ShapeError
+
+
+def evaluate(
+    graph: Graph,
+    inputs: Sequence[Array],
+    sizes: Mapping[Expr, Scalar],
+    tensors: Mapping[str, Array],
+    host: Mapping[str, Callable[..., Sequence[Array]]] | None = None,
+) -> list[Array]:
+    """The graph's outputs, followed by the new values of what it updates.
+
+    `sizes` gives the symbols of the inputs' shapes, and `tensors` the parameters and state.
+    """
+    known = dict(sizes)
+    size = Substitution(known)
+    values: dict[Node, Any] = {}
+    unchecked = graph.facts.constraints
+
+    def run(inner: Graph, operands: Sequence[Array]) -> list[Array]:
+        return evaluate(inner, operands, known, tensors, host)
+
+    def check() -> None:
+        nonlocal unchecked
+        for constraint in unchecked:
+            if size(constraint.condition) is False:
+                raise ShapeError(f"{constraint.condition} is required by {constraint.site}.")
+        unchecked = [c for c in unchecked if isinstance(size(c.condition), Expr)]
+
+    check()
+    for node in graph.live_nodes():
+        op, operands = node.op.map_sizes(size), [values[x] for x in node.operands]
+        value: Any
+        match op:
+            case ops.Input():
+                value = inputs[op.position]
+            case ops.Parameter() | ops.State():
+                value = tensors[op.path]
+            case ops.Item():
+                value, known[op.binds] = (), operands[0].item()
+            case ops.Cond():
+                split = len(op.then.inputs)
+                taken = (
+                    (op.then, operands[:split])
+                    if op.condition
+                    else (op.otherwise, operands[split:])
+                )
+                value = run(*taken)
+            case ops.While():
+                again, *value = operands[: len(op.body.outputs)]
+                while again:
+                    again, *value = run(op.body, [*value, *operands[len(op.body.outputs) :]])
+            case ops.HostCall():
+                operands = [x.copy() for x in operands]
+                returned = (host or {})[op.operator](*_host_argument(op.arguments, operands))
+                value = [*returned, *(operands[t.operand] for t in op.tensors if t.mutated)]
+            case _:
+                value = evaluate_operator(op, node.type.map_sizes(size), operands)
+        values[node] = value
+        if isinstance(op, ops.Cond | ops.HostCall):
+            known |= {symbol: value[result].shape[axis] for symbol, result, axis in op.binds}
+        if op.bound_symbols:
+            size = Substitution(known)
+            check()
+    return [values[node] for node in graph.results]
+
+
+def _host_argument(argument: Any, operands: Sequence[Array]) -> Any:
+    if isinstance(argument, ops.HostTensor):
+        return operands[argument.operand]
+    if isinstance(argument, tuple):
+        return [_host_argument(item, operands) for item in argument]
+    return argument

@@ -1,0 +1,45 @@
+"""Every patch of PyTorch is needed, and is refused where PyTorch has changed."""
+
+import pytest
+import torch
+from torch.utils import _python_dispatch
+
+from rushlight import CompileError
+from rushlight.compiler.frontends.torch.patches import isolation, table
+from tests.compiler.frontends.torch.patch_scenarios import SCENARIOS
+
+every_patch = pytest.mark.parametrize(
+    ("when", "patch"),
+    [
+        pytest.param(when, x, id=x.target)
+        for when, patches in table.PATCHES.items()
+        for x in patches
+    ],
+)
+
+
+@every_patch
+def test_its_scenario_passes_with_it_and_fails_without(when, patch, monkeypatch):
+    ending = patch.target.replace(":", ".")
+    (scenario,) = (x for name, x in SCENARIOS.items() if ending.endswith(f".{name}"))
+    scenario()
+    monkeypatch.setitem(table.PATCHES, when, [x for x in table.PATCHES[when] if x is not patch])
+    for name in (name for name in vars(_python_dispatch) if name.startswith("_is_in_")):
+        monkeypatch.setattr(_python_dispatch, name, False)  # so that they are put back
+    with pytest.raises((Exception, pytest.fail.Exception)):
+        scenario()
+    torch._dynamo.reset()
+    isolation._own_globals.cache_clear()
+
+
+@pytest.mark.parametrize(
+    "change", [{"target": "torch.nn:Module.no_such_method"}, {"parameters": "self value name"}]
+)
+def test_a_function_that_has_gone_or_changed_is_named(change, monkeypatch):
+    first, *_ = table.PATCHES[table.When.CALL]
+    monkeypatch.setitem(table.PATCHES, table.When.CALL, [first._replace(**change)])
+    with (
+        pytest.raises(CompileError, match=r"needs torch.nn.Module.*changed or removed"),
+        table.applied(table.When.CALL),
+    ):
+        pass
