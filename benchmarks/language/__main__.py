@@ -22,6 +22,7 @@ def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.language", description=__doc__)
     add = parser.add_argument
     add("--parts", nargs="+", choices=PARTS, default=PARTS, help="default: all")
+    add("--tests", nargs="+", choices=subject.TESTS, default=subject.TESTS, help="of speed")
     add("--forms", nargs="+", choices=subject.FORMS, default=subject.FORMS, help="of SmolLM2")
     add("--peers", nargs="*", choices=PEERS, default=PEERS, help="for SmolLM2; default: both")
     add("--threads", type=int, default=default_threads(), help="default: %(default)s")
@@ -35,33 +36,23 @@ def parse_options() -> argparse.Namespace:
 
 
 def measure(options: argparse.Namespace) -> dict[str, Any]:
-    threads, rounds, peers = options.threads, options.rounds, list(options.peers)
+    threads, rounds, peers = options.threads, options.rounds, options.peers
     versions = {name: importlib.metadata.version(name) for name in ("transformers", "onnxruntime")}
     versions["Python"], notes = platform.python_version(), []
-    if smollm2.LLAMA_CPP in peers and (missing := llama_cpp.missing_programs()):
-        notes.append(
-            f"llama.cpp is skipped, since {missing[0]} is not on PATH. conda-forge's package "
-            "llama.cpp has it."
-        )
-        print(notes[-1], file=sys.stderr)
-        peers.remove(smollm2.LLAMA_CPP)
-    elif smollm2.LLAMA_CPP in peers:
-        versions[smollm2.LLAMA_CPP] = llama_cpp.version()
     results = {"machine": describe_machine(), "threads": threads, "rounds": rounds}
     results |= {"versions": versions, "notes": notes}
 
     if {"speed", "perplexity"} & set(options.parts):
         files = smollm2.files(options.forms, peers, options.reuse)
+        if smollm2.LLAMA_CPP in peers:
+            versions[smollm2.LLAMA_CPP] = llama_cpp.version()
+            features = ", ".join(llama_cpp.cpu_features()) or "no CPU features"
+            notes.append(f"This build of llama.cpp uses {features}.")
     if "perplexity" in options.parts:
         results["perplexity"] = smollm2.perplexities(files, threads)
-    if "speed" in options.parts and smollm2.LLAMA_CPP in peers:
-        features = llama_cpp.cpu_features()
-        notes.append(f"This build of llama.cpp uses {', '.join(features) or 'no CPU features'}.")
-        if not {"AVX2", "NEON"} & set(features):
-            notes[-1] += " Without AVX2 it is slower than a build for this machine would be."
     if "speed" in options.parts:
         limit = memory_limit(threads, trials=20)
-        results["speed"] = smollm2.speeds(files, peers, threads, rounds)
+        results["speed"] = smollm2.speeds(files, peers, options.tests, threads, rounds)
         # A limit measured in a busy moment would flatter every engine.
         results["memory_limit"] = max(limit, memory_limit(threads, trials=20))
     if "embeddings" in options.parts:

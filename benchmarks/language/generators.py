@@ -5,25 +5,32 @@ from pathlib import Path
 from time import perf_counter
 
 from benchmarks.artefacts import EngineError
-from benchmarks.language.subject import DECODE_TOKENS, PREFILL_TOKENS, PROMPT_TOKENS, SMOLLM2
+from benchmarks.language.subject import (
+    CONTEXT_TOKENS,
+    DECODE_TOKENS,
+    PREFILL,
+    PREFILL_TOKENS,
+    SMOLLM2,
+)
 
 
 class Generator(ABC):
-    def rates(self, repeats: int) -> dict[str, list[float]]:
+    def rates(self, test: str, repeats: int) -> list[float]:
         """Tokens a second in each repeat, after one that is not timed, as in llama-bench."""
-        tests = {"prefill": (PREFILL_TOKENS, self.prefill), "decode": (DECODE_TOKENS, self.decode)}
-        return {
-            name: [count / test() for _ in range(1 + repeats)][1:]
-            for name, (count, test) in tests.items()
-        }
+        return [self._rate(test) for _ in range(1 + repeats)][1:]
+
+    def _rate(self, test: str) -> float:
+        if test == PREFILL:
+            return PREFILL_TOKENS / self.prefill()
+        return DECODE_TOKENS / self.decode(CONTEXT_TOKENS[test])
 
     @abstractmethod
     def prefill(self) -> float:
         """The seconds from an empty cache to the logits after a long prompt."""
 
     @abstractmethod
-    def decode(self) -> float:
-        """The seconds for the steps after a short prompt, with the choice of each token."""
+    def decode(self, context: int) -> float:
+        """The seconds for the steps after a prompt this long, with the choice of each token."""
 
 
 class Rushlight(Generator):
@@ -38,15 +45,19 @@ class Rushlight(Generator):
         self._model.methods["next_logits"]([self._ids[:PREFILL_TOKENS]])
         return perf_counter() - began
 
-    def decode(self) -> float:
-        """All the work of `generate`, the decoding of text included."""
+    def decode(self, context: int) -> float:
+        """All the work of `generate`, the decoding of text included.
+
+        The prompt stays in the cache from one repeat to the next, as in llama-bench.
+        """
         from rushlight.text.generation import Generation
         from rushlight.text.kit import kit_of
         from rushlight.text.sampling import Sampler
 
-        self._model.reset()
-        prompt = kit_of(self._model).tokenizer.decode(self._ids[:PROMPT_TOKENS])
+        prompt = kit_of(self._model).tokenizer.decode(self._ids[:context])
         generation = Generation(self._model, prompt, 1 + DECODE_TOKENS, Sampler(0, 1, None), False)
+        if len(generation.prompt) != context:
+            raise EngineError(f"the prompt has {len(generation.prompt)} tokens, not {context}")
         list(generation)
         if len(generation.new) <= DECODE_TOKENS:
             raise EngineError(f"the text ended after {len(generation.new)} tokens")
@@ -74,5 +85,5 @@ class Transformers(Generator):
     def prefill(self) -> float:
         return self._generate(PREFILL_TOKENS, 1)
 
-    def decode(self) -> float:
-        return self._generate(PROMPT_TOKENS, 1 + DECODE_TOKENS) - self._generate(PROMPT_TOKENS, 1)
+    def decode(self, context: int) -> float:
+        return self._generate(context, 1 + DECODE_TOKENS) - self._generate(context, 1)

@@ -17,6 +17,7 @@ OURS, LLAMA_CPP, TRANSFORMERS = "Rushlight", "llama.cpp", "transformers"
 REPEATS = 2  # in one turn
 
 Key = tuple[str, str]  # an engine and a form
+Rates = Callable[[str, int], list[float]]  # tokens a second, from a test and a number of repeats
 
 
 def files(forms: Sequence[str], peers: Sequence[str], reuse: bool) -> dict[Key, Path]:
@@ -42,14 +43,16 @@ def perplexities(paths: dict[Key, Path], threads: int) -> list[dict[str, Any]]:
 
 
 def speeds(
-    paths: dict[Key, Path], peers: Sequence[str], threads: int, rounds: int
+    paths: dict[Key, Path], peers: Sequence[str], tests: Sequence[str], threads: int, rounds: int
 ) -> list[dict[str, Any]]:
     """`weight_bytes` is what one step of decoding reads: every weight, once."""
-    engines: dict[Key, Callable[[int], dict[str, list[float]]]] = {}
+    # transformers would read the long prompt twice in every repeat, which takes too long.
+    short_tests = [test for test in tests if test != subject.LONG_DECODE]
+    engines: dict[Key, Rates] = {}
     rows: dict[Key, dict[str, Any]] = {}
     with contextlib.ExitStack() as stack:
 
-        def in_worker(factory: type, *args: object) -> Callable[[int], dict[str, list[float]]]:
+        def in_worker(factory: type, *args: object) -> Rates:
             worker = stack.enter_context(Worker(factory, *args, subject.tokens(), threads))
             return functools.partial(worker.ask, "rates")
 
@@ -60,12 +63,12 @@ def speeds(
                 rows[engine, form] = {"weight_bytes": size}
             elif form in llama_cpp.QUANTISED:
                 engines[engine, form] = functools.partial(llama_cpp.rates, form, threads)
-        if TRANSFORMERS in peers:
+        if TRANSFORMERS in peers and short_tests:
             engines[TRANSFORMERS, "float32"] = in_worker(generators.Transformers)
         for key in subject.turns(list(engines), rounds):
             row = rows.setdefault(key, {})
-            for test, rates in engines[key](REPEATS).items():
-                row.setdefault(test, []).append(statistics.median(rates))
-            latest = f"prefill {row['prefill'][-1]:.0f}, decode {row['decode'][-1]:.1f}"
+            for test in short_tests if key[0] == TRANSFORMERS else tests:
+                row.setdefault(test, []).append(statistics.median(engines[key](test, REPEATS)))
+            latest = ", ".join(f"{test} {row[test][-1]:.1f}" for test in tests if test in row)
             print(f"{' '.join(key)}: {latest} tokens/s", file=sys.stderr)
     return [{"engine": engine, "form": form, **rows[engine, form]} for engine, form in engines]

@@ -38,14 +38,24 @@ def _against_float(rows: Rows, row: dict[str, Any], key: str) -> float | None:
 
 
 def _speed(rows: Rows, limit: float) -> Iterator[str]:
-    def share(row: dict[str, Any]) -> str:
-        size = row.get("weight_bytes")
-        return f"{size * median(row['decode']) / limit:.0%}" if size else ""
+    def cells(row: dict[str, Any]) -> Iterator[str]:
+        for test in tests:
+            digits = 0 if test == subject.PREFILL else 1
+            yield f"{median(row[test]):.{digits}f}" if test in row else ""
+            if test == subject.DECODE:
+                size = row.get("weight_bytes")
+                yield f"{size * median(row[test]) / limit:.0%}" if size else ""
 
+    tests = [test for test in subject.TESTS if any(test in row for row in rows)]
+    decode = f"Decode {subject.DECODE_TOKENS}"
+    headings = {
+        subject.PREFILL: [f"Prefill {subject.PREFILL_TOKENS}"],
+        subject.DECODE: [decode, "Of the memory limit"],
+        subject.LONG_DECODE: [f"{decode} after {subject.CONTEXT_TOKENS[subject.LONG_DECODE]:,}"],
+    }
     yield f"SmolLM2-135M-Instruct, in tokens a second. Memory reads at {limit / 1e9:.1f} GB/s."
-    heading = (f"Prefill {subject.PREFILL_TOKENS}", f"Decode {subject.DECODE_TOKENS}")
-    cells = ((f"{median(x['prefill']):.0f}", f"{median(x['decode']):.1f}", share(x)) for x in rows)
-    yield _table((*heading, "Of the memory limit"), rows, cells)
+    heading = [title for test in tests for title in headings[test]]
+    yield _table(heading, rows, (list(cells(row)) for row in rows))
 
 
 def _perplexity(rows: Rows) -> Iterator[str]:
