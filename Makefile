@@ -28,7 +28,7 @@ endif
 export PATH := $(abspath $(BIN)):$(PATH)
 
 .PHONY: demo test lint format test-slow zoo random-graphs bench bench-shapes bench-compile setup clean
-.PHONY: bench-language bench-weights conformance test-cross cross-tools test-install dist fuzz
+.PHONY: bench-language bench-weights conformance test-cross cross-tools test-install dist fuzz zoo-kernels
 .NOTPARALLEL:
 
 demo: $(STAMPS)/rushlight
@@ -74,6 +74,9 @@ fuzz: setup
 
 zoo: setup
 	$(PYTEST) tests/zoo --verbose $(ARGS)
+
+zoo-kernels: setup
+	$(BIN)/python -W ignore -m tests.zoo.kernels $(ARGS)
 
 random-graphs: setup
 	$(BIN)/python -W ignore -m tests.random_graphs $(ARGS)

@@ -35,6 +35,7 @@ class Target:
         return ",".join(f"+{feature}" for feature in (*self.features[1:], *reserved))
 
 
+_PAIRS = LoopOp.DOT_BYTE_PAIRS
 _X86, _ARM = "x86_64-unknown-linux-gnu", "aarch64-unknown-linux-gnu"
 _V2 = ("x86-64", "sse4.2", "popcnt")
 _V3 = (*_V2, "avx2", "fma", "f16c", "bmi", "bmi2", "lzcnt", "movbe")
@@ -49,7 +50,7 @@ TARGETS = {
             _X86,
             "x86-64-v4",
             _V4,
-            VectorUnit(64, 32, True, LoopOp.DOT_BYTE_PAIRS),
+            VectorUnit(64, 32, True, _PAIRS),
             (Extension("vnni", "avx512vnni", LoopOp.DOT_MIXED_BYTES),),
         ),
         Target(
@@ -57,12 +58,10 @@ TARGETS = {
             _X86,
             "x86-64-v3",
             _V3,
-            VectorUnit(32, 16, True, LoopOp.DOT_BYTE_PAIRS),
+            VectorUnit(32, 16, True, _PAIRS),
             (Extension("vnni", "avxvnni", LoopOp.DOT_MIXED_BYTES),),
         ),
-        Target(
-            "x86-64-v2", _X86, "x86-64-v2", _V2, VectorUnit(16, 16, False, LoopOp.DOT_BYTE_PAIRS)
-        ),
+        Target("x86-64-v2", _X86, "x86-64-v2", _V2, VectorUnit(16, 16, False, _PAIRS)),
         Target(
             "aarch64",
             _ARM,

@@ -90,7 +90,7 @@ def _propose(needed: Shapes, saved: Shapes) -> list[Prefixes]:
 
 
 def rearranged(saved: Mapping[str, Array], layout: Mapping[str, Any]) -> dict[str, Array]:
-    """A checkpoint's tensors as transformers holds them. `hub.layout` wrote `layout`."""
+    """A checkpoint's tensors as transformers holds them. `hub.checkpoint_layout` wrote `layout`."""
     result = dict(saved)
     # A checkpoint with a head has a prefix that the base model's names lack, or the reverse.
     known = {key.partition(".")[2]: key for key in saved} | {key: key for key in saved}

@@ -11,7 +11,7 @@ USAGE = "usage.json"
 TOKENIZER = "tokenizer.json"
 CHAT_TEMPLATE = "chat_template.jinja"
 PREPROCESSOR = "preprocessor_config.json"
-CHECKPOINT_LAYOUT = "checkpoint_layout.json"  # as `hub.layout` writes it
+CHECKPOINT_LAYOUT = "checkpoint_layout.json"  # as `hub.checkpoint_layout` writes it
 
 
 class Task(StrEnum):

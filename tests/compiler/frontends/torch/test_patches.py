@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from torch.fx.experimental import symbolic_shapes
 from torch.utils import _python_dispatch
 
 from rushlight import CompileError
@@ -23,12 +24,14 @@ def test_its_scenario_passes_with_it_and_fails_without(when, patch, monkeypatch)
     ending = patch.target.replace(":", ".")
     (scenario,) = (x for name, x in SCENARIOS.items() if ending.endswith(f".{name}"))
     scenario()
+    symbolic_shapes._maybe_evaluate_static_worker.cache_clear()
     monkeypatch.setitem(table.PATCHES, when, [x for x in table.PATCHES[when] if x is not patch])
     for name in (name for name in vars(_python_dispatch) if name.startswith("_is_in_")):
         monkeypatch.setattr(_python_dispatch, name, False)  # so that they are put back
     with pytest.raises((Exception, pytest.fail.Exception)):
         scenario()
     torch._dynamo.reset()
+    symbolic_shapes._maybe_evaluate_static_worker.cache_clear()
     isolation._own_globals.cache_clear()
 
 
