@@ -121,6 +121,22 @@ def delay(self, x):
     return self.line.get() if self.line.qsize() > 5 else x
 
 
+def spelled(self, x):
+    self.steps += 1
+    return x * 2 if f"{self.steps}" == "20" else x
+
+
+def round_number(self, x):
+    self.steps += 1
+    return x * 2 if str(self.steps).endswith("00") else x
+
+
+def relay(self, x):
+    y = x * 2 if self.d else x
+    self.a, self.b, self.c, self.d = True, self.a, self.b, self.c
+    return y
+
+
 @dataclass(slots=True)
 class Box:
     stats: dict
@@ -133,6 +149,9 @@ class Box:
         (growing, {"items": []}, "items"),
         (growing, {"items": deque(maxlen=3)}, "items"),
         (flag, {"first": True}, "first"),
+        (spelled, {"steps": 0}, "steps"),
+        (round_number, {"steps": 0}, "steps"),
+        (relay, dict.fromkeys("abcd", False), "b"),
         (warm_up, {"steps": 0}, "steps"),
         (nested_counter, {"box": Box({"calls": 0})}, r"box.stats\['calls'\]"),
         (longest, {"longest": 0}, "longest"),

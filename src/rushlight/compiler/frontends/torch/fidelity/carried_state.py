@@ -5,8 +5,8 @@ by an `Unknown`, and calls are made in different orders.
 """
 
 import weakref
-from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -31,6 +31,7 @@ from rushlight.compiler.frontends.torch.fidelity.unknown import (
 from rushlight.compiler.frontends.torch.specialise.variants import Variant
 from rushlight.compiler.signature.declaration import Sizes
 
+_MOST_CALLS = 32  # that follow one unknown value from variable to variable
 _MOST_PATHS = 16  # through the branches on one unknown value
 
 Plant = Callable[[Unknown], object]  # puts it into the model
@@ -123,24 +124,37 @@ def _shown_by(plant: Plant, reader: Caller, sizes: Sizes) -> BaseException | Non
     """None if the results come from the same operators and operands, whatever the unknown is."""
     source = reader.source
 
-    def operators(unknown: Unknown | None) -> list[str]:
+    def operators(calls: Iterable[object]) -> list[list[str]]:
+        listings = []
         with source.preserved(), internals.restored(source.buffers()):
-            inputs = reader.inputs(sizes, turn=1)
-            if unknown is not None:
-                plant(unknown)
-            with hazards.guarded(reader.method), _Listing() as listing:
-                results = source.run(inputs)
-        return [*listing.calls, listing.spell(results)]
+            for _ in calls:
+                inputs = reader.inputs(sizes, turn=1)
+                with hazards.guarded(reader.method), _Listing() as listing:
+                    results = source.run(inputs)
+                listings.append([*listing.calls, listing.spell(results)])
+        return listings
 
+    def while_it_spreads(unknown: Unknown) -> Iterator[None]:
+        """A call may only hand the value on to another variable, for a later call to read."""
+        plant(unknown)
+        reached: set[str] = set()
+        for count in range(_MOST_CALLS):
+            holders = {place.name for place, x in source.snapshot().values() if x is unknown}
+            if count and holders <= reached:
+                return
+            reached |= holders
+            yield
+
+    usual = cache(lambda count: operators(range(count)))
     try:
-        usual = operators(None)
+        usual(1)
     except Exception:
         return None
     pending: list[tuple[bool, ...]] = [()]
     for _ in range(_MOST_PATHS):
         unknown = Unknown(answers := pending.pop())
         try:
-            if operators(unknown) != usual:
+            if (found := operators(while_it_spreads(unknown))) != usual(len(found)):
                 return unknown.branch or WasRead()
         except (Exception, WasRead) as error:
             return error

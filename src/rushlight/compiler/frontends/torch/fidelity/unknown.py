@@ -5,11 +5,13 @@ import random
 import sys
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from types import TracebackType
 from typing import Any
 
 import numpy as np
+
+from rushlight.compiler.frontends.torch import sites
 
 _CLOCKS = ("time", "perf_counter", "monotonic", "process_time", "now", "utcnow", "today")
 _SOURCES = (time, datetime, datetime.datetime, datetime.date, random, np, np.random)
@@ -60,8 +62,33 @@ class Unknown:
             raise AttributeError(name)
         return self
 
-    def __format__(self, specification: str) -> str:
-        return ""
+    def __format__(self, specification: str = "") -> str:
+        return _UnknownText(self)
+
+    __str__ = __repr__ = __format__
+
+
+class _UnknownText(str):
+    """Empty to whatever prints it. To the model's own code it is as unknown as what it spells."""
+
+    def __new__(cls, unknown: Unknown) -> "_UnknownText":
+        self = super().__new__(cls)
+        vars(self)["unknown"] = unknown
+        return self
+
+
+def _reading(name: str) -> Callable[..., Any]:
+    def method(text: _UnknownText, *args: Any, **kwargs: Any) -> Any:
+        is_model = sites.is_own_code(sys._getframe(1).f_code.co_filename)
+        return getattr(vars(text)["unknown"] if is_model else "", name)(*args, **kwargs)
+
+    return method
+
+
+_READS = ("eq", "ne", "lt", "le", "gt", "ge", "hash", "len", "iter", "contains", "getitem")
+for _name in vars(str):
+    if not _name.startswith("_") or _name.strip("_") in _READS:
+        setattr(_UnknownText, _name, _reading(_name))
 
 
 def is_volatile(value: object) -> bool:
