@@ -1,4 +1,4 @@
-"""Makes tensors of a dynamic shape out of those that are there, with no `shape` or `fill`.
+"""Makes tensors of a dynamic shape from existing tensors, without MIL's `shape` or `fill`.
 
 `x < x` is false everywhere, infinity and NaN included, and has the shape of `x`. A *ruler* is such
 a tensor of rank 1. Slicing and joining rulers does arithmetic on their lengths.
@@ -8,33 +8,38 @@ import numpy as np
 
 from rushlight.compiler.graph import DType, Shape
 from rushlight.compiler.symbolic import Expr, Facts, Op, Size, expr
-from rushlight.coreml.program import Program, Value, concat
+from rushlight.coreml.program import MilProgram, Var, concat
 from rushlight.coreml.sizes import Sizes
 
 _DEEPEST_SIZE = 16  # a size that is nested deeper is computed as a number
 
 
-def _falses_like(x: Value) -> Value:
+def _falses_like(x: Var) -> Var:
     return x ^ x if x.dtype is DType.BOOL else x < x
 
 
-def _stride(ruler: Value, start: int, step: int) -> Value:
+def broadcast_with(x: Var, falses: Var) -> Var:
+    # Multiplying by 1 keeps every float as it is, where adding 0 would change -0.0.
+    return x | falses if x.dtype is DType.BOOL else x * (~falses).cast(x.dtype)
+
+
+def _stride(ruler: Var, start: int, step: int) -> Var:
     return ruler.apply("slice_by_index", begin=(start,), end=(0,), stride=(step,), end_mask=(True,))
 
 
 class Broadcasting:
-    def __init__(self, program: Program, facts: Facts, sizes: Sizes) -> None:
+    def __init__(self, program: MilProgram, facts: Facts, sizes: Sizes) -> None:
         self._program, self._facts, self._sizes = program, facts, sizes
-        self._by_shape: dict[Shape, Value] = {}
-        self._by_size: dict[Expr, tuple[Value, int, int]] = {}  # with the axis and the rank
+        self._by_shape: dict[Shape, Var] = {}
+        self._by_size: dict[Expr, tuple[Var, int, int]] = {}  # with the axis and the rank
 
-    def remember(self, x: Value, shape: Shape) -> None:
+    def remember(self, x: Var, shape: Shape) -> None:
         self._by_shape.setdefault(shape, x)
         for axis, size in enumerate(shape):
             if isinstance(size, Expr):
                 self._by_size.setdefault(size, (x, axis, len(shape)))
 
-    def falses(self, shape: Shape) -> Value:
+    def falses(self, shape: Shape) -> Var:
         if shape in self._by_shape:
             return _falses_like(self._by_shape[shape])
         static = [size if isinstance(size, int) else 1 for size in shape]
@@ -51,18 +56,16 @@ class Broadcasting:
             result = result | part
         return result.apply("tile", reps=tuple(static)) if max(static) > 1 else result
 
-    def expand(self, x: Value, old: Shape, new: Shape) -> Value:
+    def expand(self, x: Var, old: Shape, new: Shape) -> Var:
         """`old` has the rank of `new`."""
         added = tuple(b if a == 1 else 1 for a, b in zip(old, new, strict=True))
         dynamic = tuple(size if isinstance(size, Expr) else 1 for size in added)
         repeats = tuple(size if isinstance(size, int) else 1 for size in added)
         if any(isinstance(size, Expr) for size in dynamic):
-            falses = self.falses(dynamic)
-            # Multiplying by 1 keeps every float as it is, where adding 0 would change -0.0.
-            x = x | falses if x.dtype is DType.BOOL else x * (~falses).cast(x.dtype)
+            x = broadcast_with(x, self.falses(dynamic))
         return x.apply("tile", reps=repeats) if max(repeats) > 1 else x
 
-    def iota(self, size: Size) -> Value:
+    def iota(self, size: Size) -> Var:
         if isinstance(size, int):
             return self._program.constant(np.arange(size), DType.INT32)
         ruler = self._ruler(size)
@@ -70,11 +73,11 @@ class Broadcasting:
             return self._range(size)
         return (~ruler).cast(DType.INT32).apply("cumsum", axis=0) - 1
 
-    def _range(self, size: Expr) -> Value:
+    def _range(self, size: Expr) -> Var:
         end = self._sizes.value(size).apply("squeeze", axes=(0,))
         return self._program.add("range_1d", DType.INT32, start=0, end=end, step=1)
 
-    def _ruler(self, size: Size, depth: int = _DEEPEST_SIZE) -> Value | None:
+    def _ruler(self, size: Size, depth: int = _DEEPEST_SIZE) -> Var | None:
         if not depth or not self._facts.proves(expr.at_most(1, size)):
             return None
         if isinstance(size, int):
@@ -87,7 +90,7 @@ class Broadcasting:
             return _falses_like(x)
         return self._from_multiple(size) or self._from_parts(size, depth - 1)
 
-    def _from_multiple(self, size: Expr) -> Value | None:
+    def _from_multiple(self, size: Expr) -> Var | None:
         """From a tensor with a dimension of `step*size + start`."""
         if size.op is not Op.SYMBOL:
             return None
@@ -98,7 +101,7 @@ class Broadcasting:
                 return ruler and _stride(ruler, int(rest.offset), int(slope.offset))
         return None
 
-    def _from_parts(self, size: Expr, depth: int) -> Value | None:
+    def _from_parts(self, size: Expr, depth: int) -> Var | None:
         match size.op, size.args:
             case (Op.ADD, (a, int(b))) | (Op.ADD, (int(b), a)) if b < 0:
                 ruler = self._ruler(a, depth)

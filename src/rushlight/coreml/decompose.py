@@ -16,10 +16,10 @@ from rushlight.compiler.graph.rewrite import rewrite
 from rushlight.compiler.graph.simplify import simplify_node
 from rushlight.compiler.symbolic import Expr, Size, expr
 from rushlight.coreml.operators import HALF_MAX, GatherAlong, UnstableSort
+from rushlight.coreml.program import INT32_MAX
 
-_INT32_MAX = 2**31 - 1
 # The keys that put equal elements in order go up to the square of a row's length.
-LONGEST_STABLE_SORT = math.isqrt(_INT32_MAX)
+LONGEST_STABLE_SORT = math.isqrt(INT32_MAX)
 
 
 def decompose(graph: Graph) -> Graph:
@@ -56,7 +56,7 @@ def _decomposed(node: Node) -> Node | None:
 def _attention(op: ops.Attention, query: Node, key: Node, value: Node, *masks: Node) -> Node:
     graph, dtype = query.graph, query.dtype.computed
     query, key, value = (build.transpose(cast(x, dtype), 1, 2) for x in (query, key, value))
-    key, value = (_for_each_head(x, query.shape[1]) for x in (key, value))
+    key, value = (_repeat_kv_heads(x, query.shape[1]) for x in (key, value))
     # Scaling the query, and not the product, keeps the scores small on the way.
     scores = build.matmul(query * op.scale, build.transpose(key))
     mask = build.transpose(masks[0]) if masks else None
@@ -66,19 +66,19 @@ def _attention(op: ops.Attention, query: Node, key: Node, value: Node, *masks: N
         if mask is not None:
             seen = mask & seen if mask.dtype is DType.BOOL else where(seen, mask, -math.inf)
         mask = seen
-    occupied = None
+    has_keys = None
     if mask is not None and mask.dtype is DType.BOOL:
-        occupied = build.reduce("maximum", mask, [3]) if masks else None
+        has_keys = build.reduce("maximum", mask, [3]) if masks else None
         scores = where(mask, scores, float(np.finfo(np.float32).min))
     elif mask is not None:
         mask = cast(mask, dtype)
-        occupied = apply("not_equal", build.reduce("maximum", mask, [3]), -math.inf)
-        scores = scores + where(occupied, mask, 0)
+        has_keys = apply("not_equal", build.reduce("maximum", mask, [3]), -math.inf)
+        scores = scores + where(has_keys, mask, 0)
     result = build.matmul(graph.add(ops.Softmax(3), scores), value)
-    return build.transpose(result if occupied is None else where(occupied, result, op.empty), 1, 2)
+    return build.transpose(result if has_keys is None else where(has_keys, result, op.empty), 1, 2)
 
 
-def _for_each_head(x: Node, heads: Size) -> Node:
+def _repeat_kv_heads(x: Node, heads: Size) -> Node:
     batch, groups, *rest = x.shape
     if x.graph.facts.proves_equal(groups, heads):
         return x
@@ -86,7 +86,7 @@ def _for_each_head(x: Node, heads: Size) -> Node:
     return build.reshape(repeated, (batch, heads, *rest))
 
 
-def _counted_axis(index: Node, size: Size) -> int | None:
+def _iota_axis(index: Node, size: Size) -> int | None:
     """The axis along which an index counts up to `size`, if that is all that it does."""
     source = index.operands[0] if isinstance(index.op, ops.Reshape) else index
     if isinstance(source.op, ops.Iota) and source.shape == (size,) and size in index.shape:
@@ -94,8 +94,8 @@ def _counted_axis(index: Node, size: Size) -> int | None:
     return None
 
 
-def _from_start(index: Node, size: Size, wrap: bool) -> Node:
-    if not wrap or _counted_axis(index, size) is not None:
+def _wrap_negative(index: Node, size: Size, wrap: bool) -> Node:
+    if not wrap or _iota_axis(index, size) is not None:
         return index
     return where(index < 0, index + size, index)
 
@@ -106,14 +106,14 @@ def _flattened(x: Node, axis: int, indices: Sequence[Node], wrap: bool) -> tuple
     position, step = build.full(x.graph, (), 0, DType.INT64), expr.product(())
     for index, size in zip(indices[::-1], sizes[::-1], strict=True):
         if size != 1:
-            position, step = position + _from_start(index, size, wrap) * step, step * size
+            position, step = position + _wrap_negative(index, size, wrap) * step, step * size
     flat = build.reshape(x, (*x.shape[:axis], step, *x.shape[axis + len(indices) :]))
     return flat, build.expand(position, build.broadcast(*indices)[0].shape)
 
 
 def _gather(node: Node, op: ops.Gather, x: Node, *indices: Node) -> Node | None:
     sizes = x.shape[op.axis : op.axis + len(indices)]
-    counted = [_counted_axis(index, size) for index, size in zip(indices, sizes, strict=True)]
+    counted = [_iota_axis(index, size) for index, size in zip(indices, sizes, strict=True)]
     others = [n for n, axis in enumerate(counted) if axis is None and sizes[n] != 1]
     axes = [axis for axis in counted if axis is not None]
     is_whole = x.graph.facts.proves_equal(x.type.elements, node.type.elements)
@@ -125,7 +125,7 @@ def _gather(node: Node, op: ops.Gather, x: Node, *indices: Node) -> Node | None:
         (along,) = others
         in_place = all(axis in (n, None) for n, axis in enumerate(counted))
         if in_place and x.type.with_size(along, node.shape[along]) == node.type:
-            index = build.expand(_from_start(indices[along], sizes[along], op.wrap), node.shape)
+            index = build.expand(_wrap_negative(indices[along], sizes[along], op.wrap), node.shape)
             return x.graph.add(GatherAlong(along), x, index)
     flat, position = _flattened(x, op.axis, indices, op.wrap)
     return build.gather(flat, op.axis, position)
@@ -191,11 +191,11 @@ def _pool(node: Node, op: ops.Pool, x: Node) -> Node | None:
         if all(expr.less(width, size) for pair, size in margins for width in pair):
             return None
     # Integers are computed in int32, which the least int64 does not fit.
-    nothing = identity(op.function, DType.INT32 if x.dtype is DType.INT64 else x.dtype)
+    neutral = identity(op.function, DType.INT32 if x.dtype is DType.INT64 else x.dtype)
     for n, axis in enumerate(range(2, x.rank)):
         widths = [op.padding[n] if other == axis else (0, 0) for other in range(x.rank)]
         windows = ops.Windows(axis, (op.window[n],), (op.stride[n],), (op.dilation[n],))
-        x = x.graph.add(windows, build.pad(x, widths, nothing))
+        x = x.graph.add(windows, build.pad(x, widths, neutral))
         x = build.reduce(op.function, x, [axis + 1], keep=False)
     return x
 
@@ -205,10 +205,10 @@ def _first_extreme(function: str, axis: int, x: Node) -> Node:
     best = build.reduce("maximum" if function == "argmax" else "minimum", x, [axis])
     found = apply("equal", x, best)
     if x.dtype.is_float:
-        missing = apply("not_equal", x, x)
-        found = missing | (found & ~build.reduce("maximum", missing, [axis]))
+        is_nan = apply("not_equal", x, x)
+        found = is_nan | (found & ~build.reduce("maximum", is_nan, [axis]))
     positions = build.iota(x.graph, x.shape[axis], axis, x.rank)
-    last = min(x.graph.facts.bounds(x.shape[axis]).high, _INT32_MAX)
+    last = min(x.graph.facts.bounds(x.shape[axis]).high, INT32_MAX)
     return build.reduce("minimum", where(found, positions, last), [axis])
 
 
@@ -218,8 +218,8 @@ def _earlier(x: Node, axis: int, distance: int) -> Node:
 
 
 def _scan(function: str, axis: int, x: Node) -> Node:
-    """Each step doubles the stretch that has been combined."""
-    longest = min(x.graph.facts.bounds(x.shape[axis]).high, _INT32_MAX)
+    """A Hillis-Steele scan: each step doubles the number of elements that have been combined."""
+    longest = min(x.graph.facts.bounds(x.shape[axis]).high, INT32_MAX)
     positions = build.iota(x.graph, x.shape[axis], axis, x.rank)
     for step in range((longest - 1).bit_length()):
         x = where(positions < 2**step, x, apply(function, x, _earlier(x, axis, 2**step)))
@@ -230,15 +230,15 @@ def _sort(op: ops.ArgSort, x: Node) -> Node:
     """A second sort puts each run of equal elements in the order of their positions."""
     graph, axis, length = x.graph, x.rank - 1, x.shape[-1]
     x = cast(x, DType.INT64) if x.dtype is DType.BOOL else x
-    missing = apply("not_equal", x, x) if x.dtype.is_float else None
-    x = x if missing is None else where(missing, math.inf, x)
+    is_nan = apply("not_equal", x, x) if x.dtype.is_float else None
+    x = x if is_nan is None else where(is_nan, math.inf, x)
     order = graph.add(UnstableSort(op.descending), x)
     if graph.facts.bounds(length).high <= LONGEST_STABLE_SORT:
         values = graph.add(GatherAlong(axis), x, order)
         changes = cast(apply("not_equal", values, _earlier(values, axis, 1)), DType.INT64)
         runs = graph.add(ops.Scan("add", axis), changes)
-        if missing is not None:  # NaN was sorted as infinity, and belongs beyond it
-            beyond = cast(graph.add(GatherAlong(axis), missing, order), DType.INT64)
+        if is_nan is not None:  # NaN was sorted as infinity, and belongs beyond it
+            beyond = cast(graph.add(GatherAlong(axis), is_nan, order), DType.INT64)
             runs = runs - beyond if op.descending else runs + beyond
         keys = runs * length + order
         order = graph.add(GatherAlong(axis), order, graph.add(UnstableSort(False), keys))

@@ -20,7 +20,7 @@ from rushlight.coreml.limit_rank import limit_rank
 from rushlight.coreml.lowering import lower
 from rushlight.coreml.narrow_masks import narrow_masks
 from rushlight.coreml.package import DEPLOYMENT_TARGET, UnreadableError, write_package
-from rushlight.coreml.precision import Precision
+from rushlight.coreml.precision import MixedPrecision
 from rushlight.coreml.ranges import infer_ranges
 from rushlight.coreml.recognise import recognise
 from rushlight.coreml.report import describe
@@ -78,17 +78,17 @@ def export_coreml(
     graph, constants, wide = _prepare(graph, module.tensors, dtype)
     inputs, outputs = features(function, graph)
 
-    def write(zeros: bool) -> dict[str, Any]:
-        program = lower(graph, inputs, outputs, constants, wide, zeros)
+    def write(may_copy_sizes: bool) -> dict[str, Any]:
+        program = lower(graph, inputs, outputs, constants, wide, may_copy_sizes)
         report = describe(graph, program, inputs, outputs, ranges, dtype)
         metadata = {f"rushlight.{key}": json.dumps(report[key]) for key in _METADATA}
         write_package(destination, program, inputs, ranges.dimensions, metadata)
         return {"precision": precision, "deployment_target": DEPLOYMENT_TARGET, **report}
 
     try:
-        return write(zeros=True)
+        return write(may_copy_sizes=True)
     except UnreadableError:
-        return write(zeros=False)
+        return write(may_copy_sizes=False)
 
 
 def _trace(request: Method) -> Traced:
@@ -126,8 +126,8 @@ def _prepare(
     """The graph to lower, with its constants and the nodes that compute in float32."""
     graph = recognise(decompose(fold_scales(graph)))
     if precision is DType.FLOAT16:
-        graph = narrow_masks(graph, Precision(graph, Constants(tensors)))
+        graph = narrow_masks(graph, MixedPrecision(graph, Constants(tensors)))
     graph, constants = limit_rank(graph), Constants(tensors)
     if precision is DType.FLOAT32:
         return graph, constants, set(graph.nodes)
-    return graph, constants, Precision(graph, constants).wide
+    return graph, constants, MixedPrecision(graph, constants).wide

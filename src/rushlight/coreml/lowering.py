@@ -12,7 +12,7 @@ from rushlight.compiler.symbolic import expr
 from rushlight.coreml.constants import Constants
 from rushlight.coreml.context import Context
 from rushlight.coreml.interface import Feature
-from rushlight.coreml.program import MAX_RANK, Program, Value
+from rushlight.coreml.program import MAX_RANK, NO_EMPTY_TENSORS, MilProgram, Var
 from rushlight.coreml.rules import RULES
 from rushlight.errors import CompileError
 
@@ -33,10 +33,10 @@ def lower(
     outputs: Sequence[Feature],
     constants: Constants,
     wide: Container[Node],
-    may_spell_zero: bool,
-) -> Program:
-    """`wide` has the nodes that compute in float32."""
-    context = Context(graph.facts, constants, wide, may_spell_zero)
+    may_copy_sizes: bool,
+) -> MilProgram:
+    """`wide` and `may_copy_sizes` are as in `Context`."""
+    context = Context(graph.facts, constants, wide, may_copy_sizes)
     program = context.program
     refused = Refusals()
 
@@ -64,7 +64,7 @@ def lower(
                 context.values[node] = value
                 context.broadcasting.remember(value, node.shape or (1,))
         if node not in context.values and isinstance(node.types, TensorType):
-            # What reads a refused node is still looked at, and has this in its place.
+            # A placeholder, so that the readers of a refused node are checked too.
             context.values[node] = program.add("refused", context.dtype(node))
     for target, new in graph.updates.items():
         with at(new.site):
@@ -87,10 +87,10 @@ def _check_shape(node: Node) -> None:
     if node.rank > MAX_RANK:
         raise UnsupportedError(f"it has rank {node.rank}, and Core ML allows {MAX_RANK}")
     if 0 in node.shape:
-        raise UnsupportedError("Core ML has no empty tensors")
+        raise UnsupportedError(NO_EMPTY_TENSORS)
 
 
-def _lowered(context: Context, node: Node, known: set[expr.Expr]) -> Value | None:
+def _lowered(context: Context, node: Node, known: set[expr.Expr]) -> Var | None:
     """None for a node that only follows from something that is refused elsewhere."""
     op = node.op
     if isinstance(op, ops.Result | ops.State):

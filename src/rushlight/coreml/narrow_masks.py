@@ -13,13 +13,13 @@ from rushlight.compiler.graph import Graph, Node, build, ops
 from rushlight.compiler.graph.rewrite import Plan, rewrite
 from rushlight.compiler.graph.simplify import constant_of, simplify_node
 from rushlight.coreml.operators import Saturate
-from rushlight.coreml.precision import Need, Precision
+from rushlight.coreml.precision import MixedPrecision, Need
 
 # In float32 a mask below this rounds any likely score away, so a row that is all masked is uniform.
 _SWALLOWS_SCORES = -(2.0**29)
 
 
-def narrow_masks(graph: Graph, precision: Precision) -> Graph:
+def narrow_masks(graph: Graph, precision: MixedPrecision) -> Graph:
     def is_huge(x: Node) -> bool:
         return precision.need(x) is Need.HUGE
 

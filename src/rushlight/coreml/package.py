@@ -9,7 +9,7 @@ from rushlight.compiler.graph import DType
 from rushlight.compiler.silence import silenced
 from rushlight.compiler.symbolic import Expr
 from rushlight.coreml.interface import Feature
-from rushlight.coreml.program import Program, Value
+from rushlight.coreml.program import MilProgram, Var
 from rushlight.coreml.ranges import Range
 from rushlight.format.files import staging
 
@@ -33,7 +33,7 @@ class UnreadableError(Exception):
 
 def write_package(
     path: Path,
-    program: Program,
+    program: MilProgram,
     inputs: Sequence[Feature],
     ranges: Mapping[Expr, Range],
     metadata: Mapping[str, str],
@@ -61,7 +61,7 @@ def write_package(
         os.replace(package, path)
 
 
-def _build(program: Program, inputs: Sequence[Feature], ranges: Mapping[Expr, Range]) -> Any:
+def _build(program: MilProgram, inputs: Sequence[Feature], ranges: Mapping[Expr, Range]) -> Any:
     """No pass of coremltools is run: some trade the results for infinity and NaN for speed."""
     dimensions = {size: ct.RangeDim(*limits) for size, limits in ranges.items()}
     declared, placeholders = [], {}
@@ -97,20 +97,20 @@ def _has_lost_bounds(op: Any) -> bool:
     return any(size == 0 and not whole for size, whole in zip(op.x.shape, is_whole, strict=True))
 
 
-def _copies_sizes(value: Value) -> bool:
+def _copies_sizes(value: Var) -> bool:
     shape = value.arguments.get("shape")
     return isinstance(shape, tuple) and 0 in shape
 
 
-def _operator(value: Value, made: Mapping[Value, Any], name: str) -> Any:
-    def theirs(argument: Any) -> Any:
+def _operator(value: Var, made: Mapping[Var, Any], name: str) -> Any:
+    def converted(argument: Any) -> Any:
         if isinstance(argument, tuple):
-            return [theirs(item) for item in argument]
-        return made[argument] if isinstance(argument, Value) else argument
+            return [converted(item) for item in argument]
+        return made[argument] if isinstance(argument, Var) else argument
 
     if (array := value.array) is not None:
         return Builder.const(val=array if array.ndim else array[()], name=name)
-    arguments = {key: theirs(argument) for key, argument in value.arguments.items()}
+    arguments = {key: converted(argument) for key, argument in value.arguments.items()}
     if value.kind == "squeeze":
         # coremltools drops an axis only if it can itself tell that the size is 1.
         x, axes = arguments["x"], arguments["axes"]

@@ -35,7 +35,7 @@ class Need(IntEnum):
     HUGE = 5  # from a constant near or past float16's limit: float32 until something bounds it
 
 
-class Precision:
+class MixedPrecision:
     def __init__(self, graph: Graph, constants: Constants) -> None:
         self._constants = constants
         self._needs: dict[Node, Need] = {}

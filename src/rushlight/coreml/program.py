@@ -14,6 +14,8 @@ from rushlight.compiler.lowering.registry import UnsupportedError
 from rushlight.compiler.site import NOWHERE, Site
 
 MAX_RANK = 5
+INT32_MAX = 2**31 - 1
+NO_EMPTY_TENSORS = "Core ML has no empty tensors"
 
 _TYPE_NAMES = {
     DType.BOOL: "bool",
@@ -22,26 +24,25 @@ _TYPE_NAMES = {
     DType.FLOAT32: "fp32",
 }
 _COMPARISONS = frozenset({"equal", "not_equal", "less", "less_equal", "greater", "greater_equal"})
-_INT32 = np.iinfo(np.int32)
 
 Number: TypeAlias = bool | int | float
 
 
-def _arithmetic(kind: str, swapped: bool = False) -> Callable[[Value, Value | Number], Value]:
-    def method(self: Value, other: Value | Number) -> Value:
+def _arithmetic(kind: str, swapped: bool = False) -> Callable[[Var, Var | Number], Var]:
+    def method(self: Var, other: Var | Number) -> Var:
         return self.like(other).apply(kind, self) if swapped else self.apply(kind, other)
 
     return method
 
 
 @dataclass(frozen=True, eq=False)
-class Value:
-    """An input, a constant or the result of one MIL operator. Python's arithmetic adds more.
+class Var:
+    """A MIL variable: an input, a constant or an operator's result. Python's arithmetic adds more.
 
     Only a constant has rank 0. Any other value that has rank 0 in the graph has the shape [1].
     """
 
-    program: Program = field(repr=False)
+    program: MilProgram = field(repr=False)
     kind: str
     dtype: DType
     arguments: dict[str, Any] = field(repr=False)
@@ -52,24 +53,24 @@ class Value:
         return self.arguments["val"] if self.kind == "const" else None
 
     @property
-    def operands(self) -> Iterator[Value]:
+    def operands(self) -> Iterator[Var]:
         for argument in self.arguments.values():
             for item in argument if isinstance(argument, tuple) else (argument,):
-                if isinstance(item, Value):
+                if isinstance(item, Var):
                     yield item
 
-    def like(self, other: Value | Number) -> Value:
+    def like(self, other: Var | Number) -> Var:
         """A number as a constant of this value's type."""
-        return other if isinstance(other, Value) else self.program.constant(other, self.dtype)
+        return other if isinstance(other, Var) else self.program.constant(other, self.dtype)
 
-    def apply(self, kind: str, y: Value | Number | None = None, **attributes: Any) -> Value:
+    def apply(self, kind: str, y: Var | Number | None = None, **attributes: Any) -> Var:
         """The operator of that name, with this value as its `x`."""
         if y is not None:
             attributes["y"] = self.like(y)
         dtype = DType.BOOL if kind in _COMPARISONS else self.dtype
         return self.program.add(kind, dtype, x=self, **attributes)
 
-    def cast(self, dtype: DType) -> Value:
+    def cast(self, dtype: DType) -> Var:
         if dtype is self.dtype:
             return self
         if self.array is not None:
@@ -78,7 +79,7 @@ class Value:
             return self.apply("not_equal", 0)
         return self.program.add("cast", dtype, x=self, dtype=_TYPE_NAMES[dtype])
 
-    def reshape(self, *shape: int) -> Value:
+    def reshape(self, *shape: int) -> Var:
         return self.apply("reshape", shape=shape)
 
     __add__, __radd__ = _arithmetic("add"), _arithmetic("add", swapped=True)
@@ -91,46 +92,46 @@ class Value:
     __and__, __or__ = _arithmetic("logical_and"), _arithmetic("logical_or")
     __xor__ = _arithmetic("logical_xor")
 
-    def __neg__(self) -> Value:
+    def __neg__(self) -> Var:
         return self * -1
 
-    def __abs__(self) -> Value:
+    def __abs__(self) -> Var:
         return self.apply("abs")
 
-    def __invert__(self) -> Value:
+    def __invert__(self) -> Var:
         return self.apply("logical_not")
 
 
-def select(condition: Value, a: Value | Number, b: Value | Number) -> Value:
+def select(condition: Var, a: Var | Number, b: Var | Number) -> Var:
     """MIL takes the result's shape from `a` and `b` alone, so they must span the condition."""
-    last = b if isinstance(b, Value) else a
-    assert isinstance(last, Value)
+    last = b if isinstance(b, Var) else a
+    assert isinstance(last, Var)
     return last.program.add("select", last.dtype, cond=condition, a=last.like(a), b=last.like(b))
 
 
-def concat(parts: Sequence[Value], axis: int) -> Value:
+def concat(parts: Sequence[Var], axis: int) -> Var:
     first = parts[0]
     if len(parts) == 1:
         return first
     return first.program.add("concat", first.dtype, values=tuple(parts), axis=axis)
 
 
-class Program:
+class MilProgram:
     def __init__(self) -> None:
-        self.site = NOWHERE  # what the values that are added now remember
-        self.inputs: dict[str, Value] = {}
-        self.outputs: dict[str, Value] = {}
-        self._values: dict[tuple[Any, ...], Value] = {}
+        self.site = NOWHERE  # each new value records this as its source
+        self.inputs: dict[str, Var] = {}
+        self.outputs: dict[str, Var] = {}
+        self._values: dict[tuple[Any, ...], Var] = {}
 
-    def add(self, kind: str, result: DType, /, **arguments: Any) -> Value:
+    def add(self, kind: str, result: DType, /, **arguments: Any) -> Var:
         """An argument is a value, an integer, a flag, a string or a tuple of those."""
         return self._intern((kind, result, *arguments.items()), kind, result, arguments)
 
-    def constant(self, value: Array | Number | Sequence[int], dtype: DType) -> Value:
+    def constant(self, value: Array | Number | Sequence[int], dtype: DType) -> Var:
         given = np.asarray(value)
         if dtype is DType.INT32 and given.size:
             for extreme in (given.min(), given.max()):
-                if not _INT32.min <= extreme <= _INT32.max:
+                if not -INT32_MAX - 1 <= extreme <= INT32_MAX:
                     raise UnsupportedError(f"the constant {extreme} does not fit in int32")
         with np.errstate(over="ignore"):
             array = np.asarray(given, dtype.numpy, order="C")
@@ -140,12 +141,12 @@ class Program:
         key = (dtype, array.shape, hashlib.blake2b(array.reshape(-1).view(np.uint8).data).digest())
         return self._intern(key, "const", dtype, {"val": array})
 
-    def _intern(self, key: Any, kind: str, dtype: DType, arguments: dict[str, Any]) -> Value:
+    def _intern(self, key: Any, kind: str, dtype: DType, arguments: dict[str, Any]) -> Var:
         if key not in self._values:
-            self._values[key] = Value(self, kind, dtype, arguments, self.site)
+            self._values[key] = Var(self, kind, dtype, arguments, self.site)
         return self._values[key]
 
-    def live_values(self) -> list[Value]:
+    def live_values(self) -> list[Var]:
         """What the outputs need, operands first."""
         live = set(self.outputs.values())
         for value in reversed(self._values.values()):

@@ -7,11 +7,10 @@ from typing import NamedTuple
 
 from rushlight.compiler.graph import Function, Graph, TensorType
 from rushlight.compiler.symbolic import Condition, Expr, Facts, Interval, Op, expr
+from rushlight.coreml.program import INT32_MAX, NO_EMPTY_TENSORS
 from rushlight.errors import ShapeError
 
-_LARGEST_SIZE = 2**31 - 1
 _MOST_TRIALS = 4096  # of one condition, where the prover cannot decide it
-_NO_EMPTY_TENSORS = "Core ML has no empty tensors"
 
 
 class Range(NamedTuple):
@@ -28,7 +27,7 @@ class Requirement(NamedTuple):
 @dataclass(frozen=True)
 class Ranges:
     dimensions: dict[Expr, Range]  # by the size of a dimension of an input
-    unenforced: list[Requirement]  # what the caller must see to
+    unenforced: list[Requirement]  # what Core ML cannot check, so the caller must
     narrowed: list[Requirement]  # where the package accepts less than the model does
 
 
@@ -37,44 +36,46 @@ def infer_ranges(function: Function, graph: Graph, example: Mapping[Expr, int]) 
     facts = graph.facts
     sizes = list(dict.fromkeys(s for x in graph.inputs for s in x.shape if isinstance(s, Expr)))
     symbols = list(dict.fromkeys(symbol for size in sizes for symbol in expr.symbols_in(size)))
-    box = {symbol: facts.bounds(symbol) for symbol in symbols}
-    _require_upper_bounds(box, example)
+    bounds = {symbol: facts.bounds(symbol) for symbol in symbols}
+    _require_upper_bounds(bounds, example)
     needed: dict[Expr, str] = {}
     own = [(c.condition, f"required by {c.site}") for c in facts.constraints]
     for condition, reason in (*own, *_package_conditions(function, graph)):
         if condition is False:
             raise ShapeError(f"No sizes are left to export: {reason}.")
-        if isinstance(condition, Expr) and box.keys() >= set(expr.symbols_in(condition)):
+        if isinstance(condition, Expr) and bounds.keys() >= set(expr.symbols_in(condition)):
             needed.setdefault(condition, reason)
 
     # The general trace may have been made at other sizes, which then stand in for the example.
     traced = {symbol: int(facts.examples(symbol)) for symbol in symbols}
     default = {symbol: example.get(symbol, traced[symbol]) for symbol in symbols}
-    narrowed = _narrow(box, needed, {condition for condition, _ in own})
-    if not _accepts(default, box, needed):
-        default = {s: min(max(default[s], box[s].low), box[s].high) for s in symbols}
-        default = default if _accepts(default, box, needed) else traced
-    if not _accepts(default, box, needed):
+    narrowed = _narrow(bounds, needed, {condition for condition, _ in own})
+    if not _accepts(default, bounds, needed):
+        default = {s: min(max(default[s], bounds[s].low), bounds[s].high) for s in symbols}
+        default = default if _accepts(default, bounds, needed) else traced
+    if not _accepts(default, bounds, needed):
         broken = next(c for c in needed if expr.substitute(c, default) is False)
         raise ShapeError(f"The example breaks {broken}: {needed[broken]}.")
 
-    enforced = _facts_of(box)
+    enforced = Facts()  # all that Core ML itself checks of a call
+    for symbol in bounds:
+        enforced.declare(symbol)
+    _assume_bounds(enforced, bounds)
     unenforced = [
         Requirement(str(condition), reason)
         for condition, reason in needed.items()
-        if not _holds_throughout(condition, box, enforced)
+        if not _holds_throughout(condition, bounds, enforced)
     ]
     dimensions = {}
     for size in sizes:
         low, high = enforced.bounds(size)
         dimensions[size] = Range(max(low, 1), high, expr.substitute(size, default))
-    for symbol, (low, high) in box.items():
-        facts.assume(expr.both(expr.at_most(low, symbol), expr.at_most(symbol, high)))
+    _assume_bounds(facts, bounds)
     return Ranges(dimensions, [*_relations(function.input_names, graph), *unenforced], narrowed)
 
 
-def _require_upper_bounds(box: Mapping[Expr, Interval], example: Mapping[Expr, int]) -> None:
-    missing = [symbol for symbol, (_, high) in box.items() if high > _LARGEST_SIZE]
+def _require_upper_bounds(bounds: Mapping[Expr, Interval], example: Mapping[Expr, int]) -> None:
+    missing = [symbol for symbol, (_, high) in bounds.items() if high > INT32_MAX]
     if missing:
         limits = (2 ** math.ceil(math.log2(4 * max(example.get(s, 1), 1))) for s in missing)
         where = ", ".join(f'"{s} <= {limit}"' for s, limit in zip(missing, limits, strict=True))
@@ -93,7 +94,7 @@ def _package_conditions(function: Function, graph: Graph) -> Iterator[tuple[Cond
             if isinstance(size, Expr) and size not in seen:
                 seen.add(size)
                 place = "" if node in graph.inputs else f", and {node.site} would make one"
-                yield graph.facts.simplify(expr.at_most(1, size)), _NO_EMPTY_TENSORS + place
+                yield graph.facts.simplify(expr.at_most(1, size)), NO_EMPTY_TENSORS + place
     for case in function.cases[:-1]:
         tests = [(graph.inputs[at].shape[axis], n) for at, axis, n in case.when if axis is not None]
         if len(tests) == len(case.when):
@@ -103,13 +104,13 @@ def _package_conditions(function: Function, graph: Graph) -> Iterator[tuple[Cond
 
 
 def _narrow(
-    box: dict[Expr, Interval], needed: Mapping[Expr, str], own: set[Expr]
+    bounds: dict[Expr, Interval], needed: Mapping[Expr, str], own: set[Expr]
 ) -> list[Requirement]:
     """Moves the ends of each range inwards, past the sizes that break a condition on it alone."""
     narrowed = []
-    for symbol in box:
+    for symbol in bounds:
         alone = [c for c in needed if expr.symbols_in(c) == [symbol]]
-        ends = list(box[symbol])
+        ends = list(bounds[symbol])
         for side, step in enumerate((1, -1)):
             blamed = None
             for _ in range(_MOST_TRIALS):
@@ -125,31 +126,28 @@ def _narrow(
             if blamed is not None:
                 relation = f"{symbol} {'<=' if side else '>='} {ends[side]}"
                 narrowed.append(Requirement(relation, needed[blamed]))
-        box[symbol] = Interval(*ends)
+        bounds[symbol] = Interval(*ends)
     return narrowed
 
 
 def _accepts(
-    sizes: Mapping[Expr, int], box: Mapping[Expr, Interval], needed: Mapping[Expr, str]
+    sizes: Mapping[Expr, int], bounds: Mapping[Expr, Interval], needed: Mapping[Expr, str]
 ) -> bool:
     value = expr.Substitution(sizes)
-    inside = all(low <= sizes[symbol] <= high for symbol, (low, high) in box.items())
+    inside = all(low <= sizes[symbol] <= high for symbol, (low, high) in bounds.items())
     return inside and all(value(condition) is True for condition in needed)
 
 
-def _facts_of(box: Mapping[Expr, Interval]) -> Facts:
-    facts = Facts()
-    for symbol, (low, high) in box.items():
-        facts.declare(symbol)
+def _assume_bounds(facts: Facts, bounds: Mapping[Expr, Interval]) -> None:
+    for symbol, (low, high) in bounds.items():
         facts.assume(expr.both(expr.at_most(low, symbol), expr.at_most(symbol, high)))
-    return facts
 
 
-def _holds_throughout(condition: Expr, box: Mapping[Expr, Interval], facts: Facts) -> bool:
+def _holds_throughout(condition: Expr, bounds: Mapping[Expr, Interval], facts: Facts) -> bool:
     if facts.proves(condition):
         return True
     symbol, *others = expr.symbols_in(condition)
-    low, high = box[symbol]
+    low, high = bounds[symbol]
     if others or high - low > _MOST_TRIALS:
         return False
     return all(expr.substitute(condition, {symbol: n}) is True for n in range(low, high + 1))

@@ -1,4 +1,4 @@
-"""Puts together again what the frontend took apart and MIL has whole.
+"""Fuses patterns of nodes for which MIL has a single operator.
 
 conv(x, w) + b                     ->      with_bias(x, w, b)
 sum(x) / count                     ->      mean(x)
@@ -14,10 +14,10 @@ from rushlight.coreml.operators import AveragePool, Mean, RmsNormalize, WithBias
 
 
 def recognise(graph: Graph) -> Graph:
-    return rewrite(graph, simplify_node, _whole)
+    return rewrite(graph, simplify_node, _recognised)
 
 
-def _whole(node: Node) -> Node | None:
+def _recognised(node: Node) -> Node | None:
     if node.is_fixed or not isinstance(node.types, TensorType) or not node.dtype.is_float:
         return None
     return _with_bias(node) or _average(node) or _rms_norm(node)
@@ -37,7 +37,7 @@ def _with_bias(node: Node) -> Node | None:
         return node.graph.add(WithBias(product.op), *product.operands, vector)
 
 
-def _holds(node: Node, count: Size) -> bool:
+def _is_filled_with(node: Node, count: Size) -> bool:
     if not isinstance(node.op, ops.Full):
         return False
     simplify = node.graph.facts.simplify
@@ -54,10 +54,10 @@ def _average(node: Node) -> Node | None:
         return None
     match total.op, total.operands:
         case ops.Reduce("add", axes), (x,):
-            if _holds(divisor, expr.product(x.shape[axis] for axis in axes)):
+            if _is_filled_with(divisor, expr.product(x.shape[axis] for axis in axes)):
                 return build.reshape(node.graph.add(Mean(axes), x), node.shape)
         case ops.Pool(function="add") as pool, (x,):
-            if _holds(divisor, expr.product(pool.window)):
+            if _is_filled_with(divisor, expr.product(pool.window)):
                 return build.reshape(node.graph.add(AveragePool(pool), x), node.shape)
     return None
 

@@ -10,13 +10,13 @@ from rushlight.compiler.symbolic import Expr
 from rushlight.coreml.decompose import LONGEST_STABLE_SORT
 from rushlight.coreml.interface import Feature
 from rushlight.coreml.operators import UnstableSort
-from rushlight.coreml.program import Program, Value
+from rushlight.coreml.program import MilProgram, Var
 from rushlight.coreml.ranges import Ranges
 
 
 def describe(
     graph: Graph,
-    program: Program,
+    program: MilProgram,
     inputs: Sequence[Feature],
     outputs: Sequence[Feature],
     ranges: Ranges,
@@ -50,9 +50,9 @@ def _feature(feature: Feature) -> dict[str, Any]:
     }
 
 
-def _on_runtime_shapes(steps: Sequence[Value]) -> list[Value]:
+def _on_runtime_shapes(steps: Sequence[Var]) -> list[Var]:
     """Each `shape`, and each step on tensors that reads a number computed from one."""
-    numbers: set[Value] = set()
+    numbers: set[Var] = set()
     found = []
     for step in steps:
         operands = [x for x in step.operands if x.kind != "const"]
@@ -65,7 +65,7 @@ def _on_runtime_shapes(steps: Sequence[Value]) -> list[Value]:
     return found
 
 
-def _by_source(steps: Iterable[Value]) -> list[dict[str, Any]]:
+def _by_source(steps: Iterable[Var]) -> list[dict[str, Any]]:
     """One entry for each source line, however many layers run it."""
     lines: dict[str, Counter[str]] = {}
     for step in steps:

@@ -9,12 +9,13 @@ from rushlight.compiler.graph.simplify import constant_of
 from rushlight.compiler.lowering.registry import UnsupportedError
 from rushlight.compiler.symbolic import Expr, Size, expr
 from rushlight.coreml import operators as extra
+from rushlight.coreml.broadcasting import broadcast_with
 from rushlight.coreml.context import Context
 from rushlight.coreml.elementwise import formula, truncate, wrapped
 from rushlight.coreml.operators import HALF_MAX, HALF_MIN
-from rushlight.coreml.program import Value, concat, select
+from rushlight.coreml.program import Var, concat, select
 
-Rule = Callable[[Context, Node, Any], Value]
+Rule = Callable[[Context, Node, Any], Var]
 RULES: dict[type[Operator], Rule] = {}
 
 _REDUCTIONS = {"add": "sum", "multiply": "prod", "maximum": "max", "minimum": "min"}
@@ -37,7 +38,7 @@ def _rule(*kinds: type[Operator]) -> Callable[[Rule], Rule]:
     return register
 
 
-def _numeric(x: Value) -> Value:
+def _numeric(x: Var) -> Var:
     """For the operators that take no booleans."""
     return x.cast(DType.INT32) if x.dtype is DType.BOOL else x
 
@@ -54,7 +55,7 @@ def _at(axis: int, rank: int, value: Any, others: Any) -> tuple[Any, ...]:
 
 
 @_rule(ops.Full)
-def _full(context: Context, node: Node, op: ops.Full) -> Value:
+def _full(context: Context, node: Node, op: ops.Full) -> Var:
     dtype = context.dtype(node)
     if isinstance(op.value, Expr):
         number = context.sizes.value(op.value)
@@ -72,12 +73,12 @@ def _full(context: Context, node: Node, op: ops.Full) -> Value:
 
 
 @_rule(ops.Iota)
-def _iota(context: Context, node: Node, op: ops.Iota) -> Value:
+def _iota(context: Context, node: Node, op: ops.Iota) -> Var:
     return context.broadcasting.iota(op.size)
 
 
 @_rule(ops.Elementwise)
-def _elementwise(context: Context, node: Node, op: ops.Elementwise) -> Value:
+def _elementwise(context: Context, node: Node, op: ops.Elementwise) -> Var:
     operands = context.operands(node, scalar=True)
     if op.function == "select":
         return _select(context, node, *operands)
@@ -89,18 +90,17 @@ def _elementwise(context: Context, node: Node, op: ops.Elementwise) -> Value:
     return wrapped(function(*operands), node.dtype)
 
 
-def _select(context: Context, node: Node, condition: Value, a: Value, b: Value) -> Value:
+def _select(context: Context, node: Node, condition: Var, a: Var, b: Var) -> Var:
     shapes = [x.shape or (1,) * node.rank for x in node.operands[1:]]
     spanned = tuple(q if p == 1 else p for p, q in zip(*shapes, strict=True))
     if spanned != node.shape or not any(x.rank for x in node.operands[1:]):
         # The condition has the sizes that the others lack.
-        falses = condition ^ condition
-        b = b | falses if b.dtype is DType.BOOL else b * (~falses).cast(b.dtype)
+        b = broadcast_with(b, condition ^ condition)
     return select(condition, a, b)
 
 
 @_rule(ops.Cast)
-def _cast(context: Context, node: Node, op: ops.Cast) -> Value:
+def _cast(context: Context, node: Node, op: ops.Cast) -> Var:
     (x,) = context.operands(node)
     if x.dtype.is_float and op.dtype.is_integer:
         x = truncate(x)
@@ -110,29 +110,29 @@ def _cast(context: Context, node: Node, op: ops.Cast) -> Value:
 
 
 @_rule(extra.Saturate)
-def _saturate(context: Context, node: Node, op: extra.Saturate) -> Value:
+def _saturate(context: Context, node: Node, op: extra.Saturate) -> Var:
     (x,) = context.operands(node)
     return x.apply("clip", alpha=x.like(-HALF_MAX), beta=x.like(HALF_MAX))
 
 
 @_rule(ops.Reshape)
-def _reshape(context: Context, node: Node, op: ops.Reshape) -> Value:
+def _reshape(context: Context, node: Node, op: ops.Reshape) -> Var:
     return context.reshape(context.operands(node)[0], node.operands[0].shape, node.shape)
 
 
 @_rule(ops.Permute)
-def _permute(context: Context, node: Node, op: ops.Permute) -> Value:
+def _permute(context: Context, node: Node, op: ops.Permute) -> Var:
     return context.operands(node)[0].apply("transpose", perm=op.order)
 
 
 @_rule(ops.Expand)
-def _expand(context: Context, node: Node, op: ops.Expand) -> Value:
+def _expand(context: Context, node: Node, op: ops.Expand) -> Var:
     (x,) = context.operands(node)
     return context.broadcasting.expand(x, node.operands[0].shape, node.shape)
 
 
 @_rule(ops.Slice)
-def _slice(context: Context, node: Node, op: ops.Slice) -> Value:
+def _slice(context: Context, node: Node, op: ops.Slice) -> Var:
     (x,), axis, rank = context.operands(node), op.axis, node.rank
     length, simplify = node.operands[0].shape[axis], context.facts.simplify
 
@@ -167,12 +167,12 @@ def _slice(context: Context, node: Node, op: ops.Slice) -> Value:
 
 
 @_rule(ops.Concat)
-def _concat(context: Context, node: Node, op: ops.Concat) -> Value:
+def _concat(context: Context, node: Node, op: ops.Concat) -> Var:
     return concat(context.operands(node), op.axis)
 
 
 @_rule(ops.Pad)
-def _pad(context: Context, node: Node, op: ops.Pad) -> Value:
+def _pad(context: Context, node: Node, op: ops.Pad) -> Var:
     (x,) = context.operands(node)
     assert not isinstance(op.value, Expr)
     widths = context.sizes.vector([width for pair in op.widths for width in pair])
@@ -180,7 +180,7 @@ def _pad(context: Context, node: Node, op: ops.Pad) -> Value:
 
 
 @_rule(ops.Gather, extra.GatherAlong)
-def _gather(context: Context, node: Node, op: ops.Gather | extra.GatherAlong) -> Value:
+def _gather(context: Context, node: Node, op: ops.Gather | extra.GatherAlong) -> Var:
     x, indices = context.operands(node)
     kind = "gather" if isinstance(op, ops.Gather) else "gather_along_axis"
     result = _numeric(x).apply(kind, indices=indices, axis=op.axis).cast(x.dtype)
@@ -190,7 +190,7 @@ def _gather(context: Context, node: Node, op: ops.Gather | extra.GatherAlong) ->
 
 
 @_rule(ops.Scatter)
-def _scatter(context: Context, node: Node, op: ops.Scatter) -> Value:
+def _scatter(context: Context, node: Node, op: ops.Scatter) -> Var:
     if op.combine not in _SCATTER_MODES or (op.combine in ("and", "or") and node.dtype.is_integer):
         raise UnsupportedError(f"MIL cannot scatter with {op.combine}")
     x, values, indices = map(_numeric, context.operands(node))
@@ -200,7 +200,7 @@ def _scatter(context: Context, node: Node, op: ops.Scatter) -> Value:
 
 
 @_rule(ops.Reduce)
-def _reduce(context: Context, node: Node, op: ops.Reduce) -> Value:
+def _reduce(context: Context, node: Node, op: ops.Reduce) -> Var:
     (x,) = context.operands(node)
     # Booleans are exact in float16, which every compute unit can reduce.
     number = x.cast(DType.FLOAT16) if x.dtype is DType.BOOL else x
@@ -208,33 +208,33 @@ def _reduce(context: Context, node: Node, op: ops.Reduce) -> Value:
     return wrapped(result.cast(x.dtype), node.dtype)
 
 
-def _mean_of(x: Value, axes: tuple[int, ...]) -> Value:
+def _mean_of(x: Var, axes: tuple[int, ...]) -> Var:
     return x.apply("reduce_mean", axes=axes, keep_dims=True)
 
 
 @_rule(extra.Mean)
-def _mean(context: Context, node: Node, op: extra.Mean) -> Value:
+def _mean(context: Context, node: Node, op: extra.Mean) -> Var:
     return _mean_of(context.operands(node)[0], op.axes)
 
 
 @_rule(ops.Scan)
-def _running_sum(context: Context, node: Node, op: ops.Scan) -> Value:
+def _cumsum(context: Context, node: Node, op: ops.Scan) -> Var:
     return wrapped(context.operands(node)[0].apply("cumsum", axis=op.axis), node.dtype)
 
 
 @_rule(extra.UnstableSort)
-def _sort(context: Context, node: Node, op: extra.UnstableSort) -> Value:
+def _sort(context: Context, node: Node, op: extra.UnstableSort) -> Var:
     (x,) = context.operands(node)
     return context.program.add("argsort", DType.INT32, x=x, axis=-1, ascending=not op.descending)
 
 
 @_rule(ops.Softmax)
-def _softmax(context: Context, node: Node, op: ops.Softmax) -> Value:
+def _softmax(context: Context, node: Node, op: ops.Softmax) -> Var:
     return context.operands(node)[0].apply("softmax", axis=op.axis)
 
 
 @_rule(ops.Normalize, extra.RmsNormalize)
-def _normalize(context: Context, node: Node, op: ops.Normalize | extra.RmsNormalize) -> Value:
+def _normalize(context: Context, node: Node, op: ops.Normalize | extra.RmsNormalize) -> Var:
     """In float16 each row is first divided by its largest element, so no square is above 1."""
     (x,), is_centred = context.operands(node), isinstance(op, ops.Normalize)
     if x.dtype is DType.FLOAT32:
@@ -254,7 +254,7 @@ def _normalize(context: Context, node: Node, op: ops.Normalize | extra.RmsNormal
 
 
 @_rule(ops.Matmul, ops.Conv, extra.WithBias)
-def _product(context: Context, node: Node, op: ops.Matmul | ops.Conv | extra.WithBias) -> Value:
+def _product(context: Context, node: Node, op: ops.Matmul | ops.Conv | extra.WithBias) -> Var:
     product, dtype = op.product if isinstance(op, extra.WithBias) else op, context.dtype(node)
     left, right, *rest = node.operands
     x = context.value(left, dtype)
@@ -270,7 +270,7 @@ def _product(context: Context, node: Node, op: ops.Matmul | ops.Conv | extra.Wit
     return wrapped(x.apply("matmul", context.value(right, dtype)), node.dtype)
 
 
-def _sliding(op: ops.Conv | ops.Pool) -> dict[str, Any]:
+def _window_attributes(op: ops.Conv | ops.Pool) -> dict[str, Any]:
     if len(op.stride) > 3:
         raise UnsupportedError("Core ML slides a window over at most three dimensions")
     return {
@@ -280,24 +280,22 @@ def _sliding(op: ops.Conv | ops.Pool) -> dict[str, Any]:
     }
 
 
-def _convolution(
-    op: ops.Conv, taps: Node, x: Value, weight: Value, bias: dict[str, Value]
-) -> Value:
+def _convolution(op: ops.Conv, taps: Node, x: Var, weight: Var, bias: dict[str, Var]) -> Var:
     if not x.dtype.is_float:
         raise UnsupportedError("Core ML convolves only floats")
     _constant(taps.shape, "shape of the weight")
     if not taps.is_fixed and (max(op.dilation) > 1 or taps.rank > 4):
         raise UnsupportedError("Core ML needs a constant weight with dilation or in 3 dimensions")
-    options = {"dilations": op.dilation, "groups": op.groups, **_sliding(op), **bias}
+    options = {"dilations": op.dilation, "groups": op.groups, **_window_attributes(op), **bias}
     return x.apply("conv", weight=weight, **options)
 
 
 @_rule(ops.Pool, extra.AveragePool)
-def _pool(context: Context, node: Node, op: ops.Pool | extra.AveragePool) -> Value:
+def _pool(context: Context, node: Node, op: ops.Pool | extra.AveragePool) -> Var:
     (x,), pool = context.operands(node), op if isinstance(op, ops.Pool) else op.pool
     window = _constant(pool.window, "window")
     if pool.function == "maximum":
-        return x.apply("max_pool", kernel_sizes=window, **_sliding(pool))
-    options = {"exclude_padding_from_average": False, **_sliding(pool)}
+        return x.apply("max_pool", kernel_sizes=window, **_window_attributes(pool))
+    options = {"exclude_padding_from_average": False, **_window_attributes(pool)}
     average = x.apply("avg_pool", kernel_sizes=window, **options)
     return average * math.prod(window) if op is pool else average

@@ -7,7 +7,7 @@ from rushlight.compiler.graph import DType, Shape
 from rushlight.compiler.lowering.registry import UnsupportedError
 from rushlight.compiler.symbolic import Expr, Facts, Kind, Op, Scalar, Size, expr, walk
 from rushlight.coreml.elementwise import formula
-from rushlight.coreml.program import Program, Value, concat, select
+from rushlight.coreml.program import MilProgram, Var, concat, select
 
 _TYPES = {Kind.INTEGER: DType.INT32, Kind.FLOAT: DType.FLOAT32, Kind.BOOLEAN: DType.BOOL}
 _FUNCTIONS = {
@@ -29,17 +29,17 @@ _LONGEST_TABLE = 1 << 16
 
 
 class Sizes:
-    def __init__(self, program: Program, facts: Facts) -> None:
+    def __init__(self, program: MilProgram, facts: Facts) -> None:
         self._program, self._facts = program, facts
-        self._dimensions: dict[Expr, tuple[Value, int]] = {}
-        self._known: dict[Expr, Value] = {}
+        self._dimensions: dict[Expr, tuple[Var, int]] = {}
+        self._known: dict[Expr, Var] = {}
 
-    def add_input(self, x: Value, shape: Shape) -> None:
+    def add_input(self, x: Var, shape: Shape) -> None:
         for axis, size in enumerate(shape):
             if isinstance(size, Expr):
                 self._dimensions.setdefault(size, (x, axis))
 
-    def value(self, size: Scalar) -> Value:
+    def value(self, size: Scalar) -> Var:
         """Of shape [1]."""
         size = self._facts.simplify(size)
         if not isinstance(size, Expr):
@@ -48,8 +48,8 @@ class Sizes:
             self._known[part] = self._computed(part)
         return self._known[size]
 
-    def vector(self, sizes: Sequence[Size]) -> Value:
-        parts: list[Value] = []
+    def vector(self, sizes: Sequence[Size]) -> Var:
+        parts: list[Var] = []
         simple = map(self._facts.simplify, sizes)
         for is_symbolic, run in groupby(simple, lambda size: isinstance(size, Expr)):
             if is_symbolic:
@@ -58,16 +58,16 @@ class Sizes:
                 parts.append(self._program.constant(list(run), DType.INT32))
         return concat(parts, 0)
 
-    def _operand(self, size: Scalar) -> Value:
+    def _operand(self, size: Scalar) -> Var:
         if isinstance(size, Expr):
             return self._known[size]
         return self._program.constant([size], _TYPES[expr.kind_of(size)])  # type: ignore[list-item]
 
-    def _computed(self, size: Expr) -> Value:
+    def _computed(self, size: Expr) -> Var:
         if size.op is Op.SYMBOL:
             return self._symbol(size)
         operands = [self._operand(argument) for argument in size.args]
-        function: Callable[..., Value] | None
+        function: Callable[..., Var] | None
         match size.op:
             case Op.SELECT:
                 return select(*operands)
@@ -83,7 +83,7 @@ class Sizes:
             raise UnsupportedError(f"MIL has no {size.name}, which {size} needs")
         return function(*operands)
 
-    def _rounded(self, size: Expr) -> Value:
+    def _rounded(self, size: Expr) -> Var:
         """From a table: PyTorch rounds a float64 here, and float32 could be off by one."""
         symbols = expr.symbols_in(size)
         low, high = self._facts.bounds(symbols[0])
@@ -93,7 +93,7 @@ class Sizes:
         constant = self._program.constant(table, DType.INT32)
         return constant.apply("gather", indices=self._known[symbols[0]] - low, axis=0)
 
-    def _symbol(self, symbol: Expr) -> Value:
+    def _symbol(self, symbol: Expr) -> Var:
         """From a dimension that is `slope*symbol + rest`, where the rest can be found first."""
         if symbol in self._dimensions:
             return self._dimension(symbol)
@@ -110,7 +110,7 @@ class Sizes:
                 return (self._dimension(size) - known) // int(slope.offset)
         raise UnsupportedError(f"{symbol} is not a dimension of an input")
 
-    def _dimension(self, size: Expr) -> Value:
+    def _dimension(self, size: Expr) -> Var:
         x, axis = self._dimensions[size]
         shape = self._program.add("shape", DType.INT32, x=x)
         return shape.apply("slice_by_size", begin=(axis,), size=(1,))
