@@ -10,7 +10,7 @@ import transformers
 from sentence_transformers import CrossEncoder, SentenceTransformer
 
 import rushlight
-from rushlight.text.answers import Reader
+from rushlight.text.answers import TextPipeline
 from tests.compiler.sketch import BEST
 from tests.hub import folders
 
@@ -33,7 +33,7 @@ def change(folder, files):
 
 def reader(folder, **options):
     program = rushlight.compile(f"hf:{folder}", check=False, targets=[BEST.name], **options)
-    return Reader(program.load())
+    return TextPipeline(program.load())
 
 
 def embedder(folder, files, modules=("Pooling", "Normalize")):

@@ -3,7 +3,7 @@ import pytest
 
 from rushlight import FormatError, InputError
 from rushlight.text.chat import ChatTemplate
-from rushlight.text.conversation import Conversations
+from rushlight.text.conversation import ChatEncoder
 from rushlight.text.tokenizing import Tokenizer
 from tests.hub import folders
 
@@ -58,7 +58,7 @@ def test_broken_template_is_named():
 def conversations(source=folders.TEMPLATE, backend=None):
     backend = backend or folders.byte_level()
     template = ChatTemplate(source, {"eos_token": "</s>"})
-    return Conversations(template, Tokenizer(backend.to_str())), backend
+    return ChatEncoder(template, Tokenizer(backend.to_str())), backend
 
 
 def rendered(source, *messages):

@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from rushlight.text.pieces import Pieces
+from rushlight.text.pieces import StreamDecoder
 from tests.hub import folders
 
 TOKENIZERS = {
@@ -13,7 +13,7 @@ TOKENIZERS = {
 
 
 def streamed(tokenizer, prompt, new):
-    pieces = Pieces(tokenizer, prompt)
+    pieces = StreamDecoder(tokenizer, prompt)
     return [*map(pieces.add, new), pieces.rest()]
 
 

@@ -17,7 +17,7 @@ from rushlight.hub.key_value_cache import TOKENS, Past, RowCache, require_plain_
 _LENGTH_NAMES = ("max_position_embeddings", "n_positions", "max_seq_len", "max_target_positions")
 # Neither is 0 or 1, for which a model may take another path.
 _EXAMPLE_PAST, _EXAMPLE_SEQ = 2, 3
-# Of the largest logit. Rounding stays far below it, and a cache that loses anything far above.
+# Relative to the largest logit. Rounding errors are far smaller, and a faulty cache's far larger.
 _TOLERANCE = 1e-3
 
 
@@ -25,7 +25,7 @@ def context_length(config: PreTrainedConfig) -> int | None:
     """The most tokens that the model can hold, or None if its configuration sets no limit."""
     config = config.get_text_config(decoder=True)
     lengths = [getattr(config, name, None) for name in _LENGTH_NAMES]
-    # Past its first length, LongRoPE turns all positions otherwise, and the cached keys are stale.
+    # Past its original length, LongRoPE changes its frequencies, so the cached keys are stale.
     rope = getattr(config, "rope_parameters", None) or {}
     for each in (rope, *rope.values()):
         if isinstance(each, dict) and each.get("rope_type") == "longrope":
@@ -66,7 +66,7 @@ def _step(model: PreTrainedModel, input_ids: torch.Tensor, past: Past) -> dict[s
 
 @contextmanager
 def _traceable(model: PreTrainedModel) -> Iterator[None]:
-    """Within this the model computes the same, up to its context length, and asks less of sizes."""
+    """Within, the model branches less on sizes, and gives the same up to its context length."""
     with ExitStack() as stack:
 
         def replace(owner: object, name: str, value: object) -> None:

@@ -24,7 +24,7 @@ _USUAL_SIDE = 224
 _LEAST_SIDE = 32  # the usual stride of a convolutional network
 
 
-class Encoder(nn.Module):
+class EncoderWrapper(nn.Module):
     """Calls a model of transformers with plain tensors, and gives one tensor or a dict of them."""
 
     def __init__(
@@ -73,7 +73,7 @@ def position_limit(model: Any) -> int | None:
     return limit
 
 
-def text_method(module: Encoder, tokenizer: Any, has_fixed_batch: bool) -> LimitedMethod:
+def text_method(module: EncoderWrapper, tokenizer: Any, has_fixed_batch: bool) -> LimitedMethod:
     model: Any = module.model
     limit = position_limit(model)
     batch, length = 1 if has_fixed_batch else _BATCH, min(_TOKENS, limit or _TOKENS)
@@ -135,7 +135,7 @@ def _takes_token_types(model: Any, tokenizer: Any) -> bool:
     return TOKEN_TYPES in tokenizer.model_input_names
 
 
-def image_methods(module: Encoder, preprocessor: Mapping[str, Any]) -> list[LimitedMethod]:
+def image_methods(module: EncoderWrapper, preprocessor: Mapping[str, Any]) -> list[LimitedMethod]:
     """In order of preference. Without attention there are no positions, so any size may do."""
     config: Any = module.model.config
     channels = getattr(config, "num_channels", 3)
@@ -168,7 +168,7 @@ def _sides(size: Any) -> tuple[int, int] | None:
     return None
 
 
-def speech_method(module: Encoder, name: str) -> LimitedMethod:
+def speech_method(module: EncoderWrapper, name: str) -> LimitedMethod:
     """`name` is that of the model's input."""
     config: Any = module.model.config
     limits = {}

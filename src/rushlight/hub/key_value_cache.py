@@ -8,7 +8,7 @@ from transformers.cache_utils import DynamicCache, DynamicLayer
 
 from rushlight.errors import CompileError
 
-# By the name of the state: the tokens `[length]`, and keys and values `[length, groups, depth]`.
+# By state name: the tokens `[length]`, and keys and values `[length, groups, head_dim]`.
 Past: TypeAlias = dict[str, torch.Tensor]
 TOKENS = "tokens"
 
@@ -63,7 +63,7 @@ class RowCache(DynamicCache):
         return layer.keys, layer.values
 
     def _append(self, name: str, new: torch.Tensor) -> torch.Tensor:
-        """Both are `[1, groups, tokens, depth]`."""
+        """Both are `[1, groups, tokens, head_dim]`."""
         if name in self.rows:
             raise CompileError(f"it writes {name} twice in one call.")
         rows = self.rows[name] = new.squeeze(0).transpose(0, 1)

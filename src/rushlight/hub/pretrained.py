@@ -96,7 +96,9 @@ class Pretrained:
             model = model.get_encoder()
         # Many encoders are saved without the layer that only a classifier would use.
         lacks_pooler = any(name.startswith("pooler.") for name in self._checkpoint.missing)
-        module = encoders.Encoder(model, self._sentence.head, ["pooler_output"] * lacks_pooler)
+        module = encoders.EncoderWrapper(
+            model, self._sentence.head, ["pooler_output"] * lacks_pooler
+        )
         if task is Task.IMAGE:
             methods = encoders.image_methods(module, self._preprocessor or {})
         elif task is Task.SPEECH:
@@ -111,7 +113,7 @@ class Pretrained:
             return [{"forward": methods[0], "encode": replace(methods[0], module=module.encode)}]
         return [{"forward": method} for method in methods]
 
-    def _require_runs(self, module: encoders.Encoder, method: Method) -> None:
+    def _require_runs(self, module: encoders.EncoderWrapper, method: Method) -> None:
         """A model may need more inputs than its main one, as CLIP does."""
         inputs = method.kwargs or {}
         try:

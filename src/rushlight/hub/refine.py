@@ -10,10 +10,10 @@ from torch import Tensor
 from rushlight.compiler.frontends.torch.capture.source import resized
 from rushlight.compiler.frontends.torch.tensors import PYTORCH
 from rushlight.compiler.method import LimitedMethod, Method
-from rushlight.compiler.signature import shape_syntax as spelling
+from rushlight.compiler.signature import shape_syntax
 from rushlight.compiler.signature.declaration import Declaration
 from rushlight.compiler.signature.interface import as_arguments, bind, suggestion
-from rushlight.compiler.symbolic import Expr, Size, expr
+from rushlight.compiler.symbolic import Expr, Size, expr, walk
 from rushlight.compiler.symbolic.binding import linear_in
 from rushlight.errors import InputError
 from rushlight.sizes.solver import nearest_valid
@@ -79,7 +79,7 @@ def _fitted(
     Where there are none, the frontend says which constraint the nearest ones break.
     """
     declaration = _declare(inputs)
-    spelling.read_shapes(declaration, shapes)
+    shape_syntax.read_shapes(declaration, shapes)
     usual = [list(tensor.shape) for tensor in inputs.values()]
     declared = [declaration.shapes.get(at, shape) for at, shape in enumerate(usual)]
     sizes: dict[Expr, int] = {}
@@ -95,9 +95,9 @@ def _fitted(
         }
 
     declaration = _declare(examples(sizes))
-    spelling.read_shapes(declaration, shapes)
+    shape_syntax.read_shapes(declaration, shapes)
     declaration.finish()
-    spelling.read_where(declaration, where)
+    shape_syntax.read_where(declaration, where)
     return examples(_allowed(declaration))
 
 
@@ -119,12 +119,7 @@ def _allowed(declaration: Declaration) -> dict[Expr, int]:
     def count_broken(sizes: dict[Expr, int]) -> int:
         return sum(value is not True for value in map(expr.Substitution(sizes), conditions))
 
+    stated = [abs(n) for c in conditions for part in walk(c) for n in part.args if type(n) is int]
+    examples = declaration.examples
     # From the last, so that a length gives way before the batch does.
-    examples, stated = declaration.examples, [n for c in conditions for n in _numbers(c)]
     return nearest_valid(examples, reversed(examples), count_broken, stated)
-
-
-def _numbers(value: Any) -> list[int]:
-    if isinstance(value, Expr):
-        return [number for part in value.args for number in _numbers(part)]
-    return [abs(value)] if type(value) is int else []

@@ -102,7 +102,7 @@ class Repository:
 
 
 def _status(error: BaseException | None) -> int | None:
-    """Of the Hub's answer. A refusal may arrive as the cause of a miss in the cache."""
+    """The Hub's HTTP status. A refusal may arrive as the cause of a miss in the cache."""
     while error is not None and not isinstance(error, errors.HfHubHTTPError):
         error = error.__cause__
     return None if error is None else int(error.response.status_code)

@@ -43,8 +43,13 @@ _POOLS: dict[str, Callable[[Tensor, Tensor, int], Tensor]] = {
     "weightedmean": lambda states, mask, before: _mean(states, mask * (mask.cumsum(1) + before)),
     "lasttoken": lambda states, mask, _: _token(states, mask, mask.sum(1, keepdim=True)),
 }
-_OF_POOLING = ("embedding_dimension", "word_embedding_dimension", "pooling_mode", "include_prompt")
-_OF_DENSE = ("in_features", "out_features", "bias", "activation_function")
+_POOLING_KEYS = (
+    "embedding_dimension",
+    "word_embedding_dimension",
+    "pooling_mode",
+    "include_prompt",
+)
+_DENSE_KEYS = ("in_features", "out_features", "bias", "activation_function")
 _ACTIVATIONS = {
     kind.__name__: kind for kind in (nn.Identity, nn.Tanh, nn.ReLU, nn.GELU, nn.Sigmoid, nn.SiLU)
 }
@@ -62,7 +67,8 @@ class _Normalize(nn.Module):
 
 
 class SentenceHead(nn.Module):
-    """
+    """The modules after the transformer, which turn its hidden states into an embedding.
+
     Attributes:
         output: The keys that lead to its input, in the transformer's result.
         prompt_tokens: How many of each text's first tokens the pooling leaves out.
@@ -106,7 +112,7 @@ class SentenceModules:
             ) from error
 
     def leave_out_prompt(self, tokenizer: Any) -> None:
-        """From the pooling, if its settings say so."""
+        """Leaves the prompt's tokens out of the pooling, if its settings say so."""
         settings = self.settings
         if (
             not self.head
@@ -133,7 +139,7 @@ class SentenceModules:
         if not self.settings.is_pooled:
             pooling = self._repository.required_json(f"{modules[1][1]}config.json")
             flags = [key for key in pooling if key.startswith("pooling_mode_")]
-            require_known(self._repository, pooling, (*_OF_POOLING, *flags))
+            require_known(self._repository, pooling, (*_POOLING_KEYS, *flags))
             modes, self._pools_prompt = self._modes(pooling), pooling.get("include_prompt", True)
         layers = [self._layer(*each) for each in modules[len(first) :]]
         self.head = SentenceHead(modes, layers, self.settings)
@@ -153,7 +159,7 @@ class SentenceModules:
     def _layer(self, kind: str, folder: str) -> nn.Module:
         read = self._repository.required_json if kind == "Dense" else self._repository.json
         settings = (read(f"{folder}config.json") if folder else None) or {}
-        require_known(self._repository, settings, (*_OF_DENSE, *_FIXED))
+        require_known(self._repository, settings, (*_DENSE_KEYS, *_FIXED))
         for key, value in _FIXED.items():
             if settings.get(key) not in (value, None):
                 raise self._unsupported(f"has a {kind} module whose {key} is {settings[key]!r}")

@@ -13,23 +13,23 @@ _FILES = [
     f"sentence_{family}_config.json"
     for family in ("bert", "roberta", "distilbert", "camembert", "albert", "xlm-roberta", "xlnet")
 ]
-_OF_MODEL = (
+_MODEL_KEYS = (
     *("__version__", "model_type", "prompts", "default_prompt_name", "truncate_dim"),
     *("activation_fn", "similarity_fn_name", "keep_in_fp32_modules"),
 )
-_OF_TRANSFORMER = (
+_TRANSFORMER_KEYS = (
     *("max_seq_length", "do_lower_case", "transformer_task", "modality_config"),
     *("module_output_name", "processing_kwargs", "unpad_inputs"),
     *("model_args", "model_kwargs", "config_args", "config_kwargs"),
     *("tokenizer_args", "processor_kwargs"),
     *("query_length", "document_length", "query_expansion"),  # only for `encode_query` and its kin
 )
-_OF_LOADING = ("trust_remote_code", "dtype", "torch_dtype", "attn_implementation", "device_map")
-_OF_TOKENIZER = (
+_LOADING_KEYS = ("trust_remote_code", "dtype", "torch_dtype", "attn_implementation", "device_map")
+_TOKENIZER_KEYS = (
     *("model_max_length", "padding_side", "truncation_side", "split_special_tokens"),
     *("do_lower_case", "add_bos_token", "add_eos_token"),
 )
-_OF_PROCESSING = (
+_PROCESSING_KEYS = (
     *("max_length", "truncation", "add_special_tokens", "split_special_tokens"),
     *("padding", "padding_side", "pad_to_multiple_of", "return_tensors"),
 )
@@ -52,7 +52,8 @@ def require_known(repository: Repository, given: Mapping[str, Any], known: Colle
 
 
 class SentenceSettings:
-    """
+    """The settings of one repository.
+
     Attributes:
         prefix: The default prompt.
         output: The keys that lead from the transformer's result to what the next module reads.
@@ -65,7 +66,7 @@ class SentenceSettings:
         """`folder` is the transformer's, or None if the repository lists no modules."""
         self._repository = repository
         model = repository.json("config_sentence_transformers.json") or {}
-        require_known(repository, model, _OF_MODEL)
+        require_known(repository, model, _MODEL_KEYS)
         kind = self._one_of(model, "model_type", ("SentenceTransformer", "CrossEncoder"))
         self.is_cross_encoder = kind == "CrossEncoder"
         self.activation: str | None = model.get("activation_fn")
@@ -75,12 +76,12 @@ class SentenceSettings:
 
         found = (repository.json(folder + name) for name in _FILES) if folder is not None else ()
         own: dict[str, Any] = next(filter(None, found), {})
-        require_known(repository, own, _OF_TRANSFORMER)
+        require_known(repository, own, _TRANSFORMER_KEYS)
         for key in ("model_args", "model_kwargs", "config_args", "config_kwargs"):
-            require_known(repository, own.get(key) or {}, _OF_LOADING)
+            require_known(repository, own.get(key) or {}, _LOADING_KEYS)
         options = own.get("processor_kwargs") or own.get("tokenizer_args") or {}
-        require_known(repository, options, (*_OF_TOKENIZER, *_OF_LOADING))
-        self.tokenizer_options = {key: options[key] for key in _OF_TOKENIZER if key in options}
+        require_known(repository, options, (*_TOKENIZER_KEYS, *_LOADING_KEYS))
+        self.tokenizer_options = {key: options[key] for key in _TOKENIZER_KEYS if key in options}
         self.lowercase = bool(own.get("do_lower_case"))
 
         stages = own.get("processing_kwargs") or {}
@@ -88,7 +89,7 @@ class SentenceSettings:
             repository, stages, ("common", "text", "chat_template", "audio", "image", "video")
         )
         self.processing = (stages.get("text") or {}) | (stages.get("common") or {})
-        require_known(repository, self.processing, _OF_PROCESSING)
+        require_known(repository, self.processing, _PROCESSING_KEYS)
         strategy = self._one_of(self.processing, "truncation", _TRUNCATIONS)
         self.truncation: str = "longest_first" if strategy is True else strategy
         self.max_tokens: int | None = (

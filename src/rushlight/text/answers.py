@@ -37,8 +37,11 @@ class _Tokens:
         return len(self.ids)
 
 
-class Reader:
-    """Each text is a call of its own, so none is padded unless the model has a fixed length."""
+class TextPipeline:
+    """Tokenises a text, runs the model and interprets its result, like transformers' pipelines.
+
+    Each text is a call of its own, so none is padded unless the model has a fixed length.
+    """
 
     def __init__(self, model: Model) -> None:
         self._model, self._assets = model, assets_of(model)
@@ -66,13 +69,15 @@ class Reader:
             raise InputError("The model answers a question from a passage. Give that with --pair.")
         encoding, answer["tokens"] = self._encode(text, pair)
         answer["tokens_read"] = len(encoding)
-        readers: dict[Task, Callable[[Encoding, tuple[str, str]], Answer]] = {
+        postprocessors: dict[Task, Callable[[Encoding, tuple[str, str]], Answer]] = {
             Task.TEXT_CLASSIFICATION: self._labels,
             Task.TOKEN_CLASSIFICATION: self._entities,
             Task.QUESTION_ANSWERING: self._span,
             Task.MASK_FILLING: self._masks,
         }
-        return answer | readers.get(self._usage.task, self._embedding)(encoding, (text, pair or ""))
+        return answer | postprocessors.get(self._usage.task, self._embedding)(
+            encoding, (text, pair or "")
+        )
 
     def _encode(self, text: str, pair: str | None) -> tuple["Encoding", int]:
         """The tokens that fit the model, and how many there were in all."""
@@ -106,7 +111,7 @@ class Reader:
                 {"role": role, "content": [{"type": "text", "text": x}] if usage.chat_parts else x}
                 for role, x in (({"system": usage.prefix} if usage.prefix else {}) | roles).items()
             ]
-            return self._assets.conversations.encode(messages, usage.chat_variables or {})
+            return self._assets.chat_encoder.encode(messages, usage.chat_variables or {})
 
         count = len(ids := encode(text, pair))
         if (most := self.max_tokens) is not None and count > most:
@@ -171,7 +176,10 @@ class Reader:
         }
 
     def _entities(self, encoding: "Encoding", texts: tuple[str, str]) -> Answer:
-        """A word takes the label of its first token. Only `B-X` starts an X anew after an X."""
+        """A word takes the label of its first token.
+
+        Neighbouring words of one kind are one entity, unless the later label starts with `B-`.
+        """
         scores = _softmax(self._by_token(_first(self._call(encoding)), encoding))
         offsets, groups = encoding.offsets, list[dict[str, Any]]()
         for side, tokens in _words(encoding, texts):
@@ -239,7 +247,10 @@ class Reader:
 
 
 def _words(encoding: "Encoding", texts: tuple[str, str]) -> list[tuple[int, list[int]]]:
-    """The tokens of each word, after which text it is in. Some tokenizers see only one word."""
+    """For each word, which of the texts it is in and the positions of its tokens.
+
+    Some tokenizers take a whole text for one word, so spaces and ideographs also start a word.
+    """
     words: list[tuple[int, list[int]]] = []
     before, reached = None, 0
     places = zip(encoding.sequence_ids, encoding.word_ids, encoding.offsets, strict=True)

@@ -14,7 +14,7 @@ from rushlight.runtime.model import Model
 from rushlight.sizes.size_text import upper_bound
 
 if TYPE_CHECKING:
-    from rushlight.text.conversation import Conversations
+    from rushlight.text.conversation import ChatEncoder
 
 
 class TextAssets:
@@ -42,7 +42,7 @@ class TextAssets:
         self.lock = threading.Lock()
 
     @cached_property
-    def conversations(self) -> "Conversations":
+    def chat_encoder(self) -> "ChatEncoder":
         if self._template is None:
             raise InputError(
                 "The model has no chat template, so it takes only a plain prompt. Leave out "
@@ -50,10 +50,10 @@ class TextAssets:
             )
         require("Chat", ("jinja2",), "text")
         from rushlight.text.chat import ChatTemplate
-        from rushlight.text.conversation import Conversations
+        from rushlight.text.conversation import ChatEncoder
 
         template = ChatTemplate(self._template.decode(), self.usage.special_tokens)
-        return Conversations(template, self.tokenizer)
+        return ChatEncoder(template, self.tokenizer)
 
     def special_id(self, role: str) -> int | None:
         token = self.usage.special_tokens.get(role)

@@ -18,23 +18,24 @@ _EXAMPLE = '{"role": "user", "content": "Hello"}'
 _PRINTED = re.compile("None|'text':")  # what shows that a template printed a Python value
 
 
-class Conversations:
+class ChatEncoder:
     def __init__(self, template: ChatTemplate, tokenizer: Tokenizer) -> None:
         self._template, self._tokenizer = template, tokenizer
         self._special = [x for x in json.loads(tokenizer.source)["added_tokens"] if x["special"]]
         self._ids = {token["content"]: token["id"] for token in self._special}
         longest_first = sorted(self._ids, key=len, reverse=True)
-        self._spelled = re.compile("|".join(map(re.escape, longest_first)) or "(?!)")
+        self._pattern = re.compile("|".join(map(re.escape, longest_first)) or "(?!)")
         self._mark = secrets.token_hex(12)  # no text holds it, and no filter of Jinja changes it
 
     def encode(self, messages: object, variables: Mapping[str, Any]) -> list[int]:
         given = _checked(messages)
-        hidden = _mapped(given, lambda text: self._spelled.sub(self._stand_in("t"), text))
-        text = self._render(hidden, variables)
+        escaped = _mapped(given, lambda text: self._pattern.sub(self._stand_in("t"), text))
+        text = self._render(escaped, variables)
         if self._mark not in text:
             return list(self._tokenizer.encode(text, add_special_tokens=False).ids)
-        # The template's own special tokens go by other names, and what spells one is plain text.
-        text = self._spelled.sub(self._stand_in("c"), text)
+        # The template's own special tokens get their aliases, and those that a message spelled out
+        # come back as plain text.
+        text = self._pattern.sub(self._stand_in("c"), text)
         for token, number in self._ids.items():
             text = text.replace(f"{self._mark}t{number}.", token)
         tokenizer, originals = self._aliased
@@ -48,6 +49,7 @@ class Conversations:
         return [originals.get(number, number) for number in ids]
 
     def _stand_in(self, kind: str) -> Callable[[re.Match[str]], str]:
+        """Replaces a special token: `kind` is "t" for a message's text, or "c" for a control."""
         return lambda match: f"{self._mark}{kind}{self._ids[match[0]]}."
 
     @cached_property
@@ -91,7 +93,7 @@ class Conversations:
     def _text_of(self, content: Any) -> str:
         if not isinstance(content, list):
             return content or ""
-        return self._spelled.sub(self._stand_in("t"), "".join(part["text"] for part in content))
+        return self._pattern.sub(self._stand_in("t"), "".join(part["text"] for part in content))
 
 
 def _mapped(value: Any, change: Callable[[str], str]) -> Any:

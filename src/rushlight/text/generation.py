@@ -13,7 +13,7 @@ from rushlight.format.rush.usage import Task
 from rushlight.runtime.arrays import Array
 from rushlight.runtime.model import Model
 from rushlight.text.assets import assets_of, checked_text, longest_call
-from rushlight.text.pieces import Pieces
+from rushlight.text.pieces import StreamDecoder
 from rushlight.text.sampling import Sampler, is_number
 
 Prompt: TypeAlias = str | Sequence[Mapping[str, Any]]
@@ -100,7 +100,7 @@ class Generation:
     def _encode(self, prompt: Prompt, chat: bool) -> list[int]:
         if chat:
             messages = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
-            ids = self._assets.conversations.encode(messages, {"add_generation_prompt": True})
+            ids = self._assets.chat_encoder.encode(messages, {"add_generation_prompt": True})
         else:
             text = checked_text(prompt, "Without chat=True, the prompt")
             splits = self._assets.usage.split_special_tokens
@@ -112,7 +112,7 @@ class Generation:
         return [start]
 
     def __iter__(self) -> Iterator[str]:
-        pieces = Pieces(self._assets.tokenizer.backend, self.prompt)
+        decoder = StreamDecoder(self._assets.tokenizer.backend, self.prompt)
         ends = set(self._assets.usage.end_ids)
         ids = np.array(self.prompt, np.int64)
         while len(self.new) < self._max_new_tokens:
@@ -122,7 +122,7 @@ class Generation:
             start = time.perf_counter()
             token = self._sampler.choose(self._logits_after(ids))
             self.new.append(token)
-            piece = "" if token in ends else pieces.add(token)
+            piece = "" if token in ends else decoder.add(token)
             ids = np.concatenate((ids, [token]))
             self.seconds.append(time.perf_counter() - start)
             if token in ends:
@@ -132,7 +132,7 @@ class Generation:
                 yield piece
         else:
             self.stop = Stop.MAX_NEW_TOKENS
-        if rest := pieces.rest():
+        if rest := decoder.rest():
             yield rest
         if self.stop is Stop.CONTEXT_FULL:
             raise ShapeError(

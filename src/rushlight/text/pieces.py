@@ -16,7 +16,7 @@ _INCOMPLETE = "\N{REPLACEMENT CHARACTER}"
 _BYTE = re.compile(r"<0x[0-9A-Fa-f]{2}>")
 
 
-class Pieces:
+class StreamDecoder:
     """The pieces join to the decoded text after the prompt's. Special tokens have no text.
 
     Whether a token starts with a space can depend on the one before it. So tokens are decoded

@@ -10,7 +10,7 @@ from rushlight.cli.terminal import print_error, print_heading, print_json, print
 from rushlight.errors import InputError
 from rushlight.ptd import tensor_files
 from rushlight.runtime.model import Model
-from rushlight.text.answers import Answer, Reader
+from rushlight.text.answers import Answer, TextPipeline
 
 _SHOWN_CHARACTERS = 70  # of a text, in the heading over its result
 
@@ -25,10 +25,10 @@ def run(
             f"--text is given {len(texts)} times and --pair {len(pairs)}. Give a --pair for each "
             "--text, or one --text for them all."
         )
-    reader = Reader(model)
+    pipeline = TextPipeline(model)
     contents = {argument: read_text(argument) for argument in {*texts, *pairs}}
     answers = [
-        reader.read(contents[text], contents[pairs[at]] if pairs else None)
+        pipeline.read(contents[text], contents[pairs[at]] if pairs else None)
         for at, text in enumerate(texts)
     ]
     for number, answer in enumerate(answers, 1):
