@@ -1,4 +1,4 @@
-"""Turns the `--input` options of `rushlight run` into an array for each input of a method."""
+"""Turns the `--input` options of a command into an array for each input of a method."""
 
 import ast
 import contextlib

@@ -18,9 +18,9 @@ from rushlight.report.steps import StepInfo, steps_of
 from rushlight.report.trace import Event
 from rushlight.runtime.model import Model
 
-_FEWEST_TIMED = 5  # calls, by `measure_latency`
-_FEWEST_CALLS = 3  # and these two by `profile`
-_MOST_CALLS = 1000
+# Numbers of calls: `measure_latency` times them, and `profile` profiles them.
+_FEWEST_TIMED = 5
+_FEWEST_PROFILED, _MOST_PROFILED = 3, 1000
 
 
 class Timing(NamedTuple):
@@ -45,11 +45,11 @@ def profile(
     model: Model, program: Bundle, method: Method, maker: InputMaker, seconds: float
 ) -> Profile:
     threads, bound = model._threads, model.methods[method.name]
-    most_flops, most_bytes = roofline.flop_limit(threads), roofline.memory_limit(threads)
+    peak_flops, bandwidth = roofline.flop_limit(threads), roofline.memory_limit(threads)
     call = maker.first_valid(model, lambda call: bound(*call.args, **call.kwargs))
     runs: list[NDArray[np.int64]] = []
     end = perf_counter() + seconds
-    while len(runs) < _FEWEST_CALLS or (perf_counter() < end and len(runs) < _MOST_CALLS):
+    while len(runs) < _FEWEST_PROFILED or (perf_counter() < end and len(runs) < _MOST_PROFILED):
         model.reset()
         events, registers = model._profile(method.name, call.args, call.kwargs)
         runs.append(np.array(events, np.int64).reshape(-1, 3))
@@ -63,10 +63,10 @@ def profile(
         flops, size = (amount and amount * calls for amount in (step.flops, step.bytes))
         whole = replace(step, flops=flops, bytes=size)
         timings[place] = Timing(whole, calls, float(medians[place]))
-    most_flops = max(most_flops, roofline.flop_limit(threads))
+    peak_flops = max(peak_flops, roofline.flop_limit(threads))
 
     def rated(timing: Timing) -> dict[str, Any]:
-        return timing.as_json() | _rates(timing, most_flops, most_bytes)
+        return timing.as_json() | _rates(timing, peak_flops, bandwidth)
 
     summary = {
         "method": method.name,
@@ -74,7 +74,7 @@ def profile(
         "threads": threads,
         "inputs": [each.to_json() for each in call.inputs],
         "calls": len(runs),
-        "limits": {"flops_per_second": most_flops, "bytes_per_second": most_bytes},
+        "limits": {"flops_per_second": peak_flops, "bytes_per_second": bandwidth},
         "seconds": sum(timing.seconds for timing in timings.values()),
         "flops": sum(timing.step.flops or 0 for timing in timings.values()),
         "operators": [*map(rated, _by_operator(timings.values()))],
@@ -83,13 +83,13 @@ def profile(
     return Profile(summary, runs[typical].tolist(), registers)
 
 
-def _rates(timing: Timing, most_flops: float, most_bytes: float) -> dict[str, Any]:
+def _rates(timing: Timing, peak_flops: float, bandwidth: float) -> dict[str, Any]:
     """The limit that counts is the one under which the work would take longer."""
     flops, size = (
         work / timing.seconds if work and timing.seconds else None
         for work in (timing.step.flops, timing.step.bytes)
     )
-    share, limit = max(((flops or 0) / most_flops, "flops"), ((size or 0) / most_bytes, "memory"))
+    share, limit = max(((flops or 0) / peak_flops, "flops"), ((size or 0) / bandwidth, "memory"))
     return {
         "flops_per_second": flops,
         "bytes_per_second": size,

@@ -41,8 +41,7 @@ class Tensor(NamedTuple):
     def elements(self, subject: str) -> NDArray[Any]:
         """The entry with each element as an unsigned integer of its size, whatever its type."""
         layout = self.layout_or_bytes()
-        if fault := layout.fault(self.data.nbytes):
-            raise FormatError(f"{subject} cannot be an array: {fault}.")
+        layout.require_fit(self.data.nbytes, subject)
         bits = f"uint{8 * SCALAR_TYPES[layout.dtype].size}"
         is_packed = SCALAR_TYPES[layout.dtype].values_per_byte > 1
         as_integers = layout if is_packed else Layout(bits, layout.sizes, layout.dim_order)

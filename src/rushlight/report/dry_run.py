@@ -18,7 +18,10 @@ Registers = Sequence[int | None]  # None for what only the data could tell
 
 
 class Run(NamedTuple):
-    """Where the data would decide, the path has both branches, and one turn of a loop."""
+    """The course of one call.
+
+    Where only the data could decide, the path has both branches, and one iteration of a loop.
+    """
 
     path: list[int]  # the instructions, in order
     registers: Registers
@@ -68,7 +71,7 @@ def _apply(function: Callable[..., Any], *values: Any) -> int | None:
 
 def dry_run(method: Method, sizes: Mapping[str, int]) -> Run:
     """A first call with these sizes. Raises ShapeError where the runtime would."""
-    ports = method.signature.inputs
+    inputs = method.signature.inputs
     registers: list[int | None] = [*method.constants]
     registers += [None] * (method.scalars - len(registers))
     numbers: dict[int, int | None] = {}  # by buffer register
@@ -80,9 +83,9 @@ def dry_run(method: Method, sizes: Mapping[str, int]) -> Run:
         elif opcode is Opcode.FLOAT_CALL:
             registers[a] = _apply(_call, LIBM[b], registers[c], registers[a])
         elif opcode is Opcode.DIMENSION:
-            registers[a] = evaluate(ports[b].shape[c], sizes)
+            registers[a] = evaluate(inputs[b].shape[c], sizes)
         elif opcode is Opcode.INPUT:
-            numbers[a] = evaluate(ports[b].value, sizes)
+            numbers[a] = evaluate(inputs[b].value, sizes)
         elif opcode is Opcode.LENGTH:
             registers[a] = 0
         elif opcode is Opcode.LOAD:
@@ -90,9 +93,8 @@ def dry_run(method: Method, sizes: Mapping[str, int]) -> Run:
         elif opcode is Opcode.CHECK and registers[a] == 0:
             message = method.messages[b]
             values = ["?" if registers[r] is None else registers[r] for r in message.registers]
-            parts = zip(message.parts, [*values, ""], strict=False)
             if message.failure is Failure.SHAPE:
-                raise ShapeError("".join(f"{part}{value}" for part, value in parts))
+                raise ShapeError(message.text(values))
 
     path: list[int] = []
     undecided: list[int] = []  # where each branch ends that may not be taken

@@ -25,7 +25,7 @@ class Block:
 
 
 @dataclass(frozen=True)
-class Plan:
+class MemoryPlan:
     blocks: list[Block]
     steps: int
     bytes: int  # of all arenas whose size is known
@@ -40,7 +40,7 @@ class Plan:
         return list(itertools.accumulate(changes[:-1]))
 
 
-def plan_of(placements: Iterable[Placement], run: Run, steps: Mapping[int, StepInfo]) -> Plan:
+def plan_of(placements: Iterable[Placement], run: Run, steps: Mapping[int, StepInfo]) -> MemoryPlan:
     places = [place for place in run.path if place in steps]
     numbers = {place: number for number, place in enumerate(places)}
     arenas: dict[int, list[Placement]] = {}
@@ -64,14 +64,14 @@ def plan_of(placements: Iterable[Placement], run: Run, steps: Mapping[int, StepI
             latest[each.offset] = Block(step, offset, step.written or 0, start, end)
             blocks.append(latest[each.offset])
         total += max(size or 0 for size in sizes)
-    return Plan(sorted(blocks, key=lambda block: block.start), len(places), total, unsized)
+    return MemoryPlan(sorted(blocks, key=lambda block: block.start), len(places), total, unsized)
 
 
 _WIDTH, _HEIGHT, _LEFT, _TOP, _BOTTOM = 1100, 260, 70, 10, 26
 _NARROWEST_STEP = 2.0  # a longer plan scrolls
 
 
-def memory_section(plan: Plan) -> Content:
+def memory_section(plan: MemoryPlan) -> Content:
     unsized = plan.unsized and tag(
         "p.note",
         f"Not drawn: {format_count(plan.unsized, 'arena')} whose size comes from data. "
@@ -95,7 +95,7 @@ def memory_section(plan: Plan) -> Content:
     return figures(totals.items()), picture, legend(), tag("p.note", note), unsized or None
 
 
-def _picture(plan: Plan) -> Element:
+def _picture(plan: MemoryPlan) -> Element:
     across = max((_WIDTH - _LEFT) / max(plan.steps, 1), _NARROWEST_STEP)
     up, width, floor = _HEIGHT / plan.bytes, _LEFT + across * plan.steps, _TOP + _HEIGHT
 

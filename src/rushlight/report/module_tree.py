@@ -31,13 +31,15 @@ class _Group:
             yield from item.rows() if isinstance(item, _Group) else [item]
 
 
-def module_tree(rows: Sequence[Row], measure: str, spell: Callable[[float], str]) -> Element:
+def module_tree(
+    rows: Sequence[Row], measure: str, format_amount: Callable[[float], str]
+) -> Element:
     root = _Group("", _tidied(_nested(rows)))
     _open_first(root)
     total = sum(row.amount or 0 for row in rows) or 1
 
     def amount(value: float | None) -> Element:
-        return bar(value / total, spell(value)) if value else tag("span")
+        return bar(value / total, format_amount(value)) if value else tag("span")
 
     def show(item: _Group | Row, label: str = "") -> Element:
         if isinstance(item, Row):

@@ -16,27 +16,27 @@ from rushlight.report.dry_run import Run
 from rushlight.report.markup import Content, bar, figures, table, tag
 from rushlight.report.memory import memory_section, plan_of
 from rushlight.report.module_tree import Row, module_tree
-from rushlight.report.steps import steps_of
+from rushlight.report.steps import StepInfo, steps_of
 from rushlight.report.time_section import time_section
 from rushlight.report.wording import format_dims, format_seconds, format_size, format_type
 
 
-class Setting(NamedTuple):
-    """The call that a method's figures are those of."""
+class ReportedCall(NamedTuple):
+    """The call that the report's figures for a method describe."""
 
     sizes: dict[str, int]
     run: Run | None  # None if no sizes were found that it accepts
     profile: dict[str, Any] | None = None
 
 
-def page(name: str, program: Bundle, settings: Mapping[str, Setting]) -> str:
-    """The report on the methods that have a setting."""
+def page(name: str, program: Bundle, calls: Mapping[str, ReportedCall]) -> str:
+    """The report on the methods that are in `calls`."""
     description = program.describe()
-    methods = [method for method in program.executable.methods if method.name in settings]
+    methods = [method for method in program.executable.methods if method.name in calls]
     sections: list[Content] = []
     links: list[Content] = []
     for number, method in enumerate(methods):
-        parts = list(_method_parts(program, method, settings[method.name]))
+        parts = list(_method_parts(program, method, calls[method.name]))
         sections.append(tag("h2", tag("code", method.name), id=f"method-{number}"))
         sections += (_section(title, f"{title}-{number}", content) for title, content in parts)
         links.append(tag("a", tag("code", method.name), href=f"#method-{number}"))
@@ -82,9 +82,9 @@ def _section(title: str, anchor: str, content: Content) -> Element:
 
 
 def _method_parts(
-    program: Bundle, method: Method, setting: Setting
+    program: Bundle, method: Method, call: ReportedCall
 ) -> Iterator[tuple[str, Content]]:
-    sizes, run, profile = setting
+    sizes, run, profile = call
     if run is None:
         where = tag("p.note", "No sizes were found that it accepts. Give some with --dims.")
     else:
@@ -93,15 +93,16 @@ def _method_parts(
         yield "Time", (where, time_section(profile))
     yield "Signature", _signature(method)
     yield "Constraints", _constraints(program, method)
-    yield "Steps", (where, _steps(program, method, setting))
-    yield "Memory", (where, _memory(program, method, run) if run else None)
+    steps = steps_of(program, method, run.registers if run else [None] * method.scalars)
+    yield "Steps", (where, _steps(method, call, steps))
+    yield "Memory", (where, _memory(program, method, run, steps) if run else None)
 
 
-def _memory(program: Bundle, method: Method, run: Run) -> Content:
+def _memory(program: Bundle, method: Method, run: Run, steps: Mapping[int, StepInfo]) -> Content:
     if (recorded := program.debug.details.get("memory")) is None:
         return tag("p.note", "This file does not record its plan. Compile the model again for one.")
     placements = (Placement(*each) for each in recorded[program.executable.methods.index(method)])
-    return memory_section(plan_of(placements, run, steps_of(program, method, run.registers)))
+    return memory_section(plan_of(placements, run, steps))
 
 
 def _signature(method: Method) -> Content:
@@ -136,10 +137,9 @@ def _constraints(program: Bundle, method: Method) -> Content:
     return table(("Rule", "Required by"), rows) if rows else None, tag("p.note", note)
 
 
-def _steps(program: Bundle, method: Method, setting: Setting) -> Iterator[Content]:
+def _steps(method: Method, call: ReportedCall, steps: Mapping[int, StepInfo]) -> Iterator[Content]:
     """A tree for the case that these sizes take, and a closed one for each of the others."""
-    _, run, profile = setting
-    steps = steps_of(program, method, run.registers if run else [None] * method.scalars)
+    _, run, profile = call
     ends = [n for n, each in enumerate(method.instructions) if each.opcode is Opcode.RETURN]
     numbers = {p: n for n, p in enumerate((p for p in (run.path if run else ()) if p in steps), 1)}
     amounts: dict[int, float | None] = {place: steps[place].flops for place in numbers}

@@ -73,10 +73,9 @@ def _operator(
     costs = program.debug.details.get("operators")
     if sizes is None or not costs:
         return StepInfo(operator.name, result)
-    amounts = (
+    written, flops, moved = (
         _polynomial(costs[index].get(key), sizes) for key in ("result_bytes", "flops", "bytes")
     )
-    written, flops, moved = amounts
     return StepInfo(operator.name, result, written, flops, moved)
 
 

@@ -1,4 +1,4 @@
-"""Spells names, sizes, times and types, for the terminal and for the page."""
+"""Formats names, sizes, times and types, for the terminal and for the page."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -40,15 +40,15 @@ def format_type(tensor: dict[str, Any]) -> str:
     return f"{tensor['dtype']}[{', '.join(map(str, tensor['shape']))}]"
 
 
-def format_narrowing(cost: dict[str, Any]) -> str:
-    """What narrowed weights cost, from the "weights" of a check's report."""
+def format_quantisation_error(error: dict[str, Any]) -> str:
+    """The error that narrowed weights cause, from the "weights" of a check's report."""
     text = (
-        f"With {cost['form']} weights, results differ from PyTorch's by "
-        f"{cost['relative_error']:.2%} (root mean square)."
+        f"With {error['form']} weights, results differ from PyTorch's by "
+        f"{error['relative_error']:.2%} (root mean square)."
     )
-    if share := cost["changed_integers"]:
+    if share := error["changed_integers"]:
         text += f" Of the integers and booleans, {100 * share:.3g}% differ."
-    if count := cost["changed_shapes"]:
+    if count := error["changed_shapes"]:
         text += f" {format_count(count, 'result')} had another shape."
     return text
 

@@ -32,13 +32,13 @@ def _overlaps_itself(array: Array) -> bool:
     return False
 
 
-def _why_not_writable(port: FlatInput, value: object, array: Array, has_bits: bool) -> str | None:
+def _why_not_writable(spec: FlatInput, value: object, array: Array, has_bits: bool) -> str | None:
     if isinstance(value, list | tuple | int | float | np.generic):
         return f"is a {type(value).__name__}, and only an array or a tensor can be written to"
-    if has_bits and port.dtype != "bfloat16":
-        return f"is bfloat16, and would have to be converted to {port.dtype}"
-    if not has_bits and array.dtype.name != arrays.visible_type(port.dtype).name:
-        return f"is {array.dtype.name}, and would have to be converted to {port.dtype}"
+    if has_bits and spec.dtype != "bfloat16":
+        return f"is bfloat16, and would have to be converted to {spec.dtype}"
+    if not has_bits and array.dtype.name != arrays.visible_type(spec.dtype).name:
+        return f"is {array.dtype.name}, and would have to be converted to {spec.dtype}"
     if not array.flags.writeable:
         return "is read-only"
     if _overlaps_itself(array):
@@ -53,41 +53,41 @@ def stored_inputs(
     """The stored array for each flat input. Those that the call mutates are then written back."""
     values = binder.flatten(args, kwargs)
     stored, memory, bits = [], [], []
-    for index, (port, value) in enumerate(zip(binder.inputs, values, strict=True)):
-        array = arrays.as_array(value, port.name, port.dtype)
-        if array.ndim != port.rank:
+    for index, (spec, value) in enumerate(zip(binder.inputs, values, strict=True)):
+        array = arrays.as_array(value, spec.name, spec.dtype)
+        if array.ndim != spec.rank:
             wanted = format_shape(binder.signature.inputs[index].shape)
             raise ShapeError(
-                f"{port.name} has shape {format_shape(array.shape)}, of rank {array.ndim}, but "
-                f"must have shape {wanted}, of rank {port.rank}."
+                f"{spec.name} has shape {format_shape(array.shape)}, of rank {array.ndim}, but "
+                f"must have shape {wanted}, of rank {spec.rank}."
             )
         bits.append(arrays.bfloat16_bits(value))
         memory.append(array if bits[-1] is None else bits[-1])  # for bfloat16, `array` is a copy
         if binder.signature.contiguous and not memory[-1].flags.c_contiguous:
             raise InputError(
-                f"{port.name} is not contiguous. What the model does depends on the strides of its "
+                f"{spec.name} is not contiguous. What the model does depends on the strides of its "
                 "inputs, and it was compiled for contiguous ones. "
-                f"Pass np.ascontiguousarray({port.name}), or {port.name}.contiguous()."
+                f"Pass np.ascontiguousarray({spec.name}), or {spec.name}.contiguous()."
             )
-        stored.append(convert(value, array, port.name, port.dtype))
-    if not any(port.mutated for port in binder.inputs):
+        stored.append(convert(value, array, spec.name, spec.dtype))
+    if not any(spec.mutated for spec in binder.inputs):
         yield stored
         return
 
-    mutated = [(index, port) for index, port in enumerate(binder.inputs) if port.mutated]
-    for index, port in mutated:
-        reason = _why_not_writable(port, values[index], memory[index], bits[index] is not None)
-        for other, other_port in enumerate(binder.inputs):
+    mutated = [(index, spec) for index, spec in enumerate(binder.inputs) if spec.mutated]
+    for index, spec in mutated:
+        reason = _why_not_writable(spec, values[index], memory[index], bits[index] is not None)
+        for other, other_spec in enumerate(binder.inputs):
             if reason is None and other != index and _overlap(memory[index], memory[other]):
-                reason = f"overlaps {other_port.name}"
+                reason = f"overlaps {other_spec.name}"
         if reason is not None:
             raise InputError(
-                f"The model writes to {port.name}, but it {reason}. "
-                f"Pass a writable {arrays.visible_type(port.dtype)} array with memory of its own."
+                f"The model writes to {spec.name}, but it {reason}. "
+                f"Pass a writable {arrays.visible_type(spec.dtype)} array with memory of its own."
             )
     yield stored
-    for index, port in mutated:
+    for index, spec in mutated:
         if bits[index] is not None:
             memory[index][...] = stored[index]
         elif stored[index] is not memory[index]:
-            memory[index][...] = arrays.show(stored[index], port.dtype)
+            memory[index][...] = arrays.show(stored[index], spec.dtype)

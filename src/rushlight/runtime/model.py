@@ -57,8 +57,8 @@ class Model(_native.Caller):
     """A loaded model, as `load` gives it. Calling it calls `forward`.
 
     Inputs are NumPy arrays, DLPack tensors, nested lists or Python numbers. Outputs are new NumPy
-    arrays, nested as the module nested them. Calls release the GIL; those on a model with state
-    take turns, and others may overlap.
+    arrays, nested as the module nested them. Calls release the GIL. A model with state has a lock,
+    so its calls run one at a time; calls on other models may overlap.
     """
 
     def __init__(
@@ -186,7 +186,7 @@ def _reload(
     return model
 
 
-def _settle(source: Source, name: str) -> str | memoryview:
+def _path_or_contents(source: Source, name: str) -> str | memoryview:
     """A path, or contents that are read-only. Writable ones are copied."""
     if isinstance(source, str | os.PathLike):
         return os.fsdecode(source)
@@ -245,8 +245,8 @@ def load(
         InputError: An option is wrong, or a custom operator is missing.
         OSError: A file cannot be opened.
     """
-    program = _settle(path_or_bytes, "The model")
-    weights = None if weights_file is None else _settle(weights_file, "weights_file")
+    program = _path_or_contents(path_or_bytes, "The model")
+    weights = None if weights_file is None else _path_or_contents(weights_file, "weights_file")
     functions = dict(operators or {})
     handle = _native.load(
         _for_binding(program),

@@ -18,9 +18,9 @@ from rushlight.cli.options import (
     parse_dims,
 )
 from rushlight.cli.terminal import print_json, print_table, print_text
-from rushlight.errors import FormatError, InputError
+from rushlight.errors import InputError
 from rushlight.format import foreign
-from rushlight.report.wording import format_count, format_dims, format_narrowing
+from rushlight.report.wording import format_count, format_dims, format_quantisation_error
 
 
 def command(
@@ -80,8 +80,8 @@ def _print_comparison(result: dict[str, Any]) -> None:
         for trial in trials
     ]
     print_table(rows, ("sizes", "outcome", "error", ""), indent="  ")
-    if cost := result["narrowing"]:
-        print_text(cost.get("reason") or format_narrowing(cost))
+    if error := result["narrowing"]:
+        print_text(error.get("reason") or format_quantisation_error(error))
     compared = format_count(sum(trial["outcome"] != "skipped" for trial in trials), "size")
     verdict = "agrees with" if result["agrees"] else "differs from"
     print_text(f"{result['method']} {verdict} {result['against']}, compared at {compared}.")
@@ -106,9 +106,8 @@ def _verify(file: Path, weights_file: Path | None) -> tuple[dict[str, Any], str]
         summary = f"the checksums of {format_count(count, 'weight')} match"
     else:
         for key in container.index:
-            layout = container.layout(key)
-            if layout and (fault := layout.fault(container.raw(key).nbytes)):
-                raise FormatError(f"{key!r} in {file} cannot be an array: {fault}.")
+            if layout := container.layout(key):
+                layout.require_fit(container.raw(key).nbytes, f"{key!r} in {file}")
         kind, count, has_checksums = "weights", len(container.index), False
         summary = "it is well formed, but has no checksums to test its values against"
     return {"file": str(file), "kind": kind, "weights": count, "checksums": has_checksums}, summary

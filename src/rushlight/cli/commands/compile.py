@@ -17,7 +17,7 @@ from rushlight.cli.options import AsJson, check_output
 from rushlight.cli.terminal import print_json, print_text, stage_display
 from rushlight.errors import InputError
 from rushlight.format.executable.weight_form import WeightForm
-from rushlight.report.wording import format_count, format_narrowing, format_size
+from rushlight.report.wording import format_count, format_quantisation_error, format_size
 
 
 class Format(StrEnum):
@@ -25,7 +25,7 @@ class Format(StrEnum):
     COREML = "coreml"
 
 
-class Precision(StrEnum):
+class CoreMLPrecision(StrEnum):
     FLOAT16 = "float16"
     FLOAT32 = "float32"
 
@@ -70,7 +70,7 @@ def command(
         Format, typer.Option("--format", help="A .rush file, or a Core ML .mlpackage.")
     ] = Format.RUSH,
     precision: Annotated[
-        Precision | None,
+        CoreMLPrecision | None,
         typer.Option("--precision", help="Of a Core ML package; float16 by default."),
     ] = None,
     as_json: AsJson = False,
@@ -139,8 +139,8 @@ def command(
         f"for {', '.join(description['targets'])}"
         f"{', from the cache' if program.report['program_cached'] else ''}."
     )
-    if cost := program.report["check"].get("weights"):
-        print_text(format_narrowing(cost))
+    if error := program.report["check"].get("weights"):
+        print_text(format_quantisation_error(error))
     print_methods(description)
 
 

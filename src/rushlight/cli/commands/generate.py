@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 # A terminal obeys these. Other characters that do not print, such as joiners, belong to the text.
 _CONTROLS = {*range(0x20), *range(0x7F, 0xA0)} - {ord("\n"), ord("\t")}
-_SPELLED = {code: ascii(chr(code))[1:-1] for code in _CONTROLS}
+_ESCAPES = {code: ascii(chr(code))[1:-1] for code in _CONTROLS}
 
 
 def command(
@@ -63,7 +63,7 @@ def command(
             for piece in generation:
                 pieces.append(piece)
                 if not as_json:
-                    print(piece.translate(_SPELLED), end="", flush=True)
+                    print(piece.translate(_ESCAPES), end="", flush=True)
         except ShapeError as error:
             if generation.stop is not Stop.CONTEXT_FULL:
                 raise

@@ -61,20 +61,20 @@ def command(
 def _page(name: str, program: "Bundle", dims: list[str]) -> str:
     from rushlight.profiling.synthetic_inputs import dimension_names, typical_sizes
     from rushlight.report.dry_run import dry_run
-    from rushlight.report.page import Setting, page
+    from rushlight.report.page import ReportedCall, page
 
     known = dimension_names(*(method.signature for method in program.executable.methods))
-    given, settings, refusals = parse_dims(dims, known, name), {}, []
+    given, calls, refusals = parse_dims(dims, known, name), {}, []
     for method in program.executable.methods:
         sizes = typical_sizes(method.signature, given)
         try:
-            settings[method.name] = Setting(sizes, dry_run(method, sizes))
+            calls[method.name] = ReportedCall(sizes, dry_run(method, sizes))
         except ShapeError as error:
-            settings[method.name] = Setting(sizes, None)
+            calls[method.name] = ReportedCall(sizes, None)
             refusals.append(error)
-    if given and len(refusals) == len(settings):
+    if given and len(refusals) == len(calls):
         raise refusals[0]
-    return page(name, program, settings)
+    return page(name, program, calls)
 
 
 def _state_lines(states: list[dict[str, Any]]) -> Iterator[str]:

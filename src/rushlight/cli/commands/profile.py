@@ -16,6 +16,7 @@ from rushlight.cli.options import (
     Threads,
     WeightsFile,
     check_report,
+    find_method,
 )
 from rushlight.cli.terminal import print_error, print_json, print_table, print_text
 from rushlight.errors import InputError
@@ -51,12 +52,11 @@ def command(
       rushlight profile model.rush --dims batch=1,seq=128 --html profile.html
     """
     from rushlight.cli.inputs import files_in, input_maker
-    from rushlight.cli.options import find_method
     from rushlight.format.files import write_text
     from rushlight.format.rush import bundle
     from rushlight.profiling.timings import profile
     from rushlight.report.dry_run import recorded_run
-    from rushlight.report.page import Setting, page
+    from rushlight.report.page import ReportedCall, page
     from rushlight.report.steps import steps_of
     from rushlight.report.trace import trace
     from rushlight.runtime.model import load
@@ -79,8 +79,8 @@ def command(
     ):
         print_error("The machine was busy while its limits were measured, so they are too low.")
     if page_path:
-        setting = Setting(maker.sizes, recorded_run(method, registers), result)
-        write_text(page_path, page(model.name, program, {method_name: setting}))
+        call = ReportedCall(maker.sizes, recorded_run(method, registers), result)
+        write_text(page_path, page(model.name, program, {method_name: call}))
     if trace_path:
         sources = steps_of(program, method, registers)
         write_text(trace_path, trace(model.name, method_name, events, sources))
@@ -93,16 +93,16 @@ def command(
 
 
 def _print_profile(result: dict[str, Any], by_step: bool) -> None:
-    total, (most_flops, most_bytes) = result["seconds"], result["limits"].values()
+    total, (peak_flops, bandwidth) = result["seconds"], result["limits"].values()
     given = ", ".join(f"{each['name']}: {format_type(each)}" for each in result["inputs"])
     speed = result["flops"] / total if total else 0.0
     print_text(
         f"{result['method']}({given})\n"
         f"Medians of {format_count(result['calls'], 'call')} on "
         f"{format_count(result['threads'], 'thread')}, {result['target']}. "
-        f"Limits: {most_flops / 1e9:.0f} GFLOP/s, and {most_bytes / 1e9:.1f} GB/s from memory.\n"
+        f"Limits: {peak_flops / 1e9:.0f} GFLOP/s, and {bandwidth / 1e9:.1f} GB/s from memory.\n"
         f"{format_seconds(total)} in {format_count(len(result['steps']), 'step')}: "
-        f"{speed / 1e9:.1f} GFLOP/s, {speed / most_flops:.0%} of the limit.\n"
+        f"{speed / 1e9:.1f} GFLOP/s, {speed / peak_flops:.0%} of the limit.\n"
     )
     rows = result["steps" if by_step else "operators"]
     print_table([_cells(row, total) for row in rows], _HEADING)

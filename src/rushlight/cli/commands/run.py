@@ -13,6 +13,7 @@ from rushlight.cli.options import (
     Threads,
     WeightsFile,
     check_output,
+    find_method,
 )
 from rushlight.cli.terminal import print_heading, print_json, print_table, print_text
 from rushlight.errors import InputError
@@ -57,7 +58,6 @@ def command(
 
     import rushlight
     from rushlight.cli.inputs import files_in, gather_inputs
-    from rushlight.cli.options import find_method
     from rushlight.format.rush import bundle
     from rushlight.ptd import tensor_files
     from rushlight.runtime.trees import arguments_of, outputs_in

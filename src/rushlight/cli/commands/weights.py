@@ -179,7 +179,7 @@ def pack_command(
             saved[key] = tensor.array(f"{key!r} in {checkpoint}")
 
     if layout := program.attachments.get(usage.CHECKPOINT_LAYOUT):
-        saved = rearranged(saved, json.loads(bytes(layout)))
+        saved = rearranged(saved, json.loads(layout))
 
     from rushlight.compiler.weights.recipe import evaluate, tensor_shapes, unsaved_keys
 

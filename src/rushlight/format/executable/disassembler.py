@@ -91,8 +91,7 @@ class _Listing:
             case Operand.MESSAGE:
                 message = method.messages[value]
                 holes = [f"{{{self._scalar(register)}}}" for register in message.registers]
-                pairs = zip(message.parts, [*holes, ""], strict=False)
-                return json.dumps("".join(part + hole for part, hole in pairs), ensure_ascii=False)
+                return json.dumps(message.text(holes), ensure_ascii=False)
             case Operand.TARGET:
                 return f"-> {value}"
             case Operand.ARENA | Operand.AXIS:

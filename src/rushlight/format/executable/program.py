@@ -4,6 +4,7 @@ Element types are named as NumPy names them, plus "bfloat16". All tensors are de
 """
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any, NamedTuple
@@ -66,6 +67,11 @@ class Message:
     failure: Failure
     parts: tuple[str, ...]
     registers: tuple[int, ...]
+
+    def text(self, values: Iterable[object]) -> str:
+        """`values` has what to show for each of `registers`."""
+        pairs = zip(self.parts, [*values, ""], strict=False)
+        return "".join(f"{part}{value}" for part, value in pairs)
 
 
 class ArgumentKind(IntEnum):

@@ -42,7 +42,7 @@ class ParameterSpec:
     name: str
     tree: Tree
     keyword_only: bool = False
-    # It may then be left out, and is int64 zeros of the shape of the parameter that this names.
+    # If set, a call may leave this out, and gets int64 zeros shaped like the parameter so named.
     zeros_like: str | None = None
 
 

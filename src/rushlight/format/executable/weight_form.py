@@ -17,7 +17,7 @@ class WeightForm(StrEnum):
 
     @property
     def bits(self) -> int | None:
-        """Those of an integer form."""
+        """The bits of each weight in an integer form, and None for a float form."""
         return {WeightForm.INT8: 8, WeightForm.INT4: 4}.get(self)
 
 

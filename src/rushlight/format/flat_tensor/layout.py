@@ -122,10 +122,14 @@ class Layout:
             return f"{self} takes {needed} bytes, but there are {byte_count}"
         return None
 
+    def require_fit(self, byte_count: int, subject: str) -> None:
+        """Raises FormatError if there is a `fault`. `subject` names the entry."""
+        if fault := self.fault(byte_count):
+            raise FormatError(f"{subject} cannot be an array: {fault}.")
+
     def view(self, data: memoryview, subject: str) -> NDArray[Any]:
         """The array over `data`, with the logical shape. `subject` names the entry in errors."""
-        if fault := self.fault(data.nbytes):
-            raise FormatError(f"{subject} cannot be an array: {fault}.")
+        self.require_fit(data.nbytes, subject)
         flat = np.frombuffer(data, self._numpy_type(subject))
         if flat.size != math.prod(self.sizes):
             return flat

@@ -16,8 +16,8 @@ from rushlight.errors import FormatError
 Positions = NDArray[np.int64]
 
 # Offsets may share their target, so a small buffer can describe a huge value. A reader gives up
-# when it has unfolded this many bytes for each byte of the buffer.
-_MAX_UNFOLDING = 16
+# when it has decoded this many bytes for each byte of the buffer.
+_MAX_EXPANSION = 16
 
 
 class Reader:
@@ -25,7 +25,7 @@ class Reader:
 
     def __init__(self, data: bytes | memoryview, subject: str) -> None:
         self._subject = subject
-        self._budget = _MAX_UNFOLDING * len(data)
+        self._budget = _MAX_EXPANSION * len(data)
         self.root = int.from_bytes(data[:4], "little")
         # With zeros at position 0, an absent field reads as 0 and an absent vector as empty.
         self._data = b"".join((bytes(8), memoryview(data)[8:]))

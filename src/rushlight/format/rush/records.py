@@ -26,7 +26,10 @@ def seal(magic: bytes, body: bytes) -> bytes:
 
 
 def unseal(magic: bytes, record: bytes, subject: str, part: str, least_size: int = 0) -> bytes:
-    """The body of a sealed record. The checksum comes first, so damage never looks like age."""
+    """The body of a sealed record.
+
+    The checksum is tested first, so that damage is never mistaken for a newer version.
+    """
     if len(record) < 12 or record[:8] != magic + struct.pack("<I", zlib.crc32(record[8:])):
         raise FormatError(f"{subject} is damaged: its {part} does not match its checksum.")
     (version,) = struct.unpack_from("<I", record, 8)
