@@ -293,3 +293,27 @@ def test_a_view_whose_schema_claims_a_write_is_not_taken_for_one():
 
     with pytest.raises(rushlight.CompileError, match="has no variant that returns its result"):
         program(function, rand(3, 3), check=False)
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda y: nn.functional.celu(y, inplace=True),
+        lambda y: nn.functional.threshold(y, 0.1, 2.0, True),
+        lambda y: y.div_(y.round()).nan_to_num_(posinf=5, neginf=-5),
+        lambda y: y.frac_(),
+        lambda y: y.xlogy_(y.abs() + 1),
+        lambda y: y.deg2rad_().sinc_(),
+        lambda y: y.heaviside_(y * 2),
+        lambda y: y.renorm_(2, 0, 0.5),
+        lambda y: torch.logaddexp(y * 2, y * 3, out=y),
+        lambda y: torch.linalg.cross(y * 2, y.flip(1), out=y),
+        lambda y: torch.nanmean(y * 2, 0, out=y[0]),
+    ],
+)
+def test_a_write_by_an_operator_that_pytorch_decomposes(write):
+    def function(x):
+        write(y := x.clone())
+        return y
+
+    assert_matches(compiled(function, rand(4, 3), shapes={"x": "n, 3"}), function, rand(6, 3))

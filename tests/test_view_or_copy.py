@@ -4,9 +4,11 @@ import contextlib
 import itertools
 
 import pytest
+import torch
 
+import rushlight
 from rushlight import ShapeError
-from tests.compiling import Function, assert_matches, compiled, rand
+from tests.compiling import Function, assert_close, assert_matches, compiled, rand
 
 CHOICES = {
     "a stepped slice": lambda y: y[:, 0:-1:2].flatten(),
@@ -57,3 +59,31 @@ def test_a_reshape_of_a_dense_tensor_is_a_view_at_every_size():
     net, model = compile_for_any_size(function)
     for sizes in SIZES:
         assert_matches(model, net, rand(*sizes))
+
+
+def transposes_through_contiguous(x):
+    y = x * 2
+    y.contiguous().t_()
+    return y
+
+
+def adds_through_contiguous(x):
+    y = x * 2
+    y.contiguous().add_(1)
+    return y
+
+
+@pytest.mark.parametrize("function", [transposes_through_contiguous, adds_through_contiguous])
+def test_contiguous_is_its_operand_only_for_contiguous_inputs(function):
+    model = compiled(function, torch.ones(3, 3), check=False)
+    assert_matches(model, function, rand(3, 3))
+    with pytest.raises(rushlight.InputError, match="not contiguous"):
+        model(rand(3, 3).T)
+
+
+def test_a_write_after_contiguous_that_nothing_else_sees_takes_any_strides():
+    def function(x):
+        return (x * 2).contiguous().add_(1)
+
+    x = rand(3, 3).T
+    assert_close(compiled(function, rand(3, 3))(x), function(x))

@@ -113,3 +113,14 @@ def test_a_profile_adds_the_times_and_writes_a_trace(cli, network, known_limits)
 
     assert around(steps[2]) == [HOSTILE, "layers", "1", "up", steps[2]["name"]]
     assert slices[0]["dur"] == pytest.approx(steps[-1]["ts"] + steps[-1]["dur"])
+
+
+@pytest.mark.parametrize(
+    "path",
+    sorted(Path(__file__).parents[1].glob("released/2c3822d/*.rush")),
+    ids=lambda path: path.stem,
+)
+def test_a_file_that_records_no_plan_has_the_rest_of_its_page(cli, path):
+    assert cli("inspect", path, "--html", "r.html").code == 0
+    text = Page("r.html").text
+    assert "does not record its plan" in text and ("FLOP" in text or path.stem == "custom-operator")

@@ -66,7 +66,7 @@ def compare_file(
 
     agrees, narrowing = all(trial["outcome"] != "differs" for trial in trials), None
     try:
-        narrowing = meter and meter.verdict()
+        narrowing = meter and meter.verdict(oracle.name)
     except CompileError as gross:
         agrees, narrowing = False, {"reason": str(gross)}
     verdict = {"against": str(against), "method": method.name, "agrees": agrees}

@@ -9,12 +9,7 @@ from typing import NamedTuple
 from rushlight.compiler.bytecode.emit import Tables
 from rushlight.compiler.bytecode.execution_plan import ExecutionPlan
 from rushlight.compiler.bytecode.method import write_method
-from rushlight.compiler.cache.entries import (
-    Compiled,
-    decode_compiled,
-    encode_compiled,
-    provide_kernels,
-)
+from rushlight.compiler.cache import entries
 from rushlight.compiler.cache.keys import program_key
 from rushlight.compiler.cache.store import Level, Store, open_store
 from rushlight.compiler.codegen import machine
@@ -64,13 +59,13 @@ def build(module: Module, options: Options, progress: Progress) -> tuple[Executa
         with progress.stage("cache"):
             key = program_key(module, chosen, form)
             if not dump and (entry := store.get(Level.PROGRAMS, key)):
-                compiled = decode_compiled(entry)
+                compiled = entries.decode_compiled(entry)
     report["program_cached"] = compiled is not None
     if compiled is None:
         compiled, built = _compile(origins.numbered(module), chosen, form, store, progress, dump)
         if store:
             with progress.stage("cache"):
-                store.put(Level.PROGRAMS, key, encode_compiled(compiled))
+                store.put(Level.PROGRAMS, key, entries.encode_compiled(compiled))
     executable = compiled.executable
     kernels = sum(operator.kind is OperatorKind.KERNEL for operator in executable.operators)
     report.update(kernels_built=built, kernels_reused=kernels - built)
@@ -87,7 +82,7 @@ def _compile(
     store: Store | None,
     progress: Progress,
     dump: Dump | None,
-) -> tuple[Compiled, int]:
+) -> tuple[entries.Compiled, int]:
     """The program, and the number of its kernels that were not in the cache."""
     recipe = weight_recipe.Recipe(module.unsaved)
     with progress.stage("passes"):
@@ -100,7 +95,7 @@ def _compile(
     with progress.stage("kernels") as advance:
         if dump:
             dump.kernels(kernels.values(), targets)
-        built, count = provide_kernels(kernels.values(), targets, store, advance)
+        built, count = entries.provide_kernels(kernels.values(), targets, store, advance)
     with progress.stage("bytecode"):
         return _assemble(module, plans, recipe, kernels, built, targets), count
 
@@ -129,7 +124,7 @@ def _assemble(
     kernels: dict[bytes, Kernel],
     built: dict[bytes, list[Built]],
     targets: Sequence[Target],
-) -> Compiled:
+) -> entries.Compiled:
     growing = {path for function in module.functions for path in function.growing}
     initial = {
         node.op.path: recipe.add_tensor(
@@ -165,4 +160,4 @@ def _assemble(
         weight_recipe.digest(encoded),
     )
     used = [kernels[digests[n]] if n in digests else None for n in range(len(operators))]
-    return Compiled(executable, origins.record(written, used))
+    return entries.Compiled(executable, origins.record(written, used))

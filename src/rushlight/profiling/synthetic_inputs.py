@@ -1,7 +1,6 @@
 """Makes up inputs of the sizes that `--dims` gives, for timing a model."""
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +10,7 @@ from rushlight.format.executable.signature import Signature, TensorSpec
 from rushlight.runtime.arrays import Array, visible_type
 from rushlight.runtime.model import Model
 from rushlight.runtime.trees import arguments_of
-from rushlight.sizes.size_text import count_broken, evaluate, names_in
+from rushlight.sizes.size_text import constants_in, count_broken, evaluate, names_in
 from rushlight.sizes.solver import nearest_valid
 
 
@@ -104,7 +103,14 @@ def typical_sizes(signature: Signature, given: Mapping[str, int]) -> dict[str, i
         for name in dimension_names(signature)
     }
     free = [name for name in aims if name not in given]
-    return nearest_valid(aims, free, partial(count_broken, signature.constraints))
+    constraints = signature.constraints
+    lengths = dict.fromkeys(names_in(*constraints), 0)  # any other name is that of an empty state
+    return nearest_valid(
+        aims,
+        free,
+        lambda sizes: count_broken(constraints, lengths | sizes),
+        constants_in(constraints),
+    )
 
 
 def _solved(dimensions: Sequence[tuple[int | str, int]]) -> dict[str, int]:

@@ -35,7 +35,7 @@ def read(data: memoryview, name: str) -> dict[str, tuple[Layout, memoryview]]:
             slices = {key: file.get_slice(key) for key in file.offset_keys()}
             types = {key: (x.get_dtype(), x.get_shape()) for key, x in slices.items()}
     except safetensors.SafetensorError as error:
-        raise FormatError(f"{name} is truncated or damaged: {error}.") from None
+        raise FormatError(f"{name} is truncated or damaged, or too new: {error}.") from None
     # The package would copy each tensor. It has checked that they follow each other with no gap.
     tensors, start = {}, 8 + int.from_bytes(data[:8], "little")
     for key, (code, shape) in types.items():
@@ -46,7 +46,8 @@ def read(data: memoryview, name: str) -> dict[str, tuple[Layout, memoryview]]:
         except InputError as error:
             raise FormatError(f"{key!r} in {name} cannot be read: {error}") from None
         tensors[key] = layout, data[start : (start := start + _bytes(layout))]
-    return tensors
+    # It gives empty tensors in any order, so they go last, by key.
+    return dict(sorted(tensors.items(), key=lambda item: () if item[1][1] else (item[0],)))
 
 
 @contextmanager

@@ -86,7 +86,7 @@ def memory_section(plan: MemoryPlan) -> Content:
         "Values": str(len(plan.blocks)),
     }
     note = (
-        "Each block is a value, from the step that writes it to the last that reads it. Weights, "
+        "Each block is a value, from the step that writes it to the last that needs it. Weights, "
         "state, inputs, outputs and the threads' scratch lie elsewhere."
     )
     if plan.steps * _NARROWEST_STEP > _WIDTH - _LEFT:

@@ -7,9 +7,12 @@ Python's, but nothing is ever executed. The caller chooses what the operations c
 import ast
 import contextlib
 import operator
+import re
 from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache, reduce
 from typing import Any
+
+from rushlight.errors import InputError
 
 _SYNTAX = {
     ast.Add: "add",
@@ -40,7 +43,7 @@ _ON_INTEGERS: dict[str, Callable[..., Any]] = {
 }
 
 
-class SpellingError(Exception):
+class ParseError(Exception):
     """The text is not an expression over sizes."""
 
 
@@ -49,7 +52,7 @@ def _parse(text: str) -> ast.expr:
     try:
         return ast.parse(text.strip(), mode="eval").body
     except (SyntaxError, ValueError, RecursionError) as error:
-        raise SpellingError(error.msg if isinstance(error, SyntaxError) else str(error)) from None
+        raise ParseError(error.msg if isinstance(error, SyntaxError) else str(error)) from None
 
 
 def read(
@@ -59,7 +62,7 @@ def read(
 
     def apply(node: ast.expr, op: ast.AST | str, *operands: Any) -> Any:
         if (name := op if isinstance(op, str) else _SYNTAX.get(type(op), "")) not in functions:
-            raise SpellingError(f"{ast.unparse(node)!r} is not arithmetic on sizes")
+            raise ParseError(f"{ast.unparse(node)!r} is not arithmetic on sizes")
         return functions[name](*operands)
 
     def value(node: ast.expr) -> Any:
@@ -72,7 +75,7 @@ def read(
                 return apply(node, op, value(left), value(right))
             case ast.UnaryOp(unary, operand):
                 return apply(node, unary, value(operand))
-            case ast.Compare(left, ops, rest):
+            case ast.Compare(left, ops, rest) if all(type(op) in _SYNTAX for op in ops):
                 values = [value(part) for part in (left, *rest)]
                 links = (apply(node, *x) for x in zip(ops, values, values[1:], strict=False))
                 return reduce(lambda a, b: apply(node, "and", a, b), links)
@@ -87,13 +90,15 @@ def read(
 
     try:
         return value(_parse(text))
+    except InputError:
+        raise
     except (ValueError, TypeError, RecursionError) as error:
-        raise SpellingError(str(error)) from None
+        raise ParseError(str(error)) from None
 
 
 def evaluate(size: int | str | None, sizes: Mapping[str, int]) -> int | None:
     """None if it has a name that is not given, or is more than arithmetic on integers."""
-    with contextlib.suppress(SpellingError, ZeroDivisionError):
+    with contextlib.suppress(ParseError, ZeroDivisionError):
         result = read(str(size), lambda node: sizes.get(getattr(node, "id", "")), _ON_INTEGERS)
         return result if isinstance(result, int) else None
     return None
@@ -107,11 +112,15 @@ def names_in(*sizes: int | str | None) -> list[str]:
     """In order, each once."""
     names = []
     for text in (size for size in sizes if isinstance(size, str)):
-        with contextlib.suppress(SpellingError):
+        with contextlib.suppress(ParseError):
             nodes = list(ast.walk(_parse(text)))
             functions = [node.func for node in nodes if isinstance(node, ast.Call)]
             names += [n.id for n in nodes if isinstance(n, ast.Name) and n not in functions]
     return list(dict.fromkeys(names))
+
+
+def constants_in(texts: Iterable[str]) -> list[int]:
+    return [int(digits) for text in texts for digits in re.findall(r"\b\d{1,18}\b", text)]
 
 
 def upper_bound(size: int | str, constraints: tuple[str, ...]) -> int | None:
@@ -119,6 +128,6 @@ def upper_bound(size: int | str, constraints: tuple[str, ...]) -> int | None:
     bounds = [size]
     limit = dict.fromkeys(("le", "eq"), lambda left, right: right if left == size else None)
     for text in constraints:
-        with contextlib.suppress(SpellingError):
+        with contextlib.suppress(ParseError):
             bounds.append(read(text, lambda node: getattr(node, "id", None), limit))
     return min((bound for bound in bounds if isinstance(bound, int)), default=None)

@@ -6,7 +6,7 @@ from typing import TypeVar
 Name = TypeVar("Name")  # a symbol, or its name in a file
 
 _LARGEST_TRIED = 4096
-_LARGEST_LANDMARK = 1 << 20
+_LARGEST_CONSTANT = 1 << 20
 
 
 def move(
@@ -32,14 +32,14 @@ def nearest_valid(
     aims: Mapping[Name, int],
     free: Iterable[Name],
     count_broken: Callable[[dict[Name, int]], int],
-    landmarks: Iterable[int] = (),
+    constants: Iterable[int] = (),
 ) -> dict[Name, int]:
     """Moves the `free` sizes in turn. A constraint on several of them may stay broken.
 
-    Every small value is tried, and of the large ones those just past one of the `landmarks`. A size
+    Every small value is tried, and of the large ones those just past one of the `constants`. A size
     becomes 1, for which a model may take another path, only if nothing else will do.
     """
-    large = {n + step for n in landmarks if n <= _LARGEST_LANDMARK for step in range(-1, 65)}
+    large = {n + step for n in constants if n <= _LARGEST_CONSTANT for step in range(-1, 65)}
     values = {n for n in (*range(_LARGEST_TRIED + 1), *large) if n > 0}
     sizes = dict(aims)
     for name in free:

@@ -2,30 +2,20 @@
 
 from functools import partial
 
-from rushlight.cli.options import (
-    AsJson,
-    Dimensions,
-    Inputs,
-    MethodName,
-    ProgramPath,
-    Seconds,
-    Threads,
-    WeightsFile,
-    find_method,
-)
+from rushlight.cli import options
 from rushlight.cli.terminal import print_json, print_table, print_text
 from rushlight.report.wording import format_count, format_seconds
 
 
 def command(
-    model: ProgramPath,
-    dims: Dimensions = None,
-    inputs: Inputs = None,
-    method_name: MethodName = "forward",
-    threads: Threads = None,
-    seconds: Seconds = 2.0,
-    weights_file: WeightsFile = None,
-    as_json: AsJson = False,
+    model: options.ProgramPath,
+    dims: options.Dimensions = None,
+    inputs: options.Inputs = None,
+    method_name: options.MethodName = "forward",
+    threads: options.Threads = None,
+    seconds: options.Seconds = 2.0,
+    weights_file: options.WeightsFile = None,
+    as_json: options.AsJson = False,
 ) -> None:
     """Time the load and the calls of a model.
 
@@ -40,7 +30,7 @@ def command(
     from rushlight.profiling.timings import measure_latency
     from rushlight.runtime.model import load
 
-    method = find_method(bundle.read(model).executable, method_name, model)
+    method = options.find_method(bundle.read(model).executable, method_name, model)
     maker = input_maker(method, dims or [], inputs or [])
     loader = partial(load, model, weights_file=weights_file, threads=threads)
     target, used, call, calls, figures = measure_latency(loader, method_name, maker, seconds)

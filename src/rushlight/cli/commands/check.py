@@ -9,14 +9,7 @@ from typing import Annotated, Any
 import typer
 
 import rushlight
-from rushlight.cli.options import (
-    AsJson,
-    Dimensions,
-    MethodName,
-    WeightsFile,
-    find_method,
-    parse_dims,
-)
+from rushlight.cli import options
 from rushlight.cli.terminal import print_json, print_table, print_text
 from rushlight.errors import InputError
 from rushlight.format import foreign
@@ -29,10 +22,10 @@ def command(
         Path | None,
         typer.Option("--against", metavar="MODEL.pt2", help="Compare its results with PyTorch's."),
     ] = None,
-    method_name: MethodName = "forward",
-    dims: Dimensions = None,
-    weights_file: WeightsFile = None,
-    as_json: AsJson = False,
+    method_name: options.MethodName = "forward",
+    dims: options.Dimensions = None,
+    weights_file: options.WeightsFile = None,
+    as_json: options.AsJson = False,
 ) -> None:
     """Verify a file's checksums, and compare a model with PyTorch.
 
@@ -53,8 +46,8 @@ def command(
         from rushlight.format.rush import bundle
 
         program = bundle.read(file, weights_file).executable
-        method = find_method(program, method_name, file)
-        read_dims = partial(parse_dims, dims or [], owner=str(against))
+        method = options.find_method(program, method_name, file)
+        read_dims = partial(options.parse_dims, dims or [], owner=str(against))
         # Whatever PyTorch prints stays out of the result.
         with contextlib.redirect_stdout(sys.stderr):
             result |= compare_file(file, weights_file, program, method, against, read_dims)

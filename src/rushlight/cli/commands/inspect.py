@@ -5,14 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from rushlight.cli.options import (
-    AsJson,
-    Dimensions,
-    PagePath,
-    ProgramPath,
-    check_report,
-    parse_dims,
-)
+from rushlight.cli import options
 from rushlight.cli.terminal import print_heading, print_json, print_table, print_text
 from rushlight.errors import InputError, ShapeError
 from rushlight.report.wording import format_names, format_size, format_type
@@ -22,11 +15,11 @@ if TYPE_CHECKING:
 
 
 def command(
-    model: ProgramPath,
-    as_json: AsJson = False,
+    model: options.ProgramPath,
+    as_json: options.AsJson = False,
     bytecode: Annotated[bool, typer.Option("--bytecode", help="List the instructions.")] = False,
-    page_path: PagePath = None,
-    dims: Dimensions = None,
+    page_path: options.PagePath = None,
+    dims: options.Dimensions = None,
 ) -> None:
     """Show a model's signatures, operators and weights.
 
@@ -45,7 +38,7 @@ def command(
         raise InputError("--dims sets the sizes of the report, so it needs --html REPORT.html.")
     program = bundle.read(model)
     if page_path:
-        check_report(page_path, ".html", [model])
+        options.check_report(page_path, ".html", [model])
         write_text(page_path, _page(model.name, program, dims or []))
     description = program.describe() | {"weights_file": program.weights_file}
     if bytecode:
@@ -64,7 +57,7 @@ def _page(name: str, program: "Bundle", dims: list[str]) -> str:
     from rushlight.report.page import ReportedCall, page
 
     known = dimension_names(*(method.signature for method in program.executable.methods))
-    given, calls, refusals = parse_dims(dims, known, name), {}, []
+    given, calls, refusals = options.parse_dims(dims, known, name), {}, []
     for method in program.executable.methods:
         sizes = typical_sizes(method.signature, given)
         try:

@@ -5,19 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from rushlight.cli.options import (
-    AsJson,
-    Dimensions,
-    Inputs,
-    MethodName,
-    PagePath,
-    ProgramPath,
-    Seconds,
-    Threads,
-    WeightsFile,
-    check_report,
-    find_method,
-)
+from rushlight.cli import options
 from rushlight.cli.terminal import print_error, print_json, print_table, print_text
 from rushlight.errors import InputError
 from rushlight.report.wording import format_count, format_seconds, format_type
@@ -26,22 +14,22 @@ _HEADING = "time", "share", "calls", "GFLOP/s", "GB/s", "of limit", "operator", 
 
 
 def command(
-    model: ProgramPath,
-    dims: Dimensions = None,
-    inputs: Inputs = None,
-    method_name: MethodName = "forward",
-    threads: Threads = None,
-    seconds: Seconds = 1.0,
+    model: options.ProgramPath,
+    dims: options.Dimensions = None,
+    inputs: options.Inputs = None,
+    method_name: options.MethodName = "forward",
+    threads: options.Threads = None,
+    seconds: options.Seconds = 1.0,
     by_step: Annotated[
         bool, typer.Option("--steps", help="List each step in order, not each operator's sum.")
     ] = False,
-    page_path: PagePath = None,
+    page_path: options.PagePath = None,
     trace_path: Annotated[
         Path | None,
         typer.Option("--trace", metavar="TRACE.json", help="Write one call, for Perfetto."),
     ] = None,
-    weights_file: WeightsFile = None,
-    as_json: AsJson = False,
+    weights_file: options.WeightsFile = None,
+    as_json: options.AsJson = False,
 ) -> None:
     """Show the time of each operator, and how near it is to this machine's limits.
 
@@ -65,9 +53,9 @@ def command(
         raise InputError(f"--html and --trace both name {page_path}. Give each its own file.")
     for output, suffix in ((page_path, ".html"), (trace_path, ".json")):
         if output:
-            check_report(output, suffix, [model, *files_in(inputs or []), weights_file])
+            options.check_report(output, suffix, [model, *files_in(inputs or []), weights_file])
     program = bundle.read(model)
-    method = find_method(program.executable, method_name, model)
+    method = options.find_method(program.executable, method_name, model)
     maker = input_maker(method, dims or [], inputs or [])
     with load(model, weights_file=weights_file, threads=threads) as loaded:
         result, events, registers = profile(loaded, program, method, maker, seconds)

@@ -5,24 +5,15 @@ from typing import Annotated
 
 import typer
 
-from rushlight.cli.options import (
-    AsJson,
-    Inputs,
-    MethodName,
-    ProgramPath,
-    Threads,
-    WeightsFile,
-    check_output,
-    find_method,
-)
+from rushlight.cli import options
 from rushlight.cli.terminal import print_heading, print_json, print_table, print_text
 from rushlight.errors import InputError
 from rushlight.report.wording import format_type
 
 
 def command(
-    model: ProgramPath,
-    inputs: Inputs = None,
+    model: options.ProgramPath,
+    inputs: options.Inputs = None,
     text: Annotated[
         list[str] | None,
         typer.Option("--text", help="For a model from hf:, a text, or - to read one. Repeatable."),
@@ -40,10 +31,10 @@ def command(
             help="A .npz, .npy, .safetensors or .ptd file for the outputs, instead of printing.",
         ),
     ] = None,
-    method_name: MethodName = "forward",
-    threads: Threads = None,
-    weights_file: WeightsFile = None,
-    as_json: AsJson = False,
+    method_name: options.MethodName = "forward",
+    threads: options.Threads = None,
+    weights_file: options.WeightsFile = None,
+    as_json: options.AsJson = False,
 ) -> None:
     """Call a model once, on inputs from files or on text.
 
@@ -69,9 +60,11 @@ def command(
             "--text makes all the inputs of forward, so --input and --method do not apply."
         )
     program = bundle.read(model)
-    method = find_method(program.executable, method_name, model)
+    method = options.find_method(program.executable, method_name, model)
     if output is not None:
-        check_output(output, [model, program.weights_path, weights_file, *files_in(inputs or [])])
+        options.check_output(
+            output, [model, program.weights_path, weights_file, *files_in(inputs or [])]
+        )
         tensor_files.check_destination(output, 1 if text else len(method.outputs))
     if text:
         from rushlight.cli.commands import run_text

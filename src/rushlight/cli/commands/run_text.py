@@ -35,7 +35,7 @@ def run(
         if answer["tokens_read"] < answer["tokens"]:
             print_error(
                 f"Warning: text {number} has {answer['tokens']} tokens, but the model reads at "
-                f"most {answer['tokens_read']}. Its end was cut off."
+                f"most {answer['tokens_read']}. The rest was cut off."
             )
     if output is not None:
         _write(output, answers, as_json)

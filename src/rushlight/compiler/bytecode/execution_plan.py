@@ -8,6 +8,7 @@ from rushlight.compiler.bytecode.sharing import share_kernels
 from rushlight.compiler.graph import Graph, Node, TensorType, ops, subgraphs
 from rushlight.compiler.kernels.fusion import is_runtime_concat, plan_buffers
 from rushlight.compiler.kernels.kernel import Launch, extract
+from rushlight.compiler.kernels.schedules import is_in_place
 
 
 @dataclass(eq=False)
@@ -82,7 +83,7 @@ class ExecutionPlan:
         types = [node.types] if isinstance(node.types, TensorType) else list(node.types)
         planned = not isinstance(op, ops.Cond | ops.HostCall)
         updated: list[Node] = []  # the operands that the last results start from
-        if isinstance(op, ops.Scatter):
+        if is_in_place(op):
             updated = [node.operands[0]]
         elif isinstance(op, ops.While):
             updated = list(node.operands[1 : len(types) + 1])
@@ -135,4 +136,4 @@ def _needs_kernel(node: Node, stored: dict[Node, str]) -> bool:
 def _operands(node: Node, launch: Launch | None) -> tuple[Node, ...]:
     if launch is None:
         return node.operands
-    return (*launch.inputs, node.operands[0]) if isinstance(node.op, ops.Scatter) else launch.inputs
+    return (*launch.inputs, node.operands[0]) if is_in_place(node.op) else launch.inputs

@@ -1,4 +1,4 @@
-"""Compares a compiled model with PyTorch, at the example and at sizes where mistakes show."""
+"""Compares a compiled model with its source, at the example and at sizes where mistakes show."""
 
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -29,10 +29,9 @@ def compare(
 ) -> dict[str, Any]:
     """Raises CompileError if they differ. Gives what was compared, and what could not be."""
     report: dict[str, Any] = {"compared": [], "skipped": []}
+    operators = {name: oracles[0].custom_operator(name) for name in host_operators}
     try:
-        model = program.load(
-            operators={name: oracles[0].custom_operator(name) for name in host_operators}
-        )
+        model = program.load(operators=operators)
     except FormatError as error:
         if _OTHER_MACHINE not in str(error):
             raise CompileError(
@@ -47,15 +46,13 @@ def compare(
             for at, sizes in enumerate(oracle.trials()):
                 entry = {"method": function.name, "sizes": {s.name: n for s, n in sizes.items()}}
                 try:
-                    error_size = Trial(model, function, oracle, sizes, is_example=at == 0).run(
-                        meter
-                    )
-                    report["compared"].append(entry | {"error": error_size})
+                    worst = Trial(model, function, oracle, sizes, at == 0).run(meter)
+                    report["compared"].append(entry | {"error": worst})
                 except RejectedError as reason:
                     report["skipped"].append(entry | {"reason": str(reason)})
     if meter:
         try:
-            report["weights"] = meter.verdict()
+            report["weights"] = meter.verdict(oracles[0].name)
         except CompileError as gross:
             raise CompileError(f"{gross} check=False compiles it all the same.") from None
     return report
@@ -105,9 +102,9 @@ class Trial:
         return Outcome(outputs, [*map(np.asarray, inputs)], dict(self._model.state))
 
     def _named(self, outcome: Outcome) -> Iterator[tuple[str, Array]]:
-        function = self._function
+        function, source = self._function, self._oracle.name
         if len(outcome.outputs) != len(function.output_names):
-            counts = f"{len(function.output_names)} results, and PyTorch {len(outcome.outputs)}"
+            counts = f"{len(function.output_names)} results, and {source} {len(outcome.outputs)}"
             raise CompileError(self.failure(0, f"it gives {counts}."))
         yield from zip(function.output_names, outcome.outputs, strict=True)
         for name, value in zip(function.input_names, outcome.inputs, strict=True):
@@ -131,12 +128,13 @@ class Trial:
 
     def failure(self, turn: int, problem: str) -> str:
         names, inputs = self._function.input_names, self._oracle.inputs(self._sizes)
+        source = self._oracle.name
         given = ", ".join(
             f"{name} of shape {list(x.shape)}" if isinstance(x, np.ndarray) else f"{name} = {x}"
             for name, x in zip(names, inputs, strict=True)
         )
         return (
-            f"The check failed: the compiled {self._function.name} differs from PyTorch "
+            f"The check failed: the compiled {self._function.name} differs from {source} "
             f"{f'in call {turn + 1} ' if turn else ''}for {given or 'no inputs'}: {problem}\n"
             "Either the model does something that a trace does not record, or this is a fault in "
             "Rushlight. check=False compiles it all the same."

@@ -22,6 +22,8 @@ class RejectedError(Exception):
 class Oracle(Protocol):
     """Runs the source of one method."""
 
+    name: str  # of what runs it, for messages
+
     def trials(self) -> list[Sizes]:
         """The sizes to compare at. The first is the example."""
 

@@ -25,7 +25,7 @@ class QuantisationMeter:
 
     def __init__(self, form: WeightForm) -> None:
         self._form = form
-        # Sums of squares, by result: of the differences, and of PyTorch's values.
+        # Sums of squares, by result: of the differences, and of the source's values.
         self._errors: dict[str, float] = defaultdict(float)
         self._signals: dict[str, float] = defaultdict(float)
         self._choices = self._changed_choices = self._changed_shapes = 0
@@ -54,7 +54,7 @@ class QuantisationMeter:
             self._errors[name] += error if np.isfinite(ours).all() else math.inf
             self._signals[name] += signal
 
-    def verdict(self) -> dict[str, Any]:
+    def verdict(self, source: str) -> dict[str, Any]:
         """Raises CompileError for a gross error."""
         errors = {
             name: math.sqrt(error / (self._signals[name] or 1))
@@ -63,9 +63,9 @@ class QuantisationMeter:
         for name, error in errors.items():
             if error > _GROSS[self._form]:
                 found = (
-                    f"differs from PyTorch's by {error:.0%} (root mean square)"
+                    f"differs from {source}'s by {error:.0%} (root mean square)"
                     if math.isfinite(error)
-                    else "is not finite where PyTorch's is"
+                    else f"is not finite where {source}'s is"
                 )
                 raise CompileError(
                     f"The check failed: with {self._form.value} weights, {name} {found}. "

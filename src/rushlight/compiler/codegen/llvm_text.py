@@ -78,12 +78,12 @@ def _number(number: float, dtype: DType) -> str:
     return "0x" + struct.pack(">d", number).hex() if dtype.is_float else str(int(number))
 
 
-def format_module(function: ir.LoopProgram) -> str:
+def format_module(function: ir.KernelFunction) -> str:
     return _Writer(function).text()
 
 
 class _Writer:
-    def __init__(self, function: ir.LoopProgram) -> None:
+    def __init__(self, function: ir.KernelFunction) -> None:
         self.function = function
         self.entry: list[str] = []
         self.lines: list[str] = []
@@ -161,7 +161,7 @@ class _Writer:
                     self.lines += [f"br label %{top}", f"{top}:"]
                     self.block(inner)
                     self.branch(self.define(f"load i1, ptr {self.names[again]}"), top, end, end)
-                case ir.When(condition, inner):
+                case ir.If(condition, inner):
                     top, end = self.fresh(), self.fresh()
                     self.branch(self.name(condition), top, end, top)
                     self.block(inner)

@@ -33,7 +33,7 @@ def _machine(target: Target) -> Any:
     )
 
 
-def _optimised(function: ir.LoopProgram, target: Target) -> Any:
+def _optimised(function: ir.KernelFunction, target: Target) -> Any:
     """The loop IR is already hoisted and free of repeats, so a few cheap passes are enough."""
     machine = _machine(target)
     module = llvm.parse_assembly(format_module(function), llvm.create_context())
@@ -62,11 +62,11 @@ def _in_written_order() -> Iterator[None]:
             llvm.set_option("rushlight", "-enable-misched=true")
 
 
-def object_code(function: ir.LoopProgram, target: Target) -> bytes:
+def object_code(function: ir.KernelFunction, target: Target) -> bytes:
     with _in_written_order():
         return _machine(target).emit_object(_optimised(function, target))  # type: ignore[no-any-return]
 
 
-def assembly(function: ir.LoopProgram, target: Target) -> str:
+def assembly(function: ir.KernelFunction, target: Target) -> str:
     with _in_written_order():
         return _machine(target).emit_assembly(_optimised(function, target))  # type: ignore[no-any-return]

@@ -9,7 +9,7 @@ from typing import Any
 
 from rushlight.compiler.graph import Node, TensorType, ops
 from rushlight.compiler.kernels.kernel import Kernel
-from rushlight.compiler.kernels.schedules import SCHEDULES, is_product
+from rushlight.compiler.kernels.schedules import SCHEDULES, is_in_place, is_product
 from rushlight.compiler.symbolic import Expr, Facts, Size
 
 
@@ -36,7 +36,7 @@ def _flops(node: Node) -> Size:
 
 def _bytes(nodes: Sequence[Node]) -> Size:
     root = nodes[-1]
-    written: TensorType = root.operands[0].type if isinstance(root.op, ops.Scatter) else root.type
+    written: TensorType = root.operands[0].type if is_in_place(root.op) else root.type
     parts: dict[Node, Size] = {}  # the elements that slices and lookups take from a node
     whole = {root}
     total = written.bytes

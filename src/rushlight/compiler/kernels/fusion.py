@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from rushlight.compiler.graph import Graph, Node, ops
 from rushlight.compiler.graph.ops.views import reshape_groups
 from rushlight.compiler.kernels.elementwise.pointwise import cost_of
-from rushlight.compiler.kernels.schedules import SCHEDULES, Access
+from rushlight.compiler.kernels.schedules import SCHEDULES, Access, is_in_place
 
 MAX_NODES = 64  # in one kernel
 MAX_USES = 6  # of one value that is computed anew for each
@@ -74,7 +74,9 @@ class _Planner:
             for x in node.operands
         ):
             self.epilogues.add(node)
-        if isinstance(op, ops.Scatter) and isinstance(node.operands[0].op, (*SOURCES, ops.Scatter)):
+        if is_in_place(op) and (
+            isinstance(target := node.operands[0].op, SOURCES) or is_in_place(target)
+        ):
             readers = self.readers[node.operands[0]]
             self.before_write.update(r for r in readers[: readers.index(node)] if r is not None)
 

@@ -13,7 +13,7 @@ from rushlight.compiler.graph.fingerprint import digest
 from rushlight.compiler.graph.graph import map_type
 from rushlight.compiler.graph.operator import structure
 from rushlight.compiler.graph.types import Type
-from rushlight.compiler.kernels.schedules import SCHEDULES, is_product
+from rushlight.compiler.kernels.schedules import SCHEDULES, is_in_place, is_product
 from rushlight.compiler.symbolic import Expr, Facts, Interval, Kind, Scalar, expr, interval
 
 # A size with more terms is passed whole. One with fewer keeps its form, for addresses to cancel.
@@ -90,7 +90,7 @@ def extract(root: Node, stored: Container[Node]) -> Launch:
     The tensor that a scatter updates is not an input: the result's buffer starts out holding it.
     """
     parameters = _Parameters(root.graph.facts)
-    operands = root.operands[1:] if isinstance(root.op, ops.Scatter) else root.operands
+    operands = root.operands[1:] if is_in_place(root.op) else root.operands
     numbers: dict[Node, int] = {}
     nodes: list[KernelNode] = []
     inputs: list[Node] = []

@@ -12,7 +12,7 @@ from rushlight.compiler.symbolic import Size
 
 
 class LoweredKernel(NamedTuple):
-    function: ir.LoopProgram
+    function: ir.KernelFunction
     tiling: Tiling
     scratch_bytes: Size
 

@@ -39,6 +39,7 @@ class Schedule(NamedTuple):
     has_epilogue: bool = False
     product_flops: Callable[[Node], Size] | None = None  # if it is a product; a multiply-add is two
     names: tuple[str, str] | None = None  # for its kernels, and for those over sliding windows
+    in_place: bool = False  # whether its result's buffer starts out holding its first operand
 
 
 _SPARSE = Schedule(
@@ -58,7 +59,7 @@ SCHEDULES: dict[type[Operator], Schedule] = {
     ops.Attention: Schedule(attention, (*[Access.ONCE] * 3, Access.MANY), False, attention_flops),
     ops.SparseAttention: _SPARSE,
     ops.SparseSoftmax: _SPARSE,
-    ops.Scatter: Schedule(scatter, (Access.DENSE, Access.ONCE, Access.MANY)),
+    ops.Scatter: Schedule(scatter, (Access.DENSE, Access.ONCE, Access.MANY), in_place=True),
     ops.Scan: Schedule(scan, (Access.ONCE,)),
     ops.ArgSort: Schedule(arg_sort, (Access.ONCE,)),
 }
@@ -66,3 +67,7 @@ SCHEDULES: dict[type[Operator], Schedule] = {
 
 def is_product(op: Operator) -> bool:
     return type(op) in SCHEDULES and SCHEDULES[type(op)].product_flops is not None
+
+
+def is_in_place(op: Operator) -> bool:
+    return type(op) in SCHEDULES and SCHEDULES[type(op)].in_place

@@ -62,10 +62,10 @@ def read(value: Any) -> Any:
     return value.read() if isinstance(value, Reference) else value
 
 
-def held(value: Any) -> Any:
+def as_references(value: Any) -> Any:
     """`value` with each node in a tensor of its own."""
     if isinstance(value, list | tuple):
-        return [held(item) for item in value]
+        return [as_references(item) for item in value]
     return Reference(value) if isinstance(value, Node) else value
 
 

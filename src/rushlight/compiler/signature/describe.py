@@ -6,26 +6,19 @@ from rushlight.compiler.graph import Graph, Node
 from rushlight.compiler.signature.declaration import Declaration
 from rushlight.compiler.symbolic import Condition, Expr, Facts, Size, expr, is_fresh
 from rushlight.compiler.symbolic.printer import format_size
-from rushlight.format.executable.signature import (
-    Constant,
-    Flat,
-    ParameterSpec,
-    Signature,
-    TensorSpec,
-    Tree,
-)
+from rushlight.format.executable import signature
 
 
 def describe(
     declaration: Declaration,
     general: Graph,
-    result: Tree,
+    result: signature.Tree,
     output_names: Sequence[str],
     conditions: Iterable[Condition],
     cases: Sequence[str],
     ordered: bool,
     contiguous: bool,
-) -> Signature:
+) -> signature.Signature:
     """`conditions` are those of the accepted sizes, and `cases` says where other code runs."""
     facts = general.facts
     # A bound of the general case may not hold in another, so with cases only its equalities apply.
@@ -40,20 +33,20 @@ def describe(
 
     def spec(
         name: str, node: Node, shape: Sequence[Size], number: Expr | None = None
-    ) -> TensorSpec:
+    ) -> signature.TensorSpec:
         value = None if number is None else dimension(number)
-        return TensorSpec(name, node.dtype.value, tuple(map(dimension, shape)), value)
+        return signature.TensorSpec(name, node.dtype.value, tuple(map(dimension, shape)), value)
 
     interface, inputs = declaration.interface, []
-    leaves: list[Tree] = [Constant(leaf.value) for leaf in interface.leaves]
+    leaves: list[signature.Tree] = [signature.Constant(leaf.value) for leaf in interface.leaves]
     for at, (port, node) in enumerate(zip(declaration.ports, general.inputs, strict=True)):
-        leaves[port.leaf] = Flat(at, is_number=port.number is not None)
+        leaves[port.leaf] = signature.Flat(at, is_number=port.number is not None)
         inputs.append(spec(port.name, node, port.shape, port.number))
     outputs = zip(output_names, general.outputs, strict=True)
     remaining = iter(leaves)
-    return Signature(
+    return signature.Signature(
         tuple(
-            ParameterSpec(p.name, p.tree.to_tree(remaining, ordered), p.keyword_only)
+            signature.ParameterSpec(p.name, p.tree.to_tree(remaining, ordered), p.keyword_only)
             for p in interface.parameters
         ),
         result,

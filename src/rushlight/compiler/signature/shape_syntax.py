@@ -11,7 +11,7 @@ from rushlight.compiler.signature.interface import Interface, suggestion
 from rushlight.compiler.site import Site
 from rushlight.compiler.symbolic import Kind, Scalar, Size, expr, parser
 from rushlight.errors import InputError, ShapeError
-from rushlight.sizes.size_text import SpellingError
+from rushlight.sizes.size_text import ParseError
 
 SHAPES = Site("the `shapes` argument")
 WHERE = Site("the `where` argument")
@@ -130,7 +130,7 @@ def read_size(declaration: Declaration, text: str, place: str) -> Size:
 
     try:
         size: Any = parser.parse(text, resolve)
-    except SpellingError as error:
+    except ParseError as error:
         raise InputError(f"Cannot read {text!r} in {place}: {error}. {_GRAMMAR}") from None
     if expr.kind_of(size) is not Kind.INTEGER or (isinstance(size, int) and size < 0):
         raise InputError(f"{text!r} in {place} is not a size. {_GRAMMAR}")
@@ -159,7 +159,7 @@ def read_where(declaration: Declaration, where: Any, site: Site = WHERE) -> None
         for part in _split(re.sub(r"(?<![<>=!])=(?!=)", "==", _tidy(text))):
             try:
                 condition: Any = parser.parse(part, resolve)
-            except SpellingError as error:
+            except ParseError as error:
                 raise InputError(f"Cannot read {text!r} in where: {error}.") from None
             if expr.kind_of(condition) is not Kind.BOOLEAN:
                 raise InputError(f'{text!r} in where is not a condition, such as "seq <= 512".')

@@ -7,17 +7,9 @@ import json
 import struct
 from collections.abc import Iterator, Sequence
 
+from rushlight.format.executable import program
 from rushlight.format.executable.abi import LIBM
 from rushlight.format.executable.opcodes import Instruction, Opcode, Operand
-from rushlight.format.executable.program import (
-    ArgumentKind,
-    Debug,
-    Executable,
-    HostArgument,
-    HostCall,
-    Method,
-    OperatorKind,
-)
 
 _NAME_WIDTH = max(len(opcode.name) for opcode in Opcode)
 _SITE_COLUMN = 72
@@ -25,7 +17,7 @@ _SITE_COLUMN = 72
 _SMALLEST_FLOAT_BITS = 2**53
 
 
-def disassemble(executable: Executable, debug: Debug | None = None) -> str:
+def disassemble(executable: program.Executable, debug: program.Debug | None = None) -> str:
     """A listing of every method. An instruction whose site is new has it as a comment."""
     listings = []
     for index, method in enumerate(executable.methods):
@@ -43,7 +35,7 @@ def _constant(bits: int, is_float: bool) -> str:
 
 
 class _Listing:
-    def __init__(self, executable: Executable, method: Method) -> None:
+    def __init__(self, executable: program.Executable, method: program.Method) -> None:
         self._executable = executable
         self._method = method
 
@@ -113,10 +105,10 @@ class _Listing:
 
     def _arguments(self, instruction: Instruction, start: int) -> str:
         operator = self._executable.operators[instruction.a]
-        if operator.kind == OperatorKind.HOST:
+        if operator.kind == program.OperatorKind.HOST:
             return self._host_call(self._method.host_calls[start])
         arguments = self._method.arguments
-        if operator.kind == OperatorKind.CONCATENATE:
+        if operator.kind == program.OperatorKind.CONCATENATE:
             count = instruction.b if instruction.opcode == Opcode.OPN else operator.inputs
             result, rows, *rest = arguments[start : start + 2 + 2 * count]
             pairs = zip(rest[::2], rest[1::2], strict=True)
@@ -129,7 +121,7 @@ class _Listing:
             f"tiles={self._scalar(tiles)} grain={self._scalar(grain)}"
         )
 
-    def _host_call(self, call: HostCall) -> str:
+    def _host_call(self, call: program.HostCall) -> str:
         remaining = iter(call.arguments)
         arguments = ", ".join(self._host_argument(argument, remaining) for argument in remaining)
         results = ", ".join(
@@ -138,17 +130,19 @@ class _Listing:
         )
         return f"({arguments}) -> ({results})"
 
-    def _host_argument(self, argument: HostArgument, remaining: Iterator[HostArgument]) -> str:
+    def _host_argument(
+        self, argument: program.HostArgument, remaining: Iterator[program.HostArgument]
+    ) -> str:
         match argument.kind:
-            case ArgumentKind.NONE:
+            case program.ArgumentKind.NONE:
                 return "None"
-            case ArgumentKind.STRING:
+            case program.ArgumentKind.STRING:
                 return json.dumps(argument.text, ensure_ascii=False)
-            case ArgumentKind.TENSOR:
+            case program.ArgumentKind.TENSOR:
                 name = ("mutated " if argument.mutated else "") + self._buffer(argument.register)
                 return f"{name}: {argument.text}{self._shape(argument.dimensions)}"
-            case ArgumentKind.LIST:
+            case program.ArgumentKind.LIST:
                 items = [next(remaining) for _ in range(argument.register)]
                 return f"[{', '.join(self._host_argument(item, remaining) for item in items)}]"
             case _:
-                return self._scalar(argument.register, argument.kind == ArgumentKind.FLOAT)
+                return self._scalar(argument.register, argument.kind == program.ArgumentKind.FLOAT)

@@ -6,24 +6,9 @@ from typing import Any, BinaryIO, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from rushlight.format.flat_tensor.container import (
-    HEADER,
-    HEADER_IDENTIFIER,
-    HEADER_LENGTH,
-    IDENTIFIER,
-)
+from rushlight.format.flat_tensor import container
 from rushlight.format.flat_tensor.layout import Layout, scalar_type_name, scalar_type_number
-from rushlight.format.flatbuffer.tables import (
-    I8,
-    I32,
-    STRING,
-    U8,
-    U32,
-    U64,
-    Converted,
-    Table,
-    Vector,
-)
+from rushlight.format.flatbuffer import tables
 
 DEFAULT_ALIGNMENT = 128
 _CHUNK_SIZE = 8 << 20  # the most bytes that are copied at once
@@ -47,17 +32,19 @@ class _Root(NamedTuple):
     entries: Sequence[Entry]
 
 
-_LAYOUT = Table(
+_LAYOUT = tables.Table(
     Layout,
-    dtype=Converted(I8, scalar_type_number, scalar_type_name),
-    sizes=Vector(I32),
-    dim_order=Vector(U8),
+    dtype=tables.Converted(tables.I8, scalar_type_number, scalar_type_name),
+    sizes=tables.Vector(tables.I32),
+    dim_order=tables.Vector(tables.U8),
 )
-_ROOT = Table(
+_ROOT = tables.Table(
     _Root,
-    version=U32,
-    segments=Vector(Table(Segment, offset=U64, size=U64)),
-    entries=Vector(Table(Entry, key=STRING, segment=U32, layout=_LAYOUT)),
+    version=tables.U32,
+    segments=tables.Vector(tables.Table(Segment, offset=tables.U64, size=tables.U64)),
+    entries=tables.Vector(
+        tables.Table(Entry, key=tables.STRING, segment=tables.U32, layout=_LAYOUT)
+    ),
 )
 
 
@@ -79,11 +66,11 @@ def encode_table(
     entries: Sequence[Entry], segments: Sequence[Segment], alignment: int, reserved: int = 0
 ) -> tuple[bytes, int]:
     """The table with its header, and the segment base, which is at least `reserved`."""
-    buffer = _ROOT.encode(_Root(0, segments, entries), IDENTIFIER)
+    buffer = _ROOT.encode(_Root(0, segments, entries), container.IDENTIFIER)
     base = round_up(max(len(buffer) + _INSERTED, reserved), alignment)
     root = int.from_bytes(buffer[:4], "little") + _INSERTED
-    sizes = (HEADER_LENGTH, _INSERTED, len(buffer), base, _end(segments))
-    header = HEADER.pack(root, IDENTIFIER, HEADER_IDENTIFIER, *sizes)
+    sizes = (container.HEADER_LENGTH, _INSERTED, len(buffer), base, _end(segments))
+    header = container.HEADER.pack(root, container.IDENTIFIER, container.HEADER_IDENTIFIER, *sizes)
     return header.ljust(8 + _INSERTED, b"\0") + buffer[8:], base
 
 

@@ -10,22 +10,22 @@ from rushlight.compiler.frontends.torch.patches import isolation, table
 from tests.compiler.frontends.torch.patch_scenarios import SCENARIOS
 
 every_patch = pytest.mark.parametrize(
-    ("when", "patch"),
+    ("phase", "patch"),
     [
-        pytest.param(when, x, id=x.target)
-        for when, patches in table.PATCHES.items()
+        pytest.param(phase, x, id=x.target)
+        for phase, patches in table.PATCHES.items()
         for x in patches
     ],
 )
 
 
 @every_patch
-def test_its_scenario_passes_with_it_and_fails_without(when, patch, monkeypatch):
+def test_its_scenario_passes_with_it_and_fails_without(phase, patch, monkeypatch):
     ending = patch.target.replace(":", ".")
     (scenario,) = (x for name, x in SCENARIOS.items() if ending.endswith(f".{name}"))
     scenario()
     symbolic_shapes._maybe_evaluate_static_worker.cache_clear()
-    monkeypatch.setitem(table.PATCHES, when, [x for x in table.PATCHES[when] if x is not patch])
+    monkeypatch.setitem(table.PATCHES, phase, [x for x in table.PATCHES[phase] if x is not patch])
     for name in (name for name in vars(_python_dispatch) if name.startswith("_is_in_")):
         monkeypatch.setattr(_python_dispatch, name, False)  # so that they are put back
     with pytest.raises((Exception, pytest.fail.Exception)):
@@ -39,10 +39,10 @@ def test_its_scenario_passes_with_it_and_fails_without(when, patch, monkeypatch)
     "change", [{"target": "torch.nn:Module.no_such_method"}, {"parameters": "self value name"}]
 )
 def test_a_function_that_has_gone_or_changed_is_named(change, monkeypatch):
-    first, *_ = table.PATCHES[table.When.CALL]
-    monkeypatch.setitem(table.PATCHES, table.When.CALL, [first._replace(**change)])
+    first, *_ = table.PATCHES[table.Phase.CALL]
+    monkeypatch.setitem(table.PATCHES, table.Phase.CALL, [first._replace(**change)])
     with (
         pytest.raises(CompileError, match=r"needs torch.nn.Module.*changed or removed"),
-        table.applied(table.When.CALL),
+        table.applied(table.Phase.CALL),
     ):
         pass

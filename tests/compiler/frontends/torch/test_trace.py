@@ -101,3 +101,8 @@ def test_pytorch_is_as_it_was_after_a_trace_that_fails():
     with pytest.raises(rushlight.CompileError):
         trace(Function(lambda x: x.no_such_method()), (rand(2),))
     assert globals_in_use() == before
+
+
+def test_a_model_made_only_of_pytorchs_layers_names_their_lines():
+    (graph,) = trace(nn.Sequential(nn.Linear(2, 2), nn.ReLU()), (rand(2),)).graphs
+    assert {node.site.file for node in graph.live_nodes()} == {"", "linear.py", "activation.py"}

@@ -23,6 +23,8 @@ from rushlight.compiler.symbolic import expr
 
 
 class TorchOracle:
+    name = "PyTorch"
+
     def __init__(self, method: TracedMethod, table: TensorTable, state: Collection[str]) -> None:
         self._source = method.source
         self._state = sorted(state)

@@ -11,7 +11,7 @@ import torch
 from rushlight.compiler.frontends.torch import internals
 from rushlight.compiler.symbolic import Expr, Facts, Kind, Op, Scalar, expr
 from rushlight.compiler.symbolic.parser import FUNCTIONS, truth
-from rushlight.sizes.size_text import SpellingError
+from rushlight.sizes.size_text import ParseError
 
 _LIBM = ("cos", "cosh", "sin", "sinh", "tan", "tanh", "asin", "acos", "atan", "exp", "log")
 
@@ -28,7 +28,7 @@ def _bitwise(logical: Callable[..., Any], plain: Callable[[int, int], int]) -> C
                 return size % (mask + 1)
             if mask < 0 and not ~mask & -mask:
                 return size - size % -mask
-        raise SpellingError("the bits of a dynamic integer can only be masked from one end")
+        raise ParseError("the bits of a dynamic integer can only be masked from one end")
 
     return apply
 
@@ -36,7 +36,7 @@ def _bitwise(logical: Callable[..., Any], plain: Callable[[int, int], int]) -> C
 def _round(value: Any, digits: int | None = None) -> Any:
     if digits is None:
         return FUNCTIONS["round"](value)
-    raise SpellingError("a dynamic number cannot be rounded to a number of digits")
+    raise ParseError("a dynamic number cannot be rounded to a number of digits")
 
 
 def _libm(name: str) -> Callable[..., Any]:
@@ -125,7 +125,7 @@ class Translator:
         self.values: dict[sympy.Basic, Any] = dict(symbols or {})
 
     def __call__(self, value: Any) -> Any:
-        """Of a number, a SymInt or a SymPy expression. SpellingError says what is unknown."""
+        """Of a number, a SymInt or a SymPy expression. ParseError says what is unknown."""
         root = internals.formula(value)
         if not isinstance(root, sympy.Basic):
             return root
@@ -144,7 +144,7 @@ class Translator:
         """As a call, but gives None for what cannot be translated."""
         try:
             return self(value)
-        except SpellingError:
+        except ParseError:
             return None
 
     def learn(self, theirs: Any, ours: Scalar) -> None:
@@ -164,5 +164,5 @@ def _translate(node: sympy.Basic, args: list[Any]) -> Any:
     function = _SYMPY_FUNCTIONS.get(type(node).__name__)
     if function is None:
         what = "a size that no input has" if node.is_Symbol else type(node).__name__
-        raise SpellingError(f"it depends on {what}")
+        raise ParseError(f"it depends on {what}")
     return function(*args)

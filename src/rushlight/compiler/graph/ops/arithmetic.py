@@ -70,7 +70,7 @@ def _from_math(function: Callable[[float], float]) -> Callable[[Array], Array]:
 _erf = _from_math(math.erf)
 _RARE = 200  # a call of libm for each element
 
-# A float function that `kernels/arithmetic.py` does not define is the libm function of its name.
+# A float function that `loop_ir/arithmetic.py` does not define is the libm function of its name.
 FUNCTIONS = {
     "add": ElementwiseFunction(2, Domain.NUMBER, np.add),
     "subtract": ElementwiseFunction(2, Domain.NUMBER, np.subtract),

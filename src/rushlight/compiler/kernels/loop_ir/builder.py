@@ -34,7 +34,7 @@ class Builder:
     def __init__(self, unit: VectorUnit) -> None:
         self.unit = unit
         self.scopes = [_Block(0, None)]
-        self.function = ir.LoopProgram(self.scopes[0].body)
+        self.function = ir.KernelFunction(self.scopes[0].body)
         # The stored bits of each value that came from a half-precision element.
         self.widened_from: dict[tuple[Value, DType], Value] = {}
         self._constants: dict[tuple[Any, ...], Value] = {}
@@ -256,7 +256,7 @@ class Builder:
     def when(self, condition: Value) -> Iterator[None]:
         with self.scope(fenced=True) as body:
             yield
-        self.emit(ir.When(condition, body))
+        self.emit(ir.If(condition, body))
 
     def fail_if(self, bad: Value, status: KernelStatus, *details: Value) -> None:
         """Ends the kernel, leaving in scratch the details of the first lane in use that is bad."""

@@ -160,7 +160,7 @@ class Repeat:
 
 
 @dataclass
-class When:
+class If:
     condition: Value
     body: list[Statement]
 
@@ -170,10 +170,10 @@ class Fail:
     status: KernelStatus
 
 
-Statement: TypeAlias = Value | Assign | Store | Prefetch | Loop | Repeat | When | Fail
+Statement: TypeAlias = Value | Assign | Store | Prefetch | Loop | Repeat | If | Fail
 
 
 @dataclass
-class LoopProgram:
+class KernelFunction:
     body: list[Statement] = field(default_factory=list)
     locals: list[Local] = field(default_factory=list)

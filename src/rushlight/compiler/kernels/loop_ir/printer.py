@@ -6,7 +6,7 @@ from rushlight.compiler.kernels.loop_ir import ir
 from rushlight.compiler.kernels.loop_ir.operations import LoopOp
 
 
-def format_function(function: ir.LoopProgram) -> str:
+def format_function(function: ir.KernelFunction) -> str:
     variables = {local: f"v{number}" for number, local in enumerate(function.locals)}
     names: dict[ir.Value, str] = {}
 
@@ -38,12 +38,12 @@ def format_function(function: ir.LoopProgram) -> str:
                     line = f"for {name(counter)} in range({name(start)}, {name(stop)}, {step}):"
                 case ir.Repeat(again):
                     line = f"repeat while {variables[again]}:"
-                case ir.When(condition):
+                case ir.If(condition):
                     line = f"if {name(condition)}:"
                 case ir.Fail(status):
                     line = f"fail {status.name}"
             yield indent + line
-            if isinstance(statement, ir.Loop | ir.Repeat | ir.When):
+            if isinstance(statement, ir.Loop | ir.Repeat | ir.If):
                 yield from lines(statement.body, indent + "  ")
 
     return "\n".join(lines(function.body, ""))

@@ -11,7 +11,7 @@ from rushlight.errors import CompileError
 Type = tuple[DType | None, int]  # with its lanes
 
 
-def verify(program: ir.LoopProgram) -> None:
+def verify(program: ir.KernelFunction) -> None:
     _verify_block(program.body, set())
 
 
@@ -44,9 +44,9 @@ def _verify_block(body: list[ir.Statement], visible: set[ir.Value]) -> None:
                 visible.add(counter)
                 _verify_block(statement.body, visible)
                 visible.remove(counter)
-            case ir.When(condition):
+            case ir.If(condition):
                 use("a branch", "T -> bool[1]", condition, condition)
-        if isinstance(statement, ir.When | ir.Repeat):
+        if isinstance(statement, ir.If | ir.Repeat):
             _verify_block(statement.body, visible)
     visible.difference_update(x for x in body if isinstance(x, ir.Value))
 

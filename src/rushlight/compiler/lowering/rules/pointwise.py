@@ -6,16 +6,9 @@ from functools import partial
 
 from rushlight.compiler.graph import DType, Node, build
 from rushlight.compiler.graph.build import apply, cast
+from rushlight.compiler.lowering import promotion
 from rushlight.compiler.lowering.axes import broadcast, broadcastable
 from rushlight.compiler.lowering.overflow import require_element_fits, require_fit
-from rushlight.compiler.lowering.promotion import (
-    Operand,
-    compute,
-    compute_with_factor,
-    converted,
-    float_type,
-    result_type,
-)
 from rushlight.compiler.lowering.registry import rule
 from rushlight.compiler.symbolic import Scalar, expr
 
@@ -23,21 +16,21 @@ _FOR_BOOLEANS = {"add": "or", "multiply": "and"}
 _SCALINGS = ("multiply", "floor_divide", "truncate_divide")
 
 
-def arithmetic(function: str, *operands: Operand) -> Node:
-    dtype = result_type(*operands)
+def arithmetic(function: str, *operands: promotion.Operand) -> Node:
+    dtype = promotion.result_type(*operands)
     if dtype is DType.BOOL:
         function = _FOR_BOOLEANS.get(function, function)
-    method = compute_with_factor if function in _SCALINGS else compute
+    method = promotion.compute_with_factor if function in _SCALINGS else promotion.compute
     return method(partial(apply, function), dtype, *operands)
 
 
-def in_floats(formula: Callable[..., Node], *operands: Operand) -> Node:
+def in_floats(formula: Callable[..., Node], *operands: promotion.Operand) -> Node:
     """A formula whose result is a float even if its operands are not."""
-    return compute(formula, float_type(*operands), *operands)
+    return promotion.compute(formula, promotion.float_type(*operands), *operands)
 
 
-def compare(function: str, a: Operand, b: Operand) -> Node:
-    return apply(function, *converted(result_type(a, b), a, b))
+def compare(function: str, a: promotion.Operand, b: promotion.Operand) -> Node:
+    return apply(function, *promotion.converted(promotion.result_type(a, b), a, b))
 
 
 def is_nan(x: Node) -> Node:
@@ -49,10 +42,10 @@ def _nowhere(x: Node) -> Node:
 
 
 def _logical(function: str, *operands: Node) -> Node:
-    return apply(function, *converted(DType.BOOL, *operands))
+    return apply(function, *promotion.converted(DType.BOOL, *operands))
 
 
-def _swapped(function: str, a: Operand, b: Operand) -> Node:
+def _swapped(function: str, a: promotion.Operand, b: promotion.Operand) -> Node:
     return compare(function, b, a)
 
 
@@ -114,54 +107,56 @@ for _name, _comparison in {
     rule(f"{_name}.Tensor {_name}.Scalar prims::{_name}")(_comparison)
 
 
-def _is_neutral(x: Operand, other: Operand, neutral: int) -> bool:
-    return isinstance(x, Node) and other == neutral and result_type(x, other) is x.dtype
+def _is_neutral(x: promotion.Operand, other: promotion.Operand, neutral: int) -> bool:
+    return isinstance(x, Node) and other == neutral and promotion.result_type(x, other) is x.dtype
 
 
 @rule("add.Tensor add.Scalar")
-def add(a: Operand, b: Operand, alpha: Scalar = 1) -> Node:
+def add(a: promotion.Operand, b: promotion.Operand, alpha: Scalar = 1) -> Node:
     if isinstance(a, Node) and not a.dtype.is_float and _is_neutral(a, b, 0):
         return a  # Adding 0 to a float changes -0.
-    dtype = result_type(a, b)
+    dtype = promotion.result_type(a, b)
     if alpha == 1:
         return arithmetic("add", a, b)
     if dtype is DType.BOOL:
-        return compute(lambda a, b, alpha: a | (b & alpha), dtype, a, b, alpha)
-    return compute(lambda a, b, alpha: a + b * alpha, dtype, a, b, alpha)
+        return promotion.compute(lambda a, b, alpha: a | (b & alpha), dtype, a, b, alpha)
+    return promotion.compute(lambda a, b, alpha: a + b * alpha, dtype, a, b, alpha)
 
 
 @rule("sub.Tensor sub.Scalar")
-def subtract(a: Operand, b: Operand, alpha: Scalar = 1) -> Node:
+def subtract(a: promotion.Operand, b: promotion.Operand, alpha: Scalar = 1) -> Node:
     if alpha == 1:
         return arithmetic("subtract", a, b)
-    return compute(lambda a, b, alpha: a - b * alpha, result_type(a, b), a, b, alpha)
+    return promotion.compute(
+        lambda a, b, alpha: a - b * alpha, promotion.result_type(a, b), a, b, alpha
+    )
 
 
 @rule("rsub.Tensor rsub.Scalar")
-def subtract_from(a: Operand, b: Operand, alpha: Scalar) -> Node:
+def subtract_from(a: promotion.Operand, b: promotion.Operand, alpha: Scalar) -> Node:
     return subtract(b, a, alpha)
 
 
 @rule("mul.Tensor mul.Scalar prims::mul")
-def multiply(a: Operand, b: Operand) -> Node:
+def multiply(a: promotion.Operand, b: promotion.Operand) -> Node:
     return a if isinstance(a, Node) and _is_neutral(a, b, 1) else arithmetic("multiply", a, b)
 
 
 @rule("div.Tensor div.Scalar div.Tensor_mode div.Scalar_mode true_divide.Tensor true_divide.Scalar")
-def divide(a: Operand, b: Operand, rounding: str | None = None) -> Node:
+def divide(a: promotion.Operand, b: promotion.Operand, rounding: str | None = None) -> Node:
     if rounding is not None:
         return arithmetic("floor_divide" if rounding == "floor" else "truncate_divide", a, b)
     if isinstance(a, Node) and a.dtype.is_float and _is_neutral(a, b, 1):
         return a
-    return compute_with_factor(partial(apply, "divide"), float_type(a, b), a, b)
+    return promotion.compute_with_factor(partial(apply, "divide"), promotion.float_type(a, b), a, b)
 
 
 @rule("prims::div")
-def divide_in_type(a: Operand, b: Operand) -> Node:
-    return divide(a, b, None if result_type(a, b).is_float else "trunc")
+def divide_in_type(a: promotion.Operand, b: promotion.Operand) -> Node:
+    return divide(a, b, None if promotion.result_type(a, b).is_float else "trunc")
 
 
-_POWERS: dict[Operand, Callable[[Node], Node]] = {
+_POWERS: dict[promotion.Operand, Callable[[Node], Node]] = {
     0: lambda x: build.full(x.graph, x.shape, 1, x.dtype),
     1: lambda x: x,
     2: lambda x: x * x,
@@ -175,15 +170,15 @@ _POWERS: dict[Operand, Callable[[Node], Node]] = {
 
 
 @rule("pow.Tensor_Tensor pow.Tensor_Scalar pow.Scalar prims::pow")
-def power(base: Operand, exponent: Operand) -> Node:
-    dtype = result_type(base, exponent)
+def power(base: promotion.Operand, exponent: promotion.Operand) -> Node:
+    dtype = promotion.result_type(base, exponent)
     if dtype is DType.BOOL:
-        return compute(lambda a, b: a | ~b, dtype, base, exponent)
+        return promotion.compute(lambda a, b: a | ~b, dtype, base, exponent)
     if dtype.is_integer and isinstance(exponent, expr.Expr) and isinstance(base, Node):
         base.graph.facts.require(expr.at_most(0, exponent))
     is_simple = isinstance(exponent, int | float) and (dtype.is_float or exponent >= 0)
     if is_simple and exponent in _POWERS:
-        return compute(_POWERS[exponent], dtype, base)
+        return promotion.compute(_POWERS[exponent], dtype, base)
     return arithmetic("pow", base, exponent)
 
 
@@ -226,43 +221,43 @@ def round_to_decimals(x: Node, decimals: int) -> Node:
 
 
 @rule("where.self where.Scalar where.ScalarSelf where.ScalarOther prims::where")
-def where(condition: Node, a: Operand, b: Operand) -> Node:
-    dtype = result_type(a, b)
-    choices = converted(dtype, a, b, condition)[:2]
+def where(condition: Node, a: promotion.Operand, b: promotion.Operand) -> Node:
+    dtype = promotion.result_type(a, b)
+    choices = promotion.converted(dtype, a, b, condition)[:2]
     return build.where(*broadcastable(cast(condition, DType.BOOL), *choices))
 
 
 @rule("masked_fill.Scalar masked_fill.Tensor")
-def masked_fill(x: Node, mask: Node, value: Operand) -> Node:
+def masked_fill(x: Node, mask: Node, value: promotion.Operand) -> Node:
     if isinstance(value, Node):
         require_element_fits(value, x.dtype)
-    return where(mask, converted(x.dtype, value, x)[0], x)
+    return where(mask, promotion.converted(x.dtype, value, x)[0], x)
 
 
 @rule("clamp clamp.Tensor clip clip.Tensor")
-def clamp(x: Node, low: Operand | None, high: Operand | None) -> Node:
-    dtype = result_type(x, *(bound for bound in (low, high) if bound is not None))
+def clamp(x: Node, low: promotion.Operand | None, high: promotion.Operand | None) -> Node:
+    dtype = promotion.result_type(x, *(bound for bound in (low, high) if bound is not None))
     for function, bound in (("maximum", low), ("minimum", high)):
         if bound is None:
             continue
         if not isinstance(bound, Node):
             require_fit(x.graph, bound, dtype)
-        x = apply(function, *converted(dtype, x, bound))
+        x = apply(function, *promotion.converted(dtype, x, bound))
     return x
 
 
 @rule("clamp_min clamp_min.Tensor")
-def clamp_below(x: Node, low: Operand) -> Node:
+def clamp_below(x: Node, low: promotion.Operand) -> Node:
     return clamp(x, low, None)
 
 
 @rule("clamp_max clamp_max.Tensor")
-def clamp_above(x: Node, high: Operand) -> Node:
+def clamp_above(x: Node, high: promotion.Operand) -> Node:
     return clamp(x, None, high)
 
 
 def _ignoring_nan(function: str, a: Node, b: Node) -> Node:
-    a, b = converted(result_type(a, b), a, b)
+    a, b = promotion.converted(promotion.result_type(a, b), a, b)
     extreme = apply(function, a, b)
     return where(is_nan(a), b, where(is_nan(b), a, extreme)) if a.dtype.is_float else extreme
 
@@ -272,11 +267,13 @@ rule("fmin prims::fmin")(partial(_ignoring_nan, "minimum"))
 
 
 @rule("lerp.Scalar lerp.Tensor")
-def interpolate(start: Node, end: Node, weight: Operand) -> Node:
+def interpolate(start: Node, end: Node, weight: promotion.Operand) -> Node:
     def formula(a: Node, b: Node, t: Node) -> Node:
         return build.where(absolute(t) < 0.5, a + t * (b - a), b - (b - a) * (1 - t))
 
-    return compute_with_factor(formula, float_type(start, end, weight), start, end, weight)
+    return promotion.compute_with_factor(
+        formula, promotion.float_type(start, end, weight), start, end, weight
+    )
 
 
 @rule("broadcast_tensors")

@@ -11,7 +11,7 @@ import traceback
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import takewhile
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
 import sympy  # type: ignore[import-untyped]
@@ -19,7 +19,7 @@ import torch
 
 from rushlight.compiler.frontends.torch import internals, sites
 from rushlight.compiler.frontends.torch.capture import coverage
-from rushlight.compiler.frontends.torch.patches.table import RECURRENT, When, applied
+from rushlight.compiler.frontends.torch.patches.table import RECURRENT, Phase, applied
 from rushlight.compiler.frontends.torch.schemas import is_custom, is_only_composite
 from rushlight.compiler.site import Site
 from rushlight.compiler.symbolic import Condition
@@ -35,7 +35,7 @@ class Guard:
     quotation: str = ""
 
 
-class Question(NamedTuple):
+class GuardQuery(NamedTuple):
     environment: object
     condition: sympy.Basic
     site: Site
@@ -47,17 +47,21 @@ class Recorder:
     """What the patches in `hooks` report to while PyTorch traces."""
 
     def __init__(
-        self, module: torch.nn.Module, contiguity: bool | None, guards_strides: bool
+        self,
+        module: torch.nn.Module,
+        contiguity: bool | None,
+        guards_strides: bool,
+        always_copies: bool,
     ) -> None:
         """Unless `contiguity` is None, it is the answer to the model's every `is_contiguous`."""
         self._contiguity, self._guards_strides = contiguity, guards_strides
+        self.always_copies = always_copies
         self.contiguities: set[bool] = set()  # the answers that it got
         self.has_read_strides = False
-        self.questions: list[Question] = []
-        self.in_model = False
+        self.questions: list[GuardQuery] = []
+        self.model_caller: CodeType | None = None  # of the function that is calling the model now
         self._paths = {id(child): path for path, child in module.named_modules()}
         self._operators: list[Any] = []
-        self._creator = sys._getframe(1).f_code  # what is outside this called `compile`
 
     def operator(self, target: Any, record: Callable[[], Any], inline: Callable[[], Any]) -> Any:
         """An operator is called. `record` puts it in the graph, and `inline` its definition."""
@@ -65,7 +69,7 @@ class Recorder:
             return inline()
         self._operators.append(target)
         try:
-            with applied(When.RECURRENT) if target in RECURRENT else coverage.paused():
+            with applied(Phase.RECURRENT) if target in RECURRENT else coverage.paused():
                 return record()
         except Exception as error:
             error.__dict__.setdefault("failed_operator", sites.operator_name(target))
@@ -75,8 +79,8 @@ class Recorder:
 
     def answers_freely(self, yes_or_no: bool) -> bool:
         """Whether a question about sizes may have the example's answer, with no guard."""
-        if not self.in_model or not self._operators:
-            return not self.in_model
+        if self.model_caller is None or not self._operators:
+            return self.model_caller is None
         target = self._operators[-1]
         # A custom operator has no shape rule but its fake implementation. An operator that asks for
         # a size and returns a list, as `unbind` does, may return that many tensors.
@@ -85,7 +89,7 @@ class Recorder:
 
     def is_at_top_level(self) -> bool:
         """Whether the model's own code is running, and not an operator or the tracer."""
-        return self.in_model and not self._operators
+        return self.model_caller is not None and not self._operators
 
     def contiguity(self, ask: Callable[[bool], bool]) -> bool:
         """The model asks if a tensor is contiguous. `ask` says so, with guards or without."""
@@ -94,11 +98,11 @@ class Recorder:
         return answer
 
     def _frames(self) -> list[tuple[FrameType, int]]:
-        """Those of the trace, innermost first, each with its line."""
+        """Those of the model, innermost first, each with its line."""
         # Not the caller's own frame: the cycle would keep the operator's result alive, and PyTorch
         # then hands the model a copy that is not in the graph.
-        stack = traceback.walk_stack(sys._getframe(2))
-        return list(takewhile(lambda entry: entry[0].f_code is not self._creator, stack))
+        stack = traceback.walk_stack(sys._getframe(2)) if self.model_caller else ()
+        return list(takewhile(lambda entry: entry[0].f_code is not self.model_caller, stack))
 
     def source_line(self) -> sites.Place:
         """The file and line that a new node is to remember."""
@@ -111,5 +115,5 @@ class Recorder:
         operator = sites.operator_name(self._operators[-1]) if self._operators else ""
         site = sites.site_at(place, operator, module)
         self.questions.append(
-            Question(environment, condition, site, required, sites.quotation(place))
+            GuardQuery(environment, condition, site, required, sites.quotation(place))
         )

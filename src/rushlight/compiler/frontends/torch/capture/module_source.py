@@ -17,7 +17,7 @@ from rushlight.compiler.frontends.torch.capture.guards import Guard, Recorder
 from rushlight.compiler.frontends.torch.capture.python_state import MEMO, Snapshot
 from rushlight.compiler.frontends.torch.capture.source import CallRecord, Export, Source
 from rushlight.compiler.frontends.torch.patches import attributes, hooks
-from rushlight.compiler.frontends.torch.patches.table import When, applied, quiet
+from rushlight.compiler.frontends.torch.patches.table import Phase, applied, quiet
 from rushlight.compiler.frontends.torch.sympy_translation import Translator
 from rushlight.compiler.frontends.torch.tensors import has_values, identity
 from rushlight.compiler.signature import pytree
@@ -25,7 +25,7 @@ from rushlight.compiler.signature.declaration import Declaration, Sizes
 from rushlight.compiler.signature.interface import CONSTANT_TYPES
 from rushlight.compiler.symbolic import Expr, Size, expr
 from rushlight.errors import CompileError, RushlightError
-from rushlight.sizes.size_text import SpellingError
+from rushlight.sizes.size_text import ParseError
 
 _PREFIX = "model."  # what `_Flat` adds to every path
 
@@ -36,6 +36,7 @@ class Presentation:
 
     order: pytree.Order | None = None  # of the keys of dicts, and of keyword arguments
     contiguity: bool | None = None  # what `is_contiguous` is to say of every tensor
+    always_copies: bool = False  # whether `contiguous` does
 
 
 class _Flat(torch.nn.Module):
@@ -79,13 +80,15 @@ class ModuleSource(Source):
             return Dim.AUTO if isinstance(settle(size), Expr) else None
 
         dims = [dim(p.number) if p.number is not None else tuple(map(dim, p.shape)) for p in ports]
-        recorder = Recorder(self._module, shown.contiguity, self.guards_strides)
+        recorder = Recorder(
+            self._module, shown.contiguity, self.guards_strides, shown.always_copies
+        )
         record = CallRecord()
         assignments = Assignments(self._module)
         results: list[pytree.TreeSpec] = []
 
         def call_model(inputs: list[Any]) -> list[Any]:
-            recorder.in_model = True
+            recorder.model_caller = call_model.__code__
             try:
                 assignments.begin()
                 with self.watched(record):
@@ -96,7 +99,7 @@ class ModuleSource(Source):
                 # Were it to reach PyTorch, that would print the graph so far.
                 raise failures.data_dependent(error) from error
             finally:
-                recorder.in_model = False
+                recorder.model_caller = None
                 for memo in record.memos:  # they may now hold tensors that have no values
                     memo.cache_clear()
 
@@ -106,8 +109,8 @@ class ModuleSource(Source):
                 quiet(),
                 self.preserved(),
                 hooks.reporting_to(recorder),
-                applied(When.EXPORT),
-                applied(When.TRACE),
+                applied(Phase.EXPORT),
+                applied(Phase.TRACE),
             ):
                 program = torch.export.export(
                     _Flat(self._module, call_model),
@@ -150,13 +153,23 @@ class ModuleSource(Source):
             try:
                 if environment in environments:
                     guards.append(Guard(translate(condition), site, required, quotation))
-            except SpellingError as error:
+            except ParseError as error:
                 raise CompileError(
                     f"The model asks about its sizes in {site}, and the question cannot be "
                     f"compiled: {error}.{quotation}"
                 ) from None
         ports = {name: position for position, name in enumerate(names)}
-        return Export(program, ports, result, translate.values, guards, _PREFIX, True, record)
+        return Export(
+            program,
+            ports,
+            result,
+            translate.values,
+            guards,
+            _PREFIX,
+            True,
+            record,
+            self.guards_strides,
+        )
 
     def _call(
         self, inputs: Sequence[Any], order: pytree.Order | None = None
@@ -188,7 +201,7 @@ class ModuleSource(Source):
 
     @contextmanager
     def preserved(self) -> Iterator[None]:
-        with applied(When.CALL), attributes.private_attributes(self._module), torch.no_grad():
+        with applied(Phase.CALL), attributes.private_attributes(self._module), torch.no_grad():
             self._snapshots.append(self.snapshot())
             try:
                 yield

@@ -17,23 +17,18 @@ import rushlight.nn  # noqa: F401 (a saved program that calls our operator needs
 from rushlight.compiler.frontends.torch import internals
 from rushlight.compiler.frontends.torch.capture.guards import Guard
 from rushlight.compiler.frontends.torch.capture.source import Export, Source
-from rushlight.compiler.frontends.torch.patches.table import When, applied, quiet
+from rushlight.compiler.frontends.torch.patches.table import Phase, applied, quiet
 from rushlight.compiler.frontends.torch.schemas import is_only_composite
 from rushlight.compiler.frontends.torch.sympy_translation import Translator
 from rushlight.compiler.frontends.torch.tensors import PYTORCH, from_spec, has_values, identity
+from rushlight.compiler.signature import shape_syntax
 from rushlight.compiler.signature.declaration import Declaration, Sizes
 from rushlight.compiler.signature.interface import Argument, Interface
-from rushlight.compiler.signature.shape_syntax import (
-    input_sizes,
-    read_shapes,
-    read_size,
-    read_where,
-)
 from rushlight.compiler.site import Site
 from rushlight.compiler.symbolic import Expr, Size, expr, parser
 from rushlight.errors import CompileError, FormatError, InputError, ShapeError
 from rushlight.format.foreign import require_exported_program
-from rushlight.sizes.size_text import SpellingError
+from rushlight.sizes.size_text import ParseError
 
 EXPORTED = Site("the exported program")
 # PyTorch records this least size for every dimension, and enforces only a greater one.
@@ -77,11 +72,11 @@ class ProgramSource(Source):
         self._translate = Translator()
         self.declaration = Declaration(self._interface(*example))
         if shapes is not None:
-            read_shapes(self.declaration, shapes)
+            shape_syntax.read_shapes(self.declaration, shapes)
         self._declare_dimensions()
         self.declaration.finish()
         self._declare_ranges()
-        read_where(self.declaration, where)
+        shape_syntax.read_where(self.declaration, where)
 
     def _interface(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Interface:
         by_position, by_keyword = from_spec(self._program.call_spec.in_spec).children
@@ -170,7 +165,7 @@ class ProgramSource(Source):
             return ours
         if declaration.shapes or axis is None or not (name := self._dim_names.get((at, axis))):
             return None
-        return read_size(declaration, name, "the exported program")
+        return shape_syntax.read_size(declaration, name, "the exported program")
 
     @cached_property
     def _dim_names(self) -> dict[tuple[int | None, int], str]:
@@ -218,7 +213,7 @@ class ProgramSource(Source):
         return interface.position(rest)  # among the `**kwargs`
 
     def _guard(self, code: str) -> Guard:
-        sizes = input_sizes(self.declaration, self._leaf_at)
+        sizes = shape_syntax.input_sizes(self.declaration, self._leaf_at)
 
         def resolve(node: ast.expr) -> Size | None:
             match node:
@@ -234,7 +229,7 @@ class ProgramSource(Source):
 
         try:
             return Guard(parser.truth(parser.parse(code, resolve)), EXPORTED, required=True)
-        except SpellingError as error:
+        except ParseError as error:
             raise CompileError(
                 f"The exported program holds only where {code}, which cannot be enforced: "
                 f"{error}. Compile the module instead."
@@ -245,7 +240,7 @@ class ProgramSource(Source):
         codes = internals.guards_code(program)
         targets = internals.targets_of(program)
         if composite := [target for target in targets if is_only_composite(target)]:
-            with quiet(), applied(When.EXPORT):
+            with quiet(), applied(Phase.EXPORT):
                 table = torch.export.default_decompositions()
                 program = program.run_decompositions({op: table[op] for op in composite})
             codes += [] if internals.was_loaded(self._program) else internals.guards_code(program)

@@ -42,6 +42,7 @@ class Export:
     # Whether the trace holds only where PyTorch's shapes are the true ones, as `guards` explains.
     shapes_unguarded: bool = False
     record: CallRecord = field(default_factory=CallRecord)
+    sees_strides: bool = False  # whether another trace has shown that the model does
 
 
 class Source(ABC):

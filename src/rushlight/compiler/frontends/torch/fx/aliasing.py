@@ -45,8 +45,11 @@ def _written(node: torch.fx.Node) -> list[torch.fx.Node]:
     return [x for x in internals.leaves_of(written) if x is not None]
 
 
-def visible_choices(graph: torch.fx.Graph) -> set[torch.fx.Node]:
-    """The nodes that may copy or not, and that are written on one side and read on the other."""
+def visible_choices(graph: torch.fx.Graph, assume_read: bool) -> set[torch.fx.Node]:
+    """The nodes that may copy or not, and that are written on one side and read on the other.
+
+    Where `contiguous` returns its operand itself, the trace does not show which side is read.
+    """
     families: dict[torch.fx.Node, _Family] = defaultdict(lambda: _Family([], frozenset()))
     written_sides: set[tuple[torch.fx.Node, bool]] = set()
     visible: set[torch.fx.Node] = set()
@@ -67,7 +70,8 @@ def visible_choices(graph: torch.fx.Graph) -> set[torch.fx.Node]:
             families[node] = _Family(choices, behind | {node})
         elif written or mutation.may_be_view(node):
             families[node] = families[(written or node.all_input_nodes)[0]]
-    return visible
+    hidden = {x for x, _ in written_sides if schemas.name_of(x.target) == "contiguous"}
+    return visible | hidden if assume_read else visible
 
 
 def _inlined(graph: torch.fx.Graph) -> Iterator[tuple[torch.fx.Node, torch.fx.Node | None]]:

@@ -12,7 +12,7 @@ from rushlight.compiler.frontends.torch import internals, schemas
 from rushlight.compiler.graph import DType, Node, build, control_flow
 from rushlight.compiler.graph.control_flow import Scope
 from rushlight.compiler.lowering import loops
-from rushlight.compiler.lowering.references import Reference, as_tensor, held, read
+from rushlight.compiler.lowering.references import Reference, as_references, as_tensor, read
 from rushlight.compiler.lowering.registry import UnsupportedError
 from rushlight.compiler.symbolic import Size, parser
 
@@ -158,10 +158,10 @@ def _functionalized(walker: Walker, node: torch.fx.Node, target: Any, **given: A
         raise UnsupportedError(f"{target} writes to its arguments")
     written = schemas.written_arguments(target)
     if "_all_bases" in given:
-        copies = held(read(given["_all_bases"]))
+        copies = as_references(read(given["_all_bases"]))
         given |= {name: _view_of_base(given, f"_{name}", copies) for name in written}
     else:
-        copies = [held(read(given.get(name))) for name in written]
+        copies = [as_references(read(given.get(name))) for name in written]
         given |= zip(written, copies, strict=True)
     count = max(len(internals.schema(target).returns), 1)
     arguments = schemas.named_arguments(target, (), given)

@@ -52,7 +52,7 @@ class Importer:
         for guard in known:
             graph.facts.require(guard.condition, guard.site)
         declared = [(port, self._dtype_of(port)) for port in self._declaration.ports]
-        sources = [graph.add_input(TensorType(_crossing(t), port.shape)) for port, t in declared]
+        sources = [graph.add_input(TensorType(_abi_dtype(t), port.shape)) for port, t in declared]
         ports = [_argument(*pair, x) for pair, x in zip(declared, sources, strict=True)]
         tensors = {
             x: port for x, port in zip(sources, ports, strict=True) if isinstance(port, Reference)
@@ -72,6 +72,7 @@ class Importer:
             export.shapes_unguarded,
             self._literal,
             {node for node in placeholders if node.name not in export.ports},
+            sees_strides=export.sees_strides,
         )
         returned = Walker(walk, graph).run(program.graph_module, values)
         if walk.refusals:
@@ -165,7 +166,7 @@ def _dtype(dtype: torch.dtype, name: str) -> DType:
         raise CompileError(f"{name} is of type {dtype}, and {error}.") from None
 
 
-def _crossing(dtype: DType) -> DType:
+def _abi_dtype(dtype: DType) -> DType:
     """NumPy has no bfloat16."""
     return DType.FLOAT32 if dtype is DType.BFLOAT16 else dtype
 
@@ -219,5 +220,5 @@ def _outputs(
             name += f"[{len(names)}]"
         names[name] = None
         output = as_tensor(graph, leaf)
-        graph.outputs.append(build.cast(output, _crossing(output.dtype)))
+        graph.outputs.append(build.cast(output, _abi_dtype(output.dtype)))
     return tree.to_tree(iter(entries)), tuple(names)

@@ -11,7 +11,7 @@ from rushlight.compiler.frontends.torch import internals, schemas
 from rushlight.compiler.frontends.torch.patches.table import quiet
 from rushlight.compiler.frontends.torch.tensors import TORCH_DTYPES
 from rushlight.compiler.graph import build
-from rushlight.compiler.lowering.references import Reference, held, read
+from rushlight.compiler.lowering.references import Reference, as_references, read
 from rushlight.compiler.lowering.registry import RULES, UnsupportedError
 
 # These may return their operand or a view of it, though their schemas do not say so.
@@ -78,7 +78,10 @@ def mutate(target: Any, arguments: Mapping[str, Any], lower: Lower) -> tuple[Any
     is_out = any(entry.is_out for entry in schema.arguments)
     if is_out and "dtype" in dict(_parameters(variant)) and given.get("dtype") is None:
         given["dtype"] = TORCH_DTYPES[tensors[0].read().dtype]
-    results = internals.leaves_of(lower(variant, (), given))
+    # A decomposition may have other names for its parameters than the schema does.
+    by_position = (x.name for x in internals.schema(variant).arguments if not x.kwarg_only)
+    args = [given.pop(name) for name in by_position if name in given]
+    results = internals.leaves_of(lower(variant, args, given))
     if torch.Tag.inplace_view in target.tags:  # as `unsqueeze_`: another view of the same memory
         view = Reference(results[0], tensors[0])
         return view, [view]
@@ -90,7 +93,7 @@ def mutate(target: Any, arguments: Mapping[str, Any], lower: Lower) -> tuple[Any
         tensor.write(build.cast(value, old.dtype))
     returned = written
     if not all(entry.alias_info for entry in schema.returns):
-        returned = held(results[: len(schema.returns)])
+        returned = as_references(results[: len(schema.returns)])
     return None if not schema.returns else returned[0] if len(returned) == 1 else returned, tensors
 
 

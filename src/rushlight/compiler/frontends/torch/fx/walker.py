@@ -19,12 +19,17 @@ from rushlight.compiler.frontends.torch.sympy_translation import (
 )
 from rushlight.compiler.frontends.torch.tensors import dtype_of
 from rushlight.compiler.graph import DType, Graph, Node, TensorType, build
-from rushlight.compiler.lowering.references import Reference, UntrackedViewError, held, read
+from rushlight.compiler.lowering.references import (
+    Reference,
+    UntrackedViewError,
+    as_references,
+    read,
+)
 from rushlight.compiler.lowering.refusals import TRAINING, Refusals, is_training
 from rushlight.compiler.lowering.registry import UnsupportedError
 from rushlight.compiler.site import Site
 from rushlight.compiler.symbolic import Kind, Size, UndecidedError, interval
-from rushlight.sizes.size_text import SpellingError
+from rushlight.sizes.size_text import ParseError
 
 _STORAGE_OFFSET = torch.ops.aten.sym_storage_offset.default
 _NUMBER_KINDS = {int: Kind.INTEGER, float: Kind.FLOAT, bool: Kind.BOOLEAN}
@@ -58,7 +63,9 @@ class Walker:
         given, outer = iter(inputs), self.graph.facts.site
         ignored = _assertions_on_layout(module.graph)
         if self.walk.follows_views:
-            self.walk.visible_choices |= aliasing.visible_choices(module.graph)
+            self.walk.visible_choices |= aliasing.visible_choices(
+                module.graph, self.walk.sees_strides
+            )
         for node in module.graph.nodes:
             if node.op == "placeholder":
                 values[node] = next(given)
@@ -76,7 +83,7 @@ class Walker:
 
     def call(self, module: torch.fx.GraphModule, inputs: Sequence[Any], graph: Graph) -> list[Any]:
         """Runs the body of a branch or a loop in `graph`, from nodes to nodes."""
-        tensors = held(inputs)
+        tensors = as_references(inputs)
         results = read(Walker(self.walk, graph, self.autocast).run(module, tensors))
         if any(isinstance(tensor, Reference) and tensor.writes for tensor in tensors):
             raise UnsupportedError("its body writes to a tensor from outside; return the new value")
@@ -94,7 +101,7 @@ class Walker:
             if node.users and not isinstance(value, list):
                 self._compare(read(value), fake)
             return value
-        except (UnsupportedError, UntrackedViewError, UndecidedError, SpellingError) as error:
+        except (UnsupportedError, UntrackedViewError, UndecidedError, ParseError) as error:
             # What reads a tensor that was refused need not be listed with it.
             refused = (x.meta.get("val") for x in node.all_input_nodes)
             if not self.walk.refusals or all(
@@ -104,7 +111,7 @@ class Walker:
         except Exception:
             if not self.walk.refusals:  # otherwise a stand-in may be the cause
                 raise
-        return held(self._stand_in(fake))
+        return as_references(self._stand_in(fake))
 
     def _evaluate(self, node: torch.fx.Node, values: dict[torch.fx.Node, Any]) -> Any:
         target: Any = node.target
@@ -116,7 +123,7 @@ class Walker:
         if internals.is_higher_order(target):
             if name not in HIGHER_ORDER:
                 raise UnsupportedError("this kind of control flow is not supported")
-            return held(HIGHER_ORDER[name](self, node, *args, **kwargs))
+            return as_references(HIGHER_ORDER[name](self, node, *args, **kwargs))
         if not internals.is_operator(target):
             function = SCALAR_FUNCTIONS.get(name.strip("_").removeprefix("sym_"))
             if function is None or any(isinstance(arg, Reference) for arg in args):
@@ -144,7 +151,7 @@ class Walker:
             aliasing.require_same_choice(self.graph.facts, node, shape, strides, result.shape)
         bases = mutation.viewed_operands(node) if self.walk.follows_views else []
         if not bases:
-            return held(result)
+            return as_references(result)
         parts = result if isinstance(result, list | tuple) else [result]
         views = [
             Reference(part, None if base is None else values[base])
@@ -170,7 +177,7 @@ class Walker:
         )
         for tensor, update in zip(filter(None, written), updates, strict=True):
             tensor.write(update)
-        return held(result)
+        return as_references(result)
 
     def _compare(self, ours: Any, fake: Any) -> None:
         translate = self.walk.translate

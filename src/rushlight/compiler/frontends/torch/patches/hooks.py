@@ -15,13 +15,7 @@ import sympy  # type: ignore[import-untyped]
 import torch
 from torch.utils import _python_dispatch
 
-from rushlight.compiler.frontends.torch import sites
-from rushlight.compiler.frontends.torch.internals import (
-    restored,
-    schema,
-    settled_formula,
-    share_storage,
-)
+from rushlight.compiler.frontends.torch import internals, sites
 
 if TYPE_CHECKING:
     from rushlight.compiler.frontends.torch.capture.guards import Recorder
@@ -99,11 +93,11 @@ def proxy_call(original: Any) -> Any:
                 return target.decompose(*args, **kwargs)
 
         # PyTorch really carries out `self.steps += 1` if that is no parameter or buffer.
-        is_written = schema(target).is_mutable and args and _is_real(args[0])
+        is_written = internals.schema(target).is_mutable and args and _is_real(args[0])
         if is_written and id(args[0]) not in trace.saved:
             trace.saved.add(id(args[0]))
             with _python_dispatch._disable_current_modes():
-                trace.undoing.enter_context(restored([args[0]]))
+                trace.undoing.enter_context(internals.restored([args[0]]))
         record = partial(original, mode, target, pre_dispatch, args, kwargs)
         return trace.recorder.operator(target, record, inline)
 
@@ -162,6 +156,12 @@ def is_contiguous(original: Any) -> Any:
     return method
 
 
+def contiguous(tensor: Any, memory_format: Any = torch.contiguous_format) -> Any:
+    if _TRACE.get().recorder.always_copies:
+        return tensor.clone(memory_format=memory_format)
+    return torch.ops.aten.contiguous.default(tensor, memory_format=memory_format)
+
+
 def stride(original: Any) -> Any:
     def method(*args: Any, **kwargs: Any) -> Any:
         _TRACE.get().recorder.has_read_strides |= _is_asked_by_model()
@@ -217,6 +217,9 @@ def _is_real(value: object) -> bool:
 
 def _is_same_view(a: torch.Tensor, b: torch.Tensor) -> bool:
     def layout(x: torch.Tensor) -> list[Any]:
-        return [x.dtype, *map(settled_formula, (*x.shape, *x.stride(), x.storage_offset()))]
+        return [
+            x.dtype,
+            *map(internals.settled_formula, (*x.shape, *x.stride(), x.storage_offset())),
+        ]
 
-    return share_storage(a, b) and layout(a) == layout(b)
+    return internals.share_storage(a, b) and layout(a) == layout(b)

@@ -80,12 +80,6 @@ def round_integer(original: Any) -> Any:
     return to_nearest_even
 
 
-def contiguous(tensor: Any, memory_format: Any = torch.contiguous_format) -> Any:
-    # An operator that returns its operand takes its place in the trace, so it gets an alias.
-    alias = torch.ops.aten.alias.default(tensor)
-    return torch.ops.aten.contiguous.default(alias, memory_format=memory_format)
-
-
 def merge_without_strides(original: Any) -> Any:
     def size(a: Any, b: Any, mode: Any) -> Any:
         if settled_formula(a) == settled_formula(b) and not symbolic_shapes.free_unbacked_symbols(

@@ -23,7 +23,7 @@ from rushlight.compiler.silence import silenced
 from rushlight.errors import CompileError
 
 
-class When(Enum):
+class Phase(Enum):
     MODE = "a dispatch mode may be in use"
     CALL = "the model may be called, eagerly or in a trace"
     EXPORT = "a program is exported or decomposed"
@@ -45,8 +45,8 @@ def _with(value: object) -> Callable[[Any], Any]:
     return lambda _: value
 
 
-def _scope(when: When) -> Callable[[Any], Any]:
-    return lambda _: partial(applied, when)
+def _scope(phase: Phase) -> Callable[[Any], Any]:
+    return lambda _: partial(applied, phase)
 
 
 @contextmanager
@@ -64,14 +64,14 @@ _RNN_SHAPES = {
 RECURRENT = {getattr(torch.ops.aten, name).input for name in _RNN_SHAPES}
 
 # fmt: off
-PATCHES: dict[When, list[Patch]] = {
-    When.MODE: [
+PATCHES: dict[Phase, list[Patch]] = {
+    Phase.MODE: [
         Patch(f"torch.utils._python_dispatch:TorchDispatchMode.{name}", "self",
               isolation.own_mode_flags,
               "A mode saves and restores shared flags, which two threads would leave set.")
         for name in ("__enter__", "__exit__")
     ],
-    When.CALL: [
+    Phase.CALL: [
         *(Patch(f"torch.nn:Module.{name}", parameters, replace,
                 "Other threads must not see the fake tensors that a trace puts there.", wrapped)
           for name, parameters, replace in (
@@ -83,7 +83,7 @@ PATCHES: dict[When, list[Patch]] = {
         Patch("torch.backends.mha:get_fastpath_enabled", "", _with(lambda: False),
               "An eager call must take the trace's path, since the fused one masks otherwise."),
     ],
-    When.EXPORT: [
+    Phase.EXPORT: [
         Patch("torch._ops:mode_stack_state_for_pre_dispatch", "", isolation.own_mode_stack,
               "There is one stack of tracing modes for the whole process."),
         Patch(f"{_FX}:Tracer.trace", "self root", isolation.own_tracer,
@@ -92,9 +92,9 @@ PATCHES: dict[When, list[Patch]] = {
               "A branch or a loop must undo the patches of our tracer, not the shared one's."),
         Patch(f"{_FX}:is_fx_tracing", "", isolation.own_tracing_flag,
               "Our tracer keeps the flag to itself.", isolation.answered_by),
-        Patch(f"{_EXPORT}:_compiling_state_context", "", _scope(When.FLAGS),
+        Patch(f"{_EXPORT}:_compiling_state_context", "", _scope(Phase.FLAGS),
               "It would tell every thread that it is being compiled."),
-        Patch(f"{_EXPORT}:_override_builtin_ops", "", _scope(When.BUILTINS),
+        Patch(f"{_EXPORT}:_override_builtin_ops", "", _scope(Phase.BUILTINS),
               "It would replace max, min and math.pow for every thread."),
         Patch(f"{_EXPORT}:_ignore_backend_decomps", "", _with(nullcontext),
               "It would switch oneDNN off for every thread, and our graph holds whole operators."),
@@ -106,19 +106,19 @@ PATCHES: dict[When, list[Patch]] = {
                 "Dynamo winds the generator back, which would repeat another thread's draws.")
           for target in ("torch.random:set_rng_state", "random:setstate")),
     ],
-    When.FLAGS: [
+    Phase.FLAGS: [
         Patch(f"torch.compiler:{name}", "", _with(lambda: True),
               "Libraries ask it, to take a path that can be traced.", isolation.answered_by)
         for name in ("is_compiling", "is_exporting")
     ],
-    When.BUILTINS: [
+    Phase.BUILTINS: [
         Patch(target, None, replace, "Python's own would fix a dynamic size.")
         for target, replace in (
             ("builtins:max", isolation.on_tensors(torch.maximum)),
             ("builtins:min", isolation.on_tensors(torch.minimum)),
             ("math:pow", _with(operator.pow)))
     ],
-    When.TRACE: [
+    Phase.TRACE: [
         Patch("torch.fx.experimental._config:backed_size_oblivious", None, _with(True),
               "PyTorch would assume that no dynamic size is 0 or 1.", _switched_on),
         Patch(f"{_SHAPES}:make_symbol", "prefix idx", substitutes.symbol_from_zero,
@@ -143,7 +143,7 @@ PATCHES: dict[When, list[Patch]] = {
               "A model that asks may do something else for a strided input."),
         Patch(f"{_FAKE}.stride", None, hooks.stride,
               "A model that reads strides is right only for contiguous inputs."),
-        Patch(f"{_FAKE}.contiguous", None, _with(substitutes.contiguous),
+        Patch(f"{_FAKE}.contiguous", None, _with(hooks.contiguous),
               "PyTorch would drop the call wherever the example is contiguous already."),
         Patch("torch:Tensor.data", None, hooks.data,
               "A trace loses sight of `x.data`, and misses an assignment to it."),
@@ -172,7 +172,7 @@ PATCHES: dict[When, list[Patch]] = {
               _with(substitutes.declared_causal),
               "It compares the mask's values, only to choose a kernel."),
     ],
-    When.RECURRENT: [
+    Phase.RECURRENT: [
         Patch(f"torch:ops.aten.{name}.input._op", None, _with(shapes),
               "PyTorch finds the shapes by running every step, which fixes the length.",
               substitutes.implemented_by)
@@ -181,18 +181,18 @@ PATCHES: dict[When, list[Patch]] = {
 }
 # fmt: on
 
-_active: set[When] = set()  # in the thread that holds the lock
+_active: set[Phase] = set()  # in the thread that holds the lock
 
 
 @contextmanager
-def applied(when: When) -> Iterator[None]:
+def applied(phase: Phase) -> Iterator[None]:
     """Within, this thread has one group of the patches."""
     with PATCH_LOCK, ExitStack() as stack:
-        if when not in _active:
-            _active.add(when)
-            stack.callback(_active.remove, when)
+        if phase not in _active:
+            _active.add(phase)
+            stack.callback(_active.remove, phase)
             # All are found first, or a module that this imports would keep a patched function.
-            for patch, place in [(patch, _locate(patch)) for patch in PATCHES[when]]:
+            for patch, place in [(patch, _locate(patch)) for patch in PATCHES[phase]]:
                 stack.enter_context(patch.install(*place, patch.replace))
         yield
 
@@ -200,7 +200,7 @@ def applied(when: When) -> Iterator[None]:
 @contextmanager
 def quiet() -> Iterator[None]:
     """Hides what PyTorch logs about traces. Every use of a dispatch mode belongs within."""
-    with PATCH_LOCK, nullcontext() if When.MODE in _active else silenced(), applied(When.MODE):
+    with PATCH_LOCK, nullcontext() if Phase.MODE in _active else silenced(), applied(Phase.MODE):
         yield
 
 

@@ -9,6 +9,7 @@ from functools import cache
 from typing import Any
 
 from rushlight.compiler.frontends.torch.capture.module_source import ModuleSource, Presentation
+from rushlight.compiler.frontends.torch.fx.aliasing import visible_choices
 from rushlight.compiler.frontends.torch.fx.importer import Imported, Importer
 from rushlight.compiler.frontends.torch.specialise.variants import Variant
 from rushlight.compiler.graph.simplify import canonical_form
@@ -45,10 +46,14 @@ def probe(source: ModuleSource, lower: Importer, variant: Variant) -> Sensitivit
     interface = source.declaration.interface
     keys = max([len(interface.collected), *(p.tree.most_keys() for p in interface.parameters)])
     told = variant.export.record.contiguities
+    layouts = [Presentation(contiguity=not answer) for answer in sorted(told)]
+    graph = variant.export.program.graph
+    if visible_choices(graph, assume_read=True) != visible_choices(graph, assume_read=False):
+        layouts.append(Presentation(always_copies=True))
     return Sensitivity(
         any(differs(Presentation(order=order), True) for order in _ORDERS[: max(keys - 1, 0)]),
         # A model that fails for the other answer has no other result to give.
-        any(differs(Presentation(contiguity=not answer), False) for answer in sorted(told)),
+        any(differs(shown, False) for shown in layouts),
     )
 
 
