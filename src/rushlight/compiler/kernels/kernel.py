@@ -87,7 +87,7 @@ class Launch(NamedTuple):
 def extract(root: Node, stored: Container[Node]) -> Launch:
     """The kernel that computes `root` from the stored values before it.
 
-    The tensor that a scatter updates is not an input: the result's buffer starts out holding it.
+    The tensor that an in-place schedule updates is not an input: the result starts out as it.
     """
     parameters = _Parameters(root.graph.facts)
     operands = root.operands[1:] if is_in_place(root.op) else root.operands
@@ -98,15 +98,12 @@ def extract(root: Node, stored: Container[Node]) -> Launch:
     for node in (*ancestors(operands, stored.__contains__), root):
         type = map_type(node.types, parameters)
         if node in stored and node is not root:
-            nodes.append(
-                KernelNode(ops.Input(node.type.map_sizes(parameters), len(inputs)), (), type)
-            )
+            source = ops.Input(node.type.map_sizes(parameters), len(inputs))
+            nodes.append(KernelNode(source, (), type))
             inputs.append(node)
         else:
-            read = operands if node is root else node.operands
-            nodes.append(
-                KernelNode(node.op.map_sizes(parameters), tuple(numbers[x] for x in read), type)
-            )
+            read = tuple(numbers[x] for x in (operands if node is root else node.operands))
+            nodes.append(KernelNode(node.op.map_sizes(parameters), read, type))
             computed.append(node)
         numbers[node] = len(numbers)
     key = digest([(node.op.key, node.operands, structure(node.type)) for node in nodes])

@@ -123,10 +123,8 @@ class ModuleSource(Source):
         except Exception as error:
             raise failures.explain(error, self, sizes) from error
         assignments.check(program, _PREFIX)
-        record.contiguities, record.has_read_strides = (
-            recorder.contiguities,
-            recorder.has_read_strides,
-        )
+        record.contiguities = recorder.contiguities
+        record.has_read_strides = recorder.has_read_strides
         return self._translated(program, results[-1], recorder, record)
 
     def _translated(

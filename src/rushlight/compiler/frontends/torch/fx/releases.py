@@ -12,6 +12,8 @@ from rushlight.compiler.symbolic import expr
 _TRUNCATES_RANGES = len(torch.arange(0, 1.5, dtype=torch.int64, device="cpu")) == 1
 # PyTorch 2.13 clamps uint8 to the low bits of -1, and refuses 256. Later releases ignore both.
 _SATURATES_BOUNDS = not torch.zeros((), dtype=torch.uint8, device="cpu").clamp(min=-1)
+# Only later releases round the width of `softshrink` to half precision.
+_ROUNDS_WIDTH = not torch.nn.functional.softshrink(torch.tensor(0.3, device="cpu").half(), 0.3)
 
 
 def as_installed(name: str, given: dict[str, Any]) -> dict[str, Any]:
@@ -26,4 +28,6 @@ def as_installed(name: str, given: dict[str, Any]) -> dict[str, Any]:
         for key, saturate, end in ends if dtype.is_integer and dtype is not DType.INT64 else ():
             if not isinstance(given.get(key), Node | None):
                 given = given | {key: saturate(given[key], end)}
+    if name == "softshrink" and _ROUNDS_WIDTH and isinstance(given["lambd"], float):
+        return given | {"lambd": given["self"].dtype.hold(given["lambd"])}
     return given

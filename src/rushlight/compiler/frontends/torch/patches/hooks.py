@@ -1,5 +1,6 @@
 """Changes how PyTorch traces, so that no question about a size goes unseen."""
 
+import inspect
 import sys
 import traceback
 from abc import ABCMeta
@@ -110,6 +111,7 @@ def expect_true(original: Any) -> Any:
 
 def evaluate_expr(original: Any) -> Any:
     trace = _TRACE.get()
+    may_be_oblivious = "size_oblivious" in inspect.signature(original).parameters  # as in 2.13
 
     def evaluate(env: Any, question: Any, hint: Any = None, *args: Any, **kwargs: Any) -> Any:
         is_free = all(reason is _Asked.OF_STRIDES for reason in trace.reasons) and (
@@ -117,7 +119,7 @@ def evaluate_expr(original: Any) -> Any:
         )
         if hint is not None and is_free:
             return sympy.sympify(hint)
-        if hint is not None and len(args) > 1:
+        if hint is not None and may_be_oblivious and len(args) > 1:
             args = (args[0], False, *args[2:])  # it would take every size to be at least 2
         answer = original(env, question, hint, *args, **kwargs)
         for guard in env.guards[trace.reported.get(env, 0) :]:

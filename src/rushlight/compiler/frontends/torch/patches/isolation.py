@@ -28,6 +28,9 @@ def _own_globals(module: ModuleType) -> dict[str, Any]:
         names |= {"_Patcher": _Patcher, "CURRENT_PATCHER": None, "_is_fx_tracing_flag": False}
         for name in ("_new_patcher", "_maybe_revert_all_patches"):
             names[name] = contextmanager(_with_globals(inspect.unwrap(names[name]), names))
+    else:  # later releases assign to them in helpers
+        helpers = {k: f for k, f in names.items() if getattr(f, "__globals__", 0) is vars(module)}
+        names |= {name: _with_globals(helper, names) for name, helper in helpers.items()}
     return names
 
 
@@ -49,8 +52,8 @@ def own_revert(_: Any) -> Any:
     return _own_globals(_symbolic_trace)["_maybe_revert_all_patches"]
 
 
-def own_tracing_flag(_: Any) -> Any:
-    return lambda: _own_globals(_symbolic_trace)["_is_fx_tracing_flag"]
+def own_tracing_flag(question: Any) -> Any:
+    return _with_globals(question, _own_globals(_symbolic_trace))
 
 
 def no_hook(_: Any) -> Any:

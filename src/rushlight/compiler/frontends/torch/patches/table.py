@@ -125,7 +125,7 @@ PATCHES: dict[Phase, list[Patch]] = {
               "SymPy would answer `size == 0` itself, and no guard would record it."),
         Patch(f"{_SHAPES}:_guard_or", "a default", substitutes.ones_as_in_example,
               "A size that is 1 in the example, as that of `x[:1]` is, must broadcast."),
-        Patch(f"{_SHAPES}:ShapeEnv.evaluate_expr", "self orig_expr hint fx_node size_oblivious",
+        Patch(f"{_SHAPES}:ShapeEnv.evaluate_expr", "self orig_expr hint fx_node",
               hooks.evaluate_expr, "Each guard needs its line, and some questions need no guard."),
         Patch("torch.fx.experimental.sym_node:SymNode.expect_true", "self", hooks.expect_true,
               "What a model requires must be told from what it only asks."),

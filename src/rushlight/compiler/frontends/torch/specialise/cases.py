@@ -12,8 +12,13 @@ from rushlight.compiler.check.trials import SizeSpace
 from rushlight.compiler.frontends.torch.capture.module_source import ModuleSource
 from rushlight.compiler.frontends.torch.capture.source import Source
 from rushlight.compiler.frontends.torch.fx.importer import Importer
-from rushlight.compiler.frontends.torch.specialise import variants
 from rushlight.compiler.frontends.torch.specialise.sensitivity import Sensitivity, probe
+from rushlight.compiler.frontends.torch.specialise.variants import (
+    Tracer,
+    Variant,
+    holds_from_three,
+    parts,
+)
 from rushlight.compiler.frontends.torch.tensors import TensorTable
 from rushlight.compiler.graph import Case, Function, written_paths
 from rushlight.compiler.graph.simplify import canonical_form
@@ -31,17 +36,17 @@ _MOST_STAND_INS = 3
 class _CompiledVariant:
     """A variant that gets a graph, and the more specific ones that are instances of that graph."""
 
-    variant: variants.Variant
-    instances: list[variants.Variant] = field(default_factory=list)
+    variant: Variant
+    instances: list[Variant] = field(default_factory=list)
 
 
 class TracedMethod:
     def __init__(self, name: str, source: Source, table: TensorTable) -> None:
         self.name, self.source = name, source
         self._declaration = source.declaration
-        self._tracer = variants.Tracer(source, Importer(name, source.declaration, table))
+        self._tracer = Tracer(source, Importer(name, source.declaration, table))
         self._compiled: list[_CompiledVariant] = []  # in the order in which a call tries them
-        self.variants: list[variants.Variant] = []
+        self.variants: list[Variant] = []
         self._sensitivity: Sensitivity | None = None
 
     def build(self) -> Function:
@@ -64,7 +69,7 @@ class TracedMethod:
             self._sensitivity = probe(source, self._tracer.lower, general)
             if self._sensitivity.to_contiguity:  # it may then differ where a size is 1
                 source.guards_strides = True
-                self._tracer = variants.Tracer(source, self._tracer.lower)
+                self._tracer = Tracer(source, self._tracer.lower)
                 return self._build(sizes)
         sensitivity = self._sensitivity or Sensitivity()
         sees_strides = sensitivity.to_contiguity or any(
@@ -92,17 +97,13 @@ class TracedMethod:
         )
         return Function(self.name, signature, tuple(self._case(x.variant) for x in self._compiled))
 
-    def _case(self, variant: variants.Variant) -> Case:
+    def _case(self, variant: Variant) -> Case:
         tests = (self._declaration.test_for(*entry) for entry in variant.fixed.items())
         declared = tuple(port.shape for port in self._declaration.ports)
         return Case(variant.imported.graph, declared, tuple(test for test in tests if test))
 
     def _compiled_for(self, sizes: Sizes) -> _CompiledVariant:
-        return next(
-            compiled
-            for compiled in self._compiled
-            if compiled.variant.fixed.items() <= sizes.items()
-        )
+        return next(x for x in self._compiled if x.variant.fixed.items() <= sizes.items())
 
     def broken_by(self, sizes: Sizes) -> Constraint | None:
         """The first constraint by which the compiled method refuses these sizes."""
@@ -124,17 +125,13 @@ class TracedMethod:
     @property
     def written(self) -> set[str]:
         """The paths of the model's tensors that it changes."""
-        return {
-            path
-            for compiled in self._compiled
-            for path in written_paths(compiled.variant.imported.graph)
-        }
+        return {path for x in self._compiled for path in written_paths(x.variant.imported.graph)}
 
     @property
     def paths(self) -> set[str]:
         return {path for compiled in self._compiled for path in compiled.variant.imported.paths}
 
-    def _is_instance(self, variant: variants.Variant, general: variants.Variant) -> bool:
+    def _is_instance(self, variant: Variant, general: Variant) -> bool:
         """Whether `general`'s graph, at the variant's sizes, is the variant's."""
         if not all(variant.facts.proves(guard.condition) for guard in general.requirements):
             return False
@@ -148,7 +145,7 @@ class TracedMethod:
         """Each size must meet the guards of the most specific variant that it matches."""
         facts = compiled.variant.imported.graph.facts
         for guard in compiled.variant.imported.guards:
-            for part in variants.parts(facts, guard.condition):
+            for part in parts(facts, guard.condition):
                 facts.require(self._widened(facts, part, compiled.variant), guard.site)
         for special in compiled.instances:
             elsewhere, there = expr.negate(_match(special.fixed)), facts.fork()
@@ -157,11 +154,11 @@ class TracedMethod:
             except ShapeError:
                 continue  # the compiled variant's own constraints refuse those sizes already
             for guard in (*special.requirements, *special.imported.guards):
-                for part in variants.parts(there, guard.condition):
+                for part in parts(there, guard.condition):
                     condition = there.simplify(self._widened(there, part, special))
                     facts.require(expr.either(elsewhere, condition), guard.site)
 
-    def _widened(self, facts: Facts, condition: Condition, variant: variants.Variant) -> Condition:
+    def _widened(self, facts: Facts, condition: Condition, variant: Variant) -> Condition:
         """A variant's condition, or else that a more specific variant takes over."""
         covers: list[Sizes] = []
         for other in sorted(self.variants, key=lambda v: (len(v.fixed), -sum(v.fixed.values()))):
@@ -172,9 +169,7 @@ class TracedMethod:
         for point in dict.fromkeys(facts.simplify(_match(extra)) for extra in extras):
             condition = _either(facts.simplify(condition), point)
         match expr.symbols_in(condition) if covers else []:
-            case [symbol] if symbol.bounds.low == 0 and variants.holds_from_three(
-                condition, symbol
-            ):
+            case [symbol] if symbol.bounds.low == 0 and holds_from_three(condition, symbol):
                 if all(expr.substitute(condition, {symbol: n}) is True for n in (0, 1, 2)):
                     return True
         return condition
