@@ -289,6 +289,20 @@ def test_a_tiny_weight_on_a_huge_value_counts():
     assert_same(load(attend, q, k, v)(q, k, v), attend(q, k, v))
 
 
+@pytest.mark.parametrize("queries", [1, 20])
+@pytest.mark.parametrize("faint", [4, 99])  # before and after the block of the heaviest key
+def test_a_tiny_weight_counts_where_the_other_values_are_zero(queries, faint):
+    def attend(q, k, v):
+        return F.scaled_dot_product_attention(q, k, v, scale=1)
+
+    q, k, v = torch.ones(1, 1, queries, 16), torch.zeros(1, 1, 100, 16), torch.zeros(1, 1, 100, 16)
+    model = load(attend, q, k, v)
+    for score in (-60, -75, -87):
+        k[0, 0, :, 0] = -200
+        k[0, 0, 50, 0], k[0, 0, faint, 0], v[0, 0, faint] = 0, score, 3
+        np.testing.assert_allclose(model(q, k, v), 3 * math.exp(score), rtol=1e-5)
+
+
 @pytest.mark.parametrize(
     "shifted",
     [

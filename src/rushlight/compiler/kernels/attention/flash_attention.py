@@ -21,12 +21,7 @@ from rushlight.compiler.kernels.attention.decode_attention import (
     max_decode_queries,
 )
 from rushlight.compiler.kernels.attention.prefetch import Prefetcher, QueryTile
-from rushlight.compiler.kernels.attention.softmax import (
-    LEAST_NORMAL,
-    NEGLIGIBLE,
-    masked_score,
-    softmax_weight,
-)
+from rushlight.compiler.kernels.attention.softmax import masked_score, softmax_weight
 from rushlight.compiler.kernels.elementwise.index_functions import Body, Tiling
 from rushlight.compiler.kernels.elementwise.pointwise import grain
 from rushlight.compiler.kernels.loop_ir import Buffer, Index, Local, Value, ir
@@ -37,9 +32,11 @@ PREFETCH_ROWS = 16
 QUERY_BLOCK = 64
 KEY_BLOCK = 48  # a multiple of every register tile's height
 FOLD = 64 * KEY_BLOCK  # after so many keys, the sums move into float64
-# A head is *tame* if its sums of squares are below this. What a mask hides, and what has a
-# negligible weight, then cannot show in the result, and is skipped.
+# A head is *tame* if its sums of squares are below this. What a mask hides then cannot show in the
+# result, and is skipped. There is also room to raise all its weights by a power of two, which the
+# division by their total cancels. That keeps the products of small ones clear of slow subnormals.
 TAME_ENERGY = 2.0**48
+TAME_OCTAVES = 28
 
 
 def attention_flops(node: Node) -> Size:
@@ -143,7 +140,7 @@ class _Attention:
     def _queries(self, first: Value, count: Value, lanes: int) -> None:
         body = self.body
         tame = self._load_queries(first, count, lanes) & self.head_is_tame.get()
-        self.least = tame.select(body.constant(NEGLIGIBLE, self.dtype), LEAST_NORMAL)
+        self.octaves = tame.select(body.constant(TAME_OCTAVES, self.dtype), 0)
         top, total = body.local(-inf, self.dtype, lanes), body.local(0, self.dtype, lanes)
         with body.loop(self.width) as column:
             body.put_run(self.sums, (column, 0), body.constant(0, self.dtype, lanes))
@@ -217,10 +214,10 @@ class _Attention:
         """Turns a block's scores into weights, and gives the factor for the sums before it."""
         body, lanes = self.body, top.lanes
         shift = top.equals(-inf).select(0, top)
-        decay = softmax_weight(old_top - shift, self.least)
+        decay = softmax_weight(old_top - shift)
         total.set(total.get() * decay)
         with body.loop(KEY_BLOCK, 0, keys) as j:
-            weight = softmax_weight(body.get_run(self.scores, (j, 0), lanes) - shift, self.least)
+            weight = softmax_weight(body.get_run(self.scores, (j, 0), lanes) - shift, self.octaves)
             body.put_run(self.scores, (j, 0), weight)
             total.set(total.get() + weight)
             self.prefetcher.queries_and_result(first_key + body.value(j), seen)

@@ -6,15 +6,11 @@ from rushlight.compiler.graph import DType, ops
 from rushlight.compiler.kernels.elementwise.index_functions import Body
 from rushlight.compiler.kernels.loop_ir import Buffer, Index, Value, arithmetic, transcendental
 
-# The exponents below which a float32 weight is 0. Subnormal numbers are slow, and products of the
-# weights above the second are not subnormal either.
-LEAST_NORMAL, NEGLIGIBLE = -87.3, -69.0
 
-
-def softmax_weight(x: Value, least: Value | float = LEAST_NORMAL) -> Value:
-    """exp, for arguments that are at most 0."""
+def softmax_weight(x: Value, octaves: Value | int = 0) -> Value:
+    """exp, for arguments that are at most 0. A float32 weight is raised by so many octaves."""
     if x.dtype is DType.FLOAT32:
-        return transcendental.exp_of_negative(x, least)
+        return transcendental.exp_of_negative(x, octaves)
     return arithmetic.compute("exp", x)
 
 

@@ -100,11 +100,11 @@ def exp(x: Value) -> Value:
     return fraction * _power_of_two(half + 127) * _power_of_two(n - half + 127)
 
 
-def exp_of_negative(x: Value, least: Value | float) -> Value:
-    """For x <= 0. It is within 2e-7 of exp, and gives 0 below `least`, which is -87.3 or more."""
-    shifted = x.multiply_add(math.log2(math.e), _ROUNDER)
-    fraction = _polynomial(x.multiply_add(math.log2(math.e), _ROUNDER - shifted), (*_EXP2, 1.0))
-    return (x < least).select(0, fraction * _power_of_two(shifted))
+def exp_of_negative(x: Value, octaves: Value | int) -> Value:
+    """`exp(x) * 2^octaves` for x <= 0, within 2e-7. It gives 0 where exp(x) is subnormal."""
+    shifted = x.multiply_add(math.log2(math.e), rounder := octaves + _ROUNDER)
+    fraction = _polynomial(x.multiply_add(math.log2(math.e), rounder - shifted), (*_EXP2, 1.0))
+    return (x < -87.3).select(0, fraction * _power_of_two(shifted))
 
 
 def _exp2(x: Value) -> Value:
