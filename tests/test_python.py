@@ -126,6 +126,17 @@ def spelled(self, x):
     return x * 2 if f"{self.steps}" == "20" else x
 
 
+def labelled(self, x):
+    self.steps += 1
+    label = f"step {self.steps:03}" + "!"
+    return x * 2 if label in {"step 500!", "step 900!"} else x
+
+
+def scheduled(self, x):
+    self.steps += 1
+    return x * self.scales.get("step_" + str(self.steps), 1)
+
+
 def round_number(self, x):
     self.steps += 1
     return x * 2 if str(self.steps).endswith("00") else x
@@ -150,6 +161,8 @@ class Box:
         (growing, {"items": deque(maxlen=3)}, "items"),
         (flag, {"first": True}, "first"),
         (spelled, {"steps": 0}, "steps"),
+        (labelled, {"steps": 0}, "steps"),
+        (scheduled, {"steps": 0, "scales": {"step_700": 2}}, "steps"),
         (round_number, {"steps": 0}, "steps"),
         (relay, dict.fromkeys("abcd", False), "b"),
         (warm_up, {"steps": 0}, "steps"),

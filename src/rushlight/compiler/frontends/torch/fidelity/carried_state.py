@@ -154,8 +154,9 @@ def _shown_by(plant: Plant, reader: Caller, sizes: Sizes) -> BaseException | Non
     for _ in range(_MOST_PATHS):
         unknown = Unknown(answers := pending.pop())
         try:
-            if (found := operators(while_it_spreads(unknown))) != usual(len(found)):
-                return unknown.branch or WasRead()
+            for each in unknown.spellings(source.snapshot):
+                if (found := operators(while_it_spreads(each))) != usual(len(found)):
+                    return each.branch or WasRead()
         except (Exception, WasRead) as error:
             return error
         skipped = range(unknown.asked - len(answers))

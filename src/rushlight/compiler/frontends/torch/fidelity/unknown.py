@@ -2,19 +2,22 @@
 
 import datetime
 import random
+import re
 import sys
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from types import TracebackType
 from typing import Any
 
 import numpy as np
 
 from rushlight.compiler.frontends.torch import sites
+from rushlight.compiler.frontends.torch.capture.python_state import Snapshot
 
 _CLOCKS = ("time", "perf_counter", "monotonic", "process_time", "now", "utcnow", "today")
 _SOURCES = (time, datetime, datetime.datetime, datetime.date, random, np, np.random)
+_STEM, _MOST_NUMERALS = r"([^\W\d]+)\W?\d", 32  # "step" of "step 20"
 
 
 class WasRead(BaseException):
@@ -27,11 +30,22 @@ class Unknown:
     Attributes:
         asked: How often the model branched on it. It got the `answers` in turn, and then False.
         branch: Has the line of the first in its traceback.
+        numeral: How it reads within a longer text.
     """
 
-    def __init__(self, answers: Sequence[bool]) -> None:
-        self._answers, self.asked = answers, 0
+    def __init__(self, answers: Sequence[bool], numeral: str = "") -> None:
+        self._answers, self.numeral, self.asked = answers, numeral, 0
+        self._constants: list[str] = []  # of the model's functions that made text of it
         self.branch: WasRead | None = None
+
+    def spellings(self, snapshot: Callable[[], Snapshot]) -> Iterator["Unknown"]:
+        """Itself, and then with each numeral that the model could compare such a text with."""
+        yield self
+        if text := " ".join(self._constants):
+            held = _texts([(place.name, x) for place, x in snapshot().values()])
+            alike = (x for x in held if any(stem in text for stem in re.findall(_STEM, x)))
+            numerals = dict.fromkeys(re.findall(r"\d+", " ".join([text, *alike])))
+            yield from (Unknown(self._answers, x) for x in [*numerals][:_MOST_NUMERALS])
 
     def __bool__(self) -> bool:
         self.asked += 1
@@ -63,24 +77,33 @@ class Unknown:
         return self
 
     def __format__(self, specification: str = "") -> str:
+        if sites.is_own_code((code := sys._getframe(1).f_code).co_filename):
+            self._constants += _texts(code.co_consts)
         return _UnknownText(self)
 
     __str__ = __repr__ = __format__
 
 
+def _texts(value: object) -> list[str]:
+    if isinstance(value, list | tuple | set | frozenset):
+        return [text for item in value for text in _texts(item)]
+    return [value] if isinstance(value, str) else []
+
+
 class _UnknownText(str):
-    """Empty to whatever prints it. To the model's own code it is as unknown as what it spells."""
+    """To the model's own code it is as unknown as what it spells."""
 
     def __new__(cls, unknown: Unknown) -> "_UnknownText":
-        self = super().__new__(cls)
+        self = super().__new__(cls, unknown.numeral)
         vars(self)["unknown"] = unknown
         return self
 
 
 def _reading(name: str) -> Callable[..., Any]:
     def method(text: _UnknownText, *args: Any, **kwargs: Any) -> Any:
+        unknown = vars(text)["unknown"]
         is_model = sites.is_own_code(sys._getframe(1).f_code.co_filename)
-        return getattr(vars(text)["unknown"] if is_model else "", name)(*args, **kwargs)
+        return getattr(unknown if is_model else unknown.numeral, name)(*args, **kwargs)
 
     return method
 
