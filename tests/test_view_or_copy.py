@@ -87,3 +87,50 @@ def test_a_write_after_contiguous_that_nothing_else_sees_takes_any_strides():
 
     x = rand(3, 3).T
     assert_close(compiled(function, rand(3, 3))(x), function(x))
+
+
+LAST, FIRST = torch.channels_last, torch.contiguous_format
+CONVERSIONS = {
+    "to channels last": lambda y: y.to(memory_format=LAST),
+    "to contiguous": lambda y: y.to("cpu", torch.float32, memory_format=FIRST),
+    "by float": lambda y: y.float(memory_format=LAST),
+    "permuted, to channels last": lambda y: y.permute(0, 3, 1, 2).to(memory_format=LAST),
+    "permuted, to contiguous": lambda y: y.permute(0, 3, 1, 2).to(memory_format=FIRST),
+}
+IMAGES = [
+    rand(*sizes).clone(memory_format=layout)
+    for sizes in itertools.product((1, 2), (1, 3), (1, 4), (1, 5))
+    for layout in (FIRST, LAST)
+]
+
+
+@pytest.mark.parametrize("name", CONVERSIONS)
+def test_a_write_that_shows_a_change_of_memory_format_is_right_or_refused(name):
+    def function(x):
+        y = x * 2
+        return y, CONVERSIONS[name](y).add_(1)
+
+    model = compiled(function, rand(2, 3, 4, 5), shapes={"x": "n, c, h, w"}, check=False)
+    assert_matches(model, function, rand(3, 2, 6, 7))
+    for x in IMAGES:
+        with contextlib.suppress(ShapeError, rushlight.InputError):
+            assert_close(model(x), function(x))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: (x * 2).to(memory_format=LAST).add_(1),
+        lambda x: x.to(memory_format=FIRST, copy=True).add_(1) + x,
+        lambda x: x.to(memory_format=FIRST) + x,
+    ],
+)
+def test_a_change_of_memory_format_that_nothing_shows_takes_any_image(function):
+    model = compiled(function, rand(2, 3, 4, 5), shapes={"x": "n, c, h, w"})
+    for x in IMAGES:
+        assert_close(model(x), function(x))
+
+
+def test_a_grey_image_whose_conversion_may_or_may_not_copy_names_the_way_out():
+    with pytest.raises(rushlight.CompileError, match="pass copy=True"):
+        compiled(lambda x: x.to(memory_format=LAST).div_(2), rand(2, 1, 4, 5))

@@ -15,6 +15,7 @@ import torch
 from rushlight.compiler.frontends.torch import internals, schemas
 from rushlight.compiler.frontends.torch.fx import mutation
 from rushlight.compiler.graph import Shape
+from rushlight.compiler.lowering.registry import UnsupportedError
 from rushlight.compiler.symbolic import Condition, Facts, Size, expr
 
 _RESHAPES = ("reshape", "reshape_as", "flatten")
@@ -45,10 +46,19 @@ def _written(node: torch.fx.Node) -> list[torch.fx.Node]:
     return [x for x in internals.leaves_of(written) if x is not None]
 
 
+def _converts_format(node: torch.fx.Node) -> bool:
+    """Whether it is a `to` that copies only if its operand seems to be in another memory format."""
+    if schemas.name_of(node.target) != "to" or not mutation.may_be_view(node):
+        return False
+    given = schemas.named_arguments(node.target, node.args, node.kwargs)
+    keeps = given.get("memory_format") in (None, torch.preserve_format)
+    return not keeps and not given.get("copy") and node.meta["val"].ndim in (4, 5)
+
+
 def visible_choices(graph: torch.fx.Graph, assume_read: bool) -> set[torch.fx.Node]:
     """The nodes that may copy or not, and that are written on one side and read on the other.
 
-    Where `contiguous` returns its operand itself, the trace does not show which side is read.
+    Where `contiguous` or `to` returns its operand, the trace does not show which side is read.
     """
     families: dict[torch.fx.Node, _Family] = defaultdict(lambda: _Family([], frozenset()))
     written_sides: set[tuple[torch.fx.Node, bool]] = set()
@@ -64,12 +74,14 @@ def visible_choices(graph: torch.fx.Graph, assume_read: bool) -> set[torch.fx.No
         written = _written(node)
         for choices, behind in (families[x] for x in written):
             written_sides.update((choice, choice in behind) for choice in choices)
-        if schemas.name_of(node.target) in _RESHAPES + _COMPACTIONS:
+        if schemas.name_of(node.target) in _RESHAPES + _COMPACTIONS or _converts_format(node):
             choices, behind = families[node.all_input_nodes[0]]
             choices.append(node)
             families[node] = _Family(choices, behind | {node})
         elif written or mutation.may_be_view(node):
             families[node] = families[(written or node.all_input_nodes)[0]]
+    conversions = (x for x, _ in written_sides if _converts_format(x))
+    visible.update(x for x in conversions if mutation.viewed_operands(x)[0])
     hidden = {x for x, _ in written_sides if schemas.name_of(x.target) == "contiguous"}
     return visible | hidden if assume_read else visible
 
@@ -117,6 +129,17 @@ def require_same_choice(
     """`shape` and `strides` are those of the node's operand in PyTorch."""
     empty = facts.simplify(expr.equal(expr.product(shape), 0))
     if empty is True:
+        return
+    if _converts_format(node):  # the guess then turns on the stride of a dimension of size 1
+        operand = node.all_input_nodes[0].meta["val"]
+        is_plain = isinstance(shape[0], int) or internals.is_contiguous(operand)
+        if 1 in shape[1:]:
+            raise UnsupportedError(
+                "strides decide whether it copies an image with a dimension of size 1, and a later "
+                "write shows which it did; pass copy=True"
+            )
+        for size in shape[1:] if is_plain else shape:
+            facts.require(expr.unequal(size, 1))
         return
     filled = facts.fork()
     for size in shape:
