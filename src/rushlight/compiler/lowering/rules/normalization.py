@@ -44,12 +44,7 @@ def _last_axes(x: Node, shape: Sequence[Size]) -> range:
 
 @rule("layer_norm")
 def layer_norm(
-    x: Node,
-    shape: Sequence[Size],
-    weight: Node | None,
-    bias: Node | None,
-    epsilon: float,
-    cudnn: bool = False,
+    x: Node, shape: Sequence[Size], weight: Node | None, bias: Node | None, epsilon: float, *_: bool
 ) -> Node:
     return cast(_affine(_normalize(x, _last_axes(x, shape), epsilon), weight, bias), x.dtype)
 
@@ -79,12 +74,7 @@ def _grouped(x: Node, groups: Size) -> Node:
 
 @rule("group_norm")
 def group_norm(
-    x: Node,
-    groups: Size,
-    weight: Node | None,
-    bias: Node | None,
-    epsilon: float,
-    cudnn: bool = False,
+    x: Node, groups: Size, weight: Node | None, bias: Node | None, epsilon: float, *_: bool
 ) -> Node:
     normal = _normalize(_grouped(x, groups), range(2, x.rank + 1), epsilon)
     return cast(_channel_affine(build.reshape(normal, x.shape), weight, bias), x.dtype)
@@ -152,17 +142,9 @@ def instance_norm(x: Node, *arguments: Any) -> Node:
 
 
 @rule("native_batch_norm _native_batch_norm_legit")
-def batch_norm_with_moments(
-    x: Node,
-    weight: Node | None,
-    bias: Node | None,
-    mean: Node | None,
-    variance: Node | None,
-    training: bool,
-    momentum: float,
-    epsilon: float,
-) -> tuple[Node, ...]:
-    result = batch_norm(x, weight, bias, mean, variance, training, momentum, epsilon)
+def batch_norm_with_moments(x: Node, *arguments: Any) -> tuple[Node, ...]:
+    weight, _, mean, _, training, _, epsilon = arguments
+    result = batch_norm(x, *arguments)
     dtype = next(y.dtype for y in (weight, mean, x) if y is not None)
     if not training:
         nothing = build.full(x.graph, (0,), 0, dtype)
@@ -172,16 +154,9 @@ def batch_norm_with_moments(
 
 
 @rule("_native_batch_norm_legit_no_training")
-def inference_batch_norm(
-    x: Node,
-    weight: Node | None,
-    bias: Node | None,
-    mean: Node,
-    variance: Node,
-    momentum: float,
-    epsilon: float,
-) -> tuple[Node, ...]:
-    return batch_norm_with_moments(x, weight, bias, mean, variance, False, momentum, epsilon)
+def inference_batch_norm(*arguments: Any) -> tuple[Node, ...]:
+    *tensors, momentum, epsilon = arguments
+    return batch_norm_with_moments(*tensors, False, momentum, epsilon)
 
 
 @rule("_native_batch_norm_legit.no_stats")
@@ -192,30 +167,13 @@ def batch_norm_without_statistics(
 
 
 @rule("_native_batch_norm_legit_functional")
-def batch_norm_with_new_statistics(
-    x: Node,
-    weight: Node | None,
-    bias: Node | None,
-    mean: Node,
-    variance: Node,
-    training: bool,
-    momentum: float,
-    epsilon: float,
-) -> tuple[Node, ...]:
-    results = batch_norm_with_moments(x, weight, bias, mean, variance, training, momentum, epsilon)
-    return *results, mean, variance
+def batch_norm_with_new_statistics(x: Node, *arguments: Any) -> tuple[Node, ...]:
+    _, _, mean, variance, *_ = arguments
+    return *batch_norm_with_moments(x, *arguments), mean, variance
 
 
 @rule("_batch_norm_with_update_functional")
-def training_batch_norm(
-    x: Node,
-    weight: Node | None,
-    bias: Node | None,
-    mean: Node,
-    variance: Node,
-    momentum: float,
-    epsilon: float,
-) -> Node:
+def training_batch_norm(*arguments: Any) -> Node:
     raise UnsupportedError(_TRAINING)
 
 
