@@ -65,6 +65,8 @@ def _verify_path(caller: Caller, variant: Variant) -> None:
     forks = traced.forks(eager.coverage)
     # A library that asks whether it is traced is tested in both states by its own authors.
     own = [code for code in forks if sites.is_own_code(code.co_filename)]
+    # Nor does it say anything that the generated methods of its dataclasses took other paths.
+    own = [x for x in own if not (x.co_filename == "<string>" and x.co_name.startswith("__"))]
     around = (
         [] if variant.fixed else sizes_around(caller.method.size_space, _thresholds(caller, own))
     )
