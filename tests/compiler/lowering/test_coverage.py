@@ -53,7 +53,7 @@ def test_every_rule_takes_the_arguments_of_its_schema():
         (torch.fft.rfft, "complex numbers"),
         (lambda x: x * 1j, "complex numbers"),
         (torch.Tensor.to_sparse, "sparse tensors"),
-        (torch.linalg.inv, "matrix factorisations"),
+        (torch.linalg.ldl_factor, "matrix factorisations"),
         (torch.rand_like, "random sampling"),
         (lambda x: torch.dropout(x, 0.5, True), "random sampling"),
         (lambda x: x.as_strided((2,), (1,)), "not known to be contiguous"),

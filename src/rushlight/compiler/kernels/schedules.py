@@ -12,6 +12,7 @@ from rushlight.compiler.kernels.attention.sparse_attention import (
 )
 from rushlight.compiler.kernels.elementwise.index_functions import Body, Tiling
 from rushlight.compiler.kernels.elementwise.pointwise import scatter
+from rushlight.compiler.kernels.linalg import elimination, orthogonal
 from rushlight.compiler.kernels.matmul.gemm import matmul, matmul_flops
 from rushlight.compiler.kernels.matmul.integer_gemm import integer_matmul, integer_matmul_flops
 from rushlight.compiler.kernels.matmul.quantise_rows import quantise_rows
@@ -62,6 +63,14 @@ SCHEDULES: dict[type[Operator], Schedule] = {
     ops.Scatter: Schedule(scatter, (Access.DENSE, Access.ONCE, Access.MANY), in_place=True),
     ops.Scan: Schedule(scan, (Access.ONCE,)),
     ops.ArgSort: Schedule(arg_sort, (Access.ONCE,)),
+    ops.FactorLu: Schedule(elimination.factor_lu, (Access.ONCE,)),
+    ops.FactorCholesky: Schedule(elimination.factor_cholesky, (Access.ONCE,)),
+    ops.InvertSmall: Schedule(elimination.invert_small, (Access.ONCE,)),
+    ops.SwapOrder: Schedule(elimination.swap_order, (Access.ONCE,)),
+    ops.SolveTriangular: Schedule(elimination.solve_triangular, (Access.DENSE, Access.ONCE)),
+    ops.FactorQr: Schedule(orthogonal.factor_qr, (Access.ONCE,)),
+    ops.Reflect: Schedule(orthogonal.reflect, (Access.ONCE, Access.DENSE)),
+    ops.Orthogonalise: Schedule(orthogonal.orthogonalise, (Access.ONCE,)),
 }
 
 

@@ -14,10 +14,8 @@ _KINDS = {
         r"_?fft_(?!.*(shift|freq)).*|i?stft|complex|polar|imag|view_as_(complex|real)(_copy)?|chalf"
     ),
     "sparse tensors are not supported": r".*sparse.*|_?to_dense|hspmm|sspaddmm",
-    "matrix factorisations, and what is computed by them, are not supported": (
-        r"_?(linalg_)?(cholesky.*|(slog|log)?det|eig.*|geqrf|householder_product|inv(erse|_ex)?"
-        r"|ldl_.*|lstsq|lu(_.*)?|matrix_(exp|rank)|or[gm]qr|pinv(erse)?|qr|solve.*|svd.*"
-        r"|tensor(inv|solve)|triangular_solve)"
+    "of the matrix factorisations, LDL and general eigenvalues are not supported": (
+        r"_?linalg_(eig|eigvals|ldl_.*)"
     ),
     "gradients are not supported": r".*_backward(_.*)?",
 }

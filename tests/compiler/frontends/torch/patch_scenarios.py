@@ -268,7 +268,7 @@ def a_size_that_the_model_requires_gets_no_advice_to_keep_it_dynamic():
 @needs("_filter_traceback_frames")
 def a_step_has_the_line_of_a_helper():
     def helper(x):
-        return torch.linalg.inv(x)
+        return torch.linalg.ldl_factor(x)
 
     line = helper.__code__.co_firstlineno + 1
     with pytest.raises(rushlight.CompileError, match=f"patch_scenarios.py:{line}"):

@@ -12,6 +12,16 @@ from rushlight.compiler.graph.ops.control import (
     Result,
     While,
 )
+from rushlight.compiler.graph.ops.factorisations import (
+    FactorCholesky,
+    FactorLu,
+    FactorQr,
+    InvertSmall,
+    Orthogonalise,
+    Reflect,
+    SolveTriangular,
+    SwapOrder,
+)
 from rushlight.compiler.graph.ops.indexing import Concat, Gather, Pad, Scatter
 from rushlight.compiler.graph.ops.products import PANEL_WIDTH, Contract, Conv, Matmul, Pack, Pool
 from rushlight.compiler.graph.ops.quantised import (

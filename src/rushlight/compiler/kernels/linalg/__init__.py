@@ -1,0 +1,1 @@
+"""The schedules that factorise matrices, and solve with the factors."""
