@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from types import CodeType, FrameType, MethodType, ModuleType
 from typing import Any
 
@@ -68,6 +69,14 @@ class ModuleSource(Source):
             for name, tensor in (*owner.named_buffers("", False, False), *vars(owner).items())
             if isinstance(tensor, torch.Tensor)
         }
+
+    @property
+    def module(self) -> torch.nn.Module:
+        return self._module
+
+    def wrapped(self, wrapper: Callable[..., Any], declaration: Declaration) -> "ModuleSource":
+        """The source of `wrapper`, which gets this one's function before its own arguments."""
+        return ModuleSource(self._module, partial(wrapper, self._function), declaration)
 
     def export(self, sizes: Sizes, fixed: Collection[Expr]) -> Export:
         return self.export_as(Presentation(), sizes, fixed)

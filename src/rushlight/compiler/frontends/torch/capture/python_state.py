@@ -61,6 +61,9 @@ class Snapshot:
         self._pending.append((Place(name), value))
         self._walk()
 
+    def reaches(self, value: object) -> bool:
+        return id(value) in self._seen
+
     def _walk(self) -> None:
         while self._pending:
             self._visit(*self._pending.popleft())
