@@ -11,7 +11,7 @@ PIP := $(BIN)/python -m pip --disable-pip-version-check install --quiet
 # pytest's capture of logs would switch on PyTorch's trace log, which slows every export.
 PYTEST := $(BIN)/python -m pytest -p no:logging
 # Every export asks SymPy much the same questions, and its default cache forgets them.
-test test-slow zoo random-graphs random-programs conformance: export SYMPY_CACHE_SIZE = 200000
+test test-slow zoo random-graphs random-programs architectures conformance: export SYMPY_CACHE_SIZE = 200000
 
 # Folders are listed too, so that deleting or renaming a file counts as a change.
 NATIVE := CMakeLists.txt pyproject.toml $(shell find runtime)
@@ -29,7 +29,7 @@ export PATH := $(abspath $(BIN)):$(PATH)
 
 .PHONY: demo test lint format test-slow zoo random-graphs bench bench-shapes bench-compile setup clean
 .PHONY: bench-language bench-weights conformance test-cross cross-tools test-install dist fuzz zoo-kernels
-.PHONY: random-programs
+.PHONY: random-programs architectures
 .NOTPARALLEL:
 
 demo: $(STAMPS)/rushlight
@@ -84,6 +84,9 @@ random-graphs: setup
 
 random-programs: setup
 	$(BIN)/python -W ignore -m tests.random_programs $(ARGS)
+
+architectures: setup
+	$(BIN)/python -W ignore -m tests.architectures $(ARGS)
 
 bench: $(STAMPS)/rushlight $(STAMPS)/bench
 	$(BIN)/python -m benchmarks --json build/bench/results.json $(ARGS)
