@@ -225,6 +225,12 @@ RL_API rl_status rl_call(rl_model *model, size_t method, const rl_tensor *inputs
 /* Releases the data and the shape of an output, given its `data`, which may be NULL. */
 RL_API void rl_free_output(void *data);
 
+/* ---- Random numbers ---- */
+
+/* After equal seeds, equal calls draw equal random numbers, on any number of threads. Calls that
+ * overlap draw different numbers, in no fixed order. A new model or clone has a seed of its own. */
+RL_API void rl_seed(rl_model *model, uint64_t seed);
+
 /* ---- State ---- */
 
 /* A copy at its present shape, which belongs to the caller as an output does. */

@@ -162,6 +162,11 @@ void reset(Handle &self) {
     check(without_gil([&] { return rl_reset(self.model, &error); }), error);
 }
 
+void seed(Handle &self, uint64_t value) {
+    Use use(self);
+    rl_seed(self.model, value);
+}
+
 nb::bytes fingerprint(Handle &self) {
     Use use(self);
     size_t size;
@@ -250,6 +255,7 @@ void bind_handle(nb::module_ &module) {
         .def("state_length", state_length)
         .def("cut_state", cut_state)
         .def("reset", reset)
+        .def("seed", seed)
         .def("fingerprint", fingerprint)
         .def("file_bytes", file_bytes)
         .def_ro("closed", &Handle::closed)

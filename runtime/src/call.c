@@ -84,6 +84,7 @@ rl_status rl_call_profiled(rl_model *model, size_t index, const rl_tensor *input
     rl_frame frame = {.inputs = inputs,
                       .outputs = outputs,
                       .states = model->states,
+                      .generator = &model->generator,
                       .options = options,
                       .profiler = profiler,
                       .error = error};

@@ -162,24 +162,44 @@ rl_status rl_context_charge(rl_context *context, size_t bytes, rl_error *error) 
     return RL_OK;
 }
 
-static rl_status grow(const rl_module *module, rl_arena *arena, size_t bytes, rl_error *error) {
+/* Gives the arena a new block of `roomy` bytes if it can, and of `bytes` at least. */
+static rl_status allocate(const rl_module *module, rl_arena *arena, size_t bytes, size_t roomy,
+                          rl_error *error) {
+    size_t capacity = roomy > bytes ? roomy : bytes;
+    uint8_t *data = rl_allocate(&module->region.allocator, capacity);
+    if (!data && capacity > bytes)
+        data = rl_allocate(&module->region.allocator, capacity = bytes);
+    if (!data)
+        return rl_fail_memory(error, bytes);
+    if (!module->region.allocator.allocate)
+        rl_prefer_large_pages(data, capacity);
+    arena->data = data;
+    arena->capacity = capacity;
+    return RL_OK;
+}
+
+static rl_status replace(const rl_module *module, rl_arena *arena, size_t bytes, rl_error *error) {
     /* Headroom, so that sizes that creep up from call to call do not reallocate each time. */
     size_t roomy = module->memory_limit == SIZE_MAX ? arena->capacity + arena->capacity / 4 : 0;
     rl_release(arena->data);
-    arena->capacity = roomy > bytes ? roomy : bytes;
-    arena->data = rl_allocate(&module->region.allocator, arena->capacity);
-    if (!arena->data && arena->capacity > bytes)
-        arena->data = rl_allocate(&module->region.allocator, arena->capacity = bytes);
-    if (arena->data) {
-        if (!module->region.allocator.allocate)
-            rl_prefer_large_pages(arena->data, arena->capacity);
-        return RL_OK;
-    }
+    arena->data = NULL;
     arena->capacity = 0;
-    return rl_fail_memory(error, bytes);
+    return allocate(module, arena, bytes, roomy, error);
 }
 
-rl_status rl_context_reserve(rl_context *context, rl_arena *arena, int64_t bytes, rl_error *error) {
+static rl_status move(const rl_context *context, rl_arena *arena, size_t bytes, size_t kept,
+                      rl_error *error) {
+    /* Headroom takes at most half of what the memory limit still allows. */
+    size_t spare = (context->module->memory_limit - context->charged) / 2;
+    uint8_t *old = arena->data;
+    RL_TRY(allocate(context->module, arena, bytes, bytes + (kept < spare ? kept : spare), error));
+    memcpy(arena->data, old, kept);
+    rl_release(old);
+    return RL_OK;
+}
+
+static rl_status reserve(rl_context *context, rl_arena *arena, int64_t bytes, size_t kept,
+                         rl_error *error) {
     if (bytes < 0)
         return rl_fail(error, RL_ERROR_RUN, "a buffer has the negative size %" PRId64 ".", bytes);
     size_t size = (size_t)bytes;
@@ -188,10 +208,19 @@ rl_status rl_context_reserve(rl_context *context, rl_arena *arena, int64_t bytes
         arena->charged = size;
     }
     if (!arena->data || size > arena->capacity)
-        RL_TRY(grow(context->module, arena, size, error));
+        RL_TRY(kept ? move(context, arena, size, kept, error)
+                    : replace(context->module, arena, size, error));
     if (size >= arena->capacity / 2)
         arena->needed_at = context->call;
     return RL_OK;
+}
+
+rl_status rl_context_reserve(rl_context *context, rl_arena *arena, int64_t bytes, rl_error *error) {
+    return reserve(context, arena, bytes, 0, error);
+}
+
+rl_status rl_context_extend(rl_context *context, rl_arena *arena, int64_t bytes, rl_error *error) {
+    return reserve(context, arena, bytes, arena->charged, error);
 }
 
 rl_status rl_context_reserve_scratch(rl_context *context, int64_t bytes, rl_error *error) {

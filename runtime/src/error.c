@@ -1,8 +1,10 @@
 #include "error.h"
 
 #include <errno.h>
+#include <math.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 rl_status rl_fail(rl_error *error, rl_status status, const char *format, ...) {
@@ -25,6 +27,23 @@ void rl_append(rl_error *error, const char *format, ...) {
     va_start(values, format);
     vsnprintf(error->message + used, sizeof error->message - used, format, values);
     va_end(values);
+}
+
+void rl_append_float(rl_error *error, double value) {
+    if (!isfinite(value)) {
+        rl_append(error, "%s", isnan(value) ? "nan" : value < 0 ? "-inf" : "inf");
+        return;
+    }
+    char text[40];
+    int decimals = -1; /* the fewest that read back as the same number */
+    do
+        snprintf(text, sizeof text, "%.*e", ++decimals, value);
+    while (decimals < 16 && strtod(text, NULL) != value);
+    int exponent = atoi(strchr(text, 'e') + 1);
+    if (exponent < -4 || exponent >= 16)
+        rl_append(error, "%s", text);
+    else
+        rl_append(error, "%.*f", decimals > exponent ? decimals - exponent : 1, value);
 }
 
 rl_status rl_fail_damaged(rl_error *error, const char *file, const char *reason) {

@@ -17,6 +17,8 @@
 /* Starts a message, and returns `status`. */
 RL_PRINTF(3) rl_status rl_fail(rl_error *error, rl_status status, const char *format, ...);
 RL_PRINTF(2) void rl_append(rl_error *error, const char *format, ...);
+/* Appends a number as Python's `repr` writes it. */
+void rl_append_float(rl_error *error, double value);
 rl_status rl_fail_damaged(rl_error *error, const char *file, const char *reason);
 rl_status rl_fail_memory(rl_error *error, size_t bytes);
 /* `number` is an errno. */

@@ -3,6 +3,7 @@
 #define RL_FRAME_H
 
 #include "context.h"
+#include "generator.h"
 #include "profile.h"
 #include "storage.h"
 
@@ -11,6 +12,7 @@ typedef struct {
     const rl_tensor *inputs;
     rl_tensor *outputs; /* each one's data is NULL until it is made */
     rl_storage *states;
+    rl_generator *generator;
     const rl_call_options *options;
     const rl_profiler *profiler;
     rl_error *error;

@@ -27,9 +27,17 @@ static int64_t as_bits(double value) {
 static rl_status fail_check(const rl_frame *frame, const rl_message *message) {
     rl_status status = message->failure == RL_FAILURE_SHAPE ? RL_ERROR_SHAPE : RL_ERROR_RUN;
     rl_fail(frame->error, status, "%s", message->parts[0]);
-    for (uint32_t i = 0; i < message->registers.count; i++)
-        rl_append(frame->error, "%" PRId64 "%s",
-                  frame->context->scalars[message->registers.items[i]], message->parts[i + 1]);
+    for (uint32_t i = 0; i < message->registers.count; i++) {
+        int64_t value = frame->context->scalars[message->registers.items[i]];
+        uint32_t kind = message->kinds.count ? message->kinds.items[i] : RL_STORED_INTEGER;
+        if (kind == RL_STORED_FLOAT)
+            rl_append_float(frame->error, as_float(value));
+        else if (kind == RL_STORED_BOOLEAN)
+            rl_append(frame->error, "%s", value ? "True" : "False");
+        else
+            rl_append(frame->error, "%" PRId64, value);
+        rl_append(frame->error, "%s", message->parts[i + 1]);
+    }
     return status;
 }
 
@@ -293,6 +301,13 @@ static rl_status execute(rl_frame *frame, const rl_instruction **current) {
         case RL_OP_RESERVE:
             RL_TRY(rl_context_reserve(context, &context->arenas[b], scalars[c], frame->error));
             buffers[a] = context->arenas[b].data;
+            break;
+        case RL_OP_EXTEND:
+            RL_TRY(rl_context_extend(context, &context->arenas[b], scalars[c], frame->error));
+            buffers[a] = context->arenas[b].data;
+            break;
+        case RL_OP_RANDOM_KEY:
+            rl_next_key(frame->generator, buffers[a]);
             break;
         case RL_OP_OFFSET:
             buffers[a] = (void *)((uintptr_t)buffers[b] + (uintptr_t)scalars[c]);

@@ -2,6 +2,7 @@
 #include "model.h"
 
 #include "error.h"
+#include "platform.h"
 
 /* Takes over one reference to `module`, even on failure. */
 static rl_status create(rl_module *module, rl_model **created, rl_error *error) {
@@ -14,6 +15,7 @@ static rl_status create(rl_module *module, rl_model **created, rl_error *error) 
     }
     memset(model, 0, bytes);
     model->module = module;
+    rl_seed(model, rl_entropy());
     for (uint32_t i = 0; i < states; i++) {
         rl_storage *storage = &model->states[i];
         *storage = rl_storage_for(&module->states[i]);
@@ -69,6 +71,11 @@ rl_status rl_clone(rl_model *model, rl_model **clone, rl_error *error) {
     copy->initialised = true;
     *clone = copy;
     return RL_OK;
+}
+
+void rl_seed(rl_model *model, uint64_t seed) {
+    atomic_store(&model->generator.seed, seed);
+    atomic_store(&model->generator.draws, 0);
 }
 
 void rl_free(rl_model *model) {

@@ -2,6 +2,7 @@
 #ifndef RL_MODEL_H
 #define RL_MODEL_H
 
+#include "generator.h"
 #include "storage.h"
 
 struct rl_model {
@@ -9,6 +10,7 @@ struct rl_model {
     atomic_uint turn;        /* the lock on the state: see state.c */
     atomic_uintptr_t holder; /* the thread whose turn it is */
     bool initialised;        /* the initial values are copied when first needed, not at load */
+    rl_generator generator;
     rl_storage states[];
 };
 

@@ -352,3 +352,17 @@ void rl_watch_forks(void) {
 unsigned rl_fork_generation(void) {
     return fork_generation;
 }
+
+/* ---- Entropy ---- */
+
+uint64_t rl_entropy(void) {
+    uint64_t bits = 0;
+    int file = open("/dev/urandom", O_RDONLY | O_CLOEXEC);
+    bool is_read = file >= 0 && read(file, &bits, sizeof bits) == (ssize_t)sizeof bits;
+    if (file >= 0)
+        close(file);
+    /* Where a sandbox has no such device, the time and the process tell seeds apart. */
+    static _Atomic uint64_t count;
+    const uint64_t odd = 0x9E3779B97F4A7C15u;
+    return is_read ? bits : ((uint64_t)rl_nanoseconds() * odd + (uint64_t)getpid()) * odd + count++;
+}

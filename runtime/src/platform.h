@@ -45,4 +45,7 @@ void rl_wake(atomic_uint *word);
 unsigned rl_fork_generation(void);
 void rl_watch_forks(void);
 
+/* Bits that differ in every call and process. They are not fit for secrets. */
+uint64_t rl_entropy(void);
+
 #endif

@@ -45,8 +45,8 @@ static void read_message(rl_region *region, rl_table table, void *item) {
     const char **texts = rl_region_allocate(region, parts.count, sizeof *texts);
     for (uint32_t i = 0; texts && i < parts.count; i++)
         texts[i] = rl_vector_string(table.buffer, parts, i);
-    *(rl_message *)item =
-        (rl_message){rl_table_u8(table, 0), read_indices(table, 2), texts, parts.count};
+    *(rl_message *)item = (rl_message){rl_table_u8(table, 0), read_indices(table, 2), texts,
+                                       parts.count, read_indices(table, 3)};
 }
 
 static void read_host_argument(rl_region *region, rl_table table, void *item) {

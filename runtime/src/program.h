@@ -21,6 +21,7 @@ typedef struct {
     rl_indices registers;
     const char **parts;
     uint32_t part_count;
+    rl_indices kinds; /* an rl_stored_kind for each register; none if all are integers */
 } rl_message;
 
 typedef struct {

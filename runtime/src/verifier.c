@@ -180,6 +180,7 @@ static const char *check_method_tables(rl_program *program, const rl_method *met
         const rl_message *message = &method->messages[i];
         if (message->failure > RL_FAILURE_RUN ||
             message->part_count != message->registers.count + 1 ||
+            (message->kinds.count && message->kinds.count != message->registers.count) ||
             !all_in_range(program, method, RL_OPERAND_READ, message->registers))
             return "a message is malformed";
     }

@@ -6,10 +6,11 @@ from typing import Any
 from rushlight.compiler.graph import ops
 from rushlight.compiler.graph.graph import Graph, Node
 from rushlight.compiler.graph.operator import evaluate_operator
+from rushlight.compiler.graph.ops.control import Check
 from rushlight.compiler.graph.types import Array
-from rushlight.compiler.symbolic import Expr, Scalar
-from rushlight.compiler.symbolic.expr import Substitution
-from rushlight.errors import ShapeError
+from rushlight.compiler.symbolic import Expr, Scalar, is_fresh
+from rushlight.compiler.symbolic.expr import Substitution, symbols_in
+from rushlight.errors import RunError, ShapeError
 
 
 def evaluate(
@@ -18,6 +19,7 @@ def evaluate(
     sizes: Mapping[Expr, Scalar],
     tensors: Mapping[str, Array],
     host: Mapping[str, Callable[..., Sequence[Array]]] | None = None,
+    is_body: bool = False,
 ) -> list[Array]:
     """The graph's outputs, followed by the new values of what it updates.
 
@@ -29,12 +31,15 @@ def evaluate(
     unchecked = graph.facts.constraints
 
     def run(inner: Graph, operands: Sequence[Array]) -> list[Array]:
-        return evaluate(inner, operands, known, tensors, host)
+        return evaluate(inner, operands, known, tensors, host, True)
 
     def check() -> None:
         nonlocal unchecked
         for constraint in unchecked:
             if size(constraint.condition) is False:
+                on_data = is_body or any(map(is_fresh, symbols_in(constraint.condition)))
+                if constraint.message is not None and on_data:
+                    raise RunError("".join(str(size(piece)) for piece in constraint.message))
                 raise ShapeError(f"{constraint.condition} is required by {constraint.site}.")
         unchecked = [c for c in unchecked if isinstance(size(c.condition), Expr)]
 
@@ -60,7 +65,14 @@ def evaluate(
             case ops.While():
                 again, *value = operands[: len(op.body.outputs)]
                 while again:
-                    again, *value = run(op.body, [*value, *operands[len(op.body.outputs) :]])
+                    varied = (value[result].shape[axis] for _, result, axis in op.binds)
+                    now = known | dict(zip(op.varying, varied, strict=True))
+                    given = [*value, *operands[len(op.body.outputs) :]]
+                    again, *value = evaluate(op.body, given, now, tensors, host, True)
+            case Check():
+                if not op.condition:
+                    raise RunError("".join(map(str, op.message)))
+                value = ()
             case ops.HostCall():
                 operands = [x.copy() for x in operands]
                 returned = (host or {})[op.operator](*_host_argument(op.arguments, operands))
@@ -68,7 +80,7 @@ def evaluate(
             case _:
                 value = evaluate_operator(op, node.type.map_sizes(size), operands)
         values[node] = value
-        if isinstance(op, ops.Cond | ops.HostCall):
+        if isinstance(op, ops.Cond | ops.While | ops.HostCall):
             known |= {symbol: value[result].shape[axis] for symbol, result, axis in op.binds}
         if op.bound_symbols:
             size = Substitution(known)

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from rushlight.compiler.graph import DType, Graph, Node, TensorType, ops
+from rushlight.compiler.graph.ops.control import Check
 from rushlight.compiler.lowering.refusals import Refusals
 from rushlight.compiler.lowering.registry import UnsupportedError
 from rushlight.compiler.site import Site
@@ -20,6 +21,7 @@ _REASONS = {
     ops.Item: "a size or a number that comes from data is not exported",
     ops.Cond: "a branch at run time is not exported",
     ops.While: "a loop at run time, as in a recurrent layer, is not exported",
+    Check: "Core ML cannot raise an error at run time",
     ops.HostCall: "Core ML cannot call a custom operator",
     ops.Bitcast: "MIL cannot read the bits of one type as another",
     ops.SparseAttention: "MIL has no sparse attention",

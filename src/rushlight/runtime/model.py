@@ -97,6 +97,16 @@ class Model(_native.Caller):
         """Restore the state to what it was at load."""
         self._handle.reset()
 
+    def seed(self, seed: int) -> None:
+        """Fix the random numbers that later calls draw. They are the same on any number of threads.
+
+        Unseeded, each load and each clone draws other numbers.
+        """
+        is_integer = isinstance(seed, int | np.integer) and not isinstance(seed, bool)
+        if not is_integer or not 0 <= int(seed) < 2**64:
+            raise InputError(f"seed is {seed!r}, but must be an integer from 0 to 2**64 - 1.")
+        self._handle.seed(int(seed))
+
     def clone(self) -> "Model":
         """A model with its own copy of the present state, over the same mapped weights."""
         return Model(self._handle.clone(), self._binders, self._origin)

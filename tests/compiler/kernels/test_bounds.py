@@ -68,7 +68,7 @@ def run(schedule, kernels, tensors, arguments, size):
         if result not in memory:
             memory[result] = guarded(np.full(type.shape, 99, type.dtype.numpy))
         for target, source in step.copies:
-            memory[target].flat = memory[source]
+            memory[target].flat = memory[schedule.storage[source]]
         if (launch := step.launch) is None:
             operands = list(map(value, step.node.operands))
             memory[result][...] = evaluate_operator(step.node.op, type, operands)

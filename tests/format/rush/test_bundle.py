@@ -195,7 +195,7 @@ def test_a_damaged_weight_is_named_by_verify_alone():
 )
 def test_a_newer_file_is_called_too_new(monkeypatch, module, name):
     with monkeypatch.context() as patch:
-        patch.setattr(module, name, 2)
+        patch.setattr(module, name, getattr(module, name) + 1)
         data = written()
     with pytest.raises(FormatError, match="too new"):
         bundle.read(data)

@@ -11,8 +11,13 @@ from rushlight.compiler.symbolic import Condition, Expr, Kind, Op, Scalar, expr,
 from rushlight.errors import ShapeError
 from rushlight.format.executable.abi import LIBM
 from rushlight.format.executable.opcodes import Opcode
-from rushlight.format.executable.program import Failure
+from rushlight.format.executable.program import ArgumentKind, Failure
 
+NUMBER_KINDS = {
+    Kind.BOOLEAN: ArgumentKind.BOOLEAN,
+    Kind.INTEGER: ArgumentKind.INTEGER,
+    Kind.FLOAT: ArgumentKind.FLOAT,
+}
 _INTEGER_OPCODES = {
     Op.ADD: Opcode.ADD,
     Op.MULTIPLY: Opcode.MULTIPLY,
@@ -49,7 +54,7 @@ class Assembler:
     def __init__(self, weights: int) -> None:
         self.code: list[tuple[Opcode, tuple[Any, ...], Site]] = []
         self.arguments: list[Any] = []
-        self.messages: list[tuple[Failure, tuple[str, ...], tuple[Slot, ...]]] = []
+        self.messages: list[tuple[Failure, tuple[str, ...], tuple[Slot, ...], tuple[int, ...]]] = []
         self.constants: dict[int, Slot] = {}
         self.variables: list[Slot] = []
         self.buffers = weights
@@ -143,17 +148,34 @@ class Assembler:
     def check(
         self, condition: Condition | Slot, failure: Failure, *message: str | Scalar | Slot
     ) -> None:
-        """The message is text, and integers whose values the runtime fills in."""
-        parts, registers = [""], []
-        for piece in message:
-            if isinstance(piece, Expr | Slot):
-                registers.append(piece if isinstance(piece, Slot) else self.scalar(piece))
-                parts.append("")
-            else:
-                parts[-1] += str(piece)
-        self.messages.append((failure, tuple(parts), tuple(registers)))
+        """The message is text, and values that the runtime fills in. A register is an integer."""
         flag = condition if isinstance(condition, Slot) else self.scalar(condition)
+        passed = Slot()
+        if any(isinstance(piece, Expr) and piece not in self.known for piece in message):
+            # To compute a value may fail too, so that waits until the check has failed.
+            self.emit(
+                Opcode.JUMP_UNLESS, self.result_of(Opcode.EQUAL, flag, self.scalar(0)), passed
+            )
+        parts, registers, kinds = [""], [], []
+        with self.branch():
+            for piece in message:
+                if isinstance(piece, Expr | Slot):
+                    registers.append(piece if isinstance(piece, Slot) else self.scalar(piece))
+                    kinds.append(
+                        NUMBER_KINDS[piece.kind if isinstance(piece, Expr) else Kind.INTEGER]
+                    )
+                    parts.append("")
+                else:
+                    parts[-1] += str(piece)
+        if all(kind is ArgumentKind.INTEGER for kind in kinds):
+            kinds = []
+        self.messages.append((failure, tuple(parts), tuple(registers), tuple(map(int, kinds))))
         self.emit(Opcode.CHECK, flag, len(self.messages) - 1)
+        self.place(passed)
+
+    def knows(self, value: Scalar) -> bool:
+        """Whether all its symbols have their values at this point of the code."""
+        return all(node.op is not Op.SYMBOL for node in walk(value, self.known))
 
     def number_registers(self) -> int:
         """Puts the variables after the constants, and gives the count of both."""

@@ -1,22 +1,23 @@
 """Writes the instructions of an execution plan.
 
 Steps come in regions. Each begins by computing all its sizes and placing its buffers, and ends
-where a size comes from data.
+where a size comes from data, or at a check that later sizes may rely on.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from rushlight.compiler.bytecode.assembler import Assembler, Slot
+from rushlight.compiler.bytecode.assembler import NUMBER_KINDS, Assembler, Slot
 from rushlight.compiler.bytecode.execution_plan import ExecutionPlan, Step, Storage
 from rushlight.compiler.bytecode.memory_plan import plan_memory
 from rushlight.compiler.bytecode.operator_table import OperatorTable
-from rushlight.compiler.bytecode.prologue import Prologue
+from rushlight.compiler.bytecode.prologue import ASSERTION_FAILED, Prologue
 from rushlight.compiler.graph import Node, TensorType, divides_integers, ops
+from rushlight.compiler.graph.ops.control import Check
 from rushlight.compiler.kernels.elementwise.index_functions import Tiling
 from rushlight.compiler.site import NOWHERE
-from rushlight.compiler.symbolic import Kind, Size, expr
+from rushlight.compiler.symbolic import Size, expr
 from rushlight.format.executable.abi import ALIGNMENT
 from rushlight.format.executable.opcodes import Opcode
 from rushlight.format.executable.program import (
@@ -27,12 +28,6 @@ from rushlight.format.executable.program import (
     HostCall,
     HostResult,
 )
-
-_NUMBER_KINDS = {
-    Kind.BOOLEAN: ArgumentKind.BOOLEAN,
-    Kind.INTEGER: ArgumentKind.INTEGER,
-    Kind.FLOAT: ArgumentKind.FLOAT,
-}
 
 
 @dataclass
@@ -53,6 +48,7 @@ class MethodWriter:
     output_dimensions: list[list[Slot]]
     host_calls: list[HostCall] = field(default_factory=list)
     placed: dict[int, Step] = field(default_factory=dict)  # the step of each operator's instruction
+    arenas: dict[int, int] = field(default_factory=dict)  # of each resizable buffer's register
     # Each value in an arena, with the fields of a `Placement`, whose numbers are not yet known.
     placements: list[tuple[int | Slot, ...]] = field(default_factory=list)
 
@@ -81,15 +77,17 @@ class Emitter:
         return self.code.scalar(self.facts.simplify(value))
 
     def check_ready(self, failure: Failure = Failure.SHAPE) -> None:
-        self.unchecked = self.writer.prologue.check_ready(self.unchecked, failure)
+        self.unchecked = self.writer.prologue.check_ready(
+            self.unchecked, failure, self.plan.is_body
+        )
 
     def run(self) -> None:
         self.check_ready()
         steps, start = self.plan.steps, 0
         for end, step in enumerate(steps, 1):
-            if end == len(steps) or any(
-                s not in self.code.known for s in step.node.op.bound_symbols
-            ):
+            op = step.node.op
+            is_sized = any(symbol not in self.code.known for symbol in op.bound_symbols)
+            if end == len(steps) or is_sized or isinstance(op, Check):
                 self._region(start, end)
                 start = end
         assert not self.unchecked, self.unchecked
@@ -113,14 +111,16 @@ class Emitter:
             code.emit(Opcode.SCRATCH, code.scalar(scratch))
         for step, label in zip(steps, self.ends[start:], strict=False):
             code.site = step.node.site
+            for result in step.results:
+                if result.resizable and result not in self.buffers:
+                    self.buffers[result] = code.new_buffer()
+                    self.writer.arenas[self.buffers[result]] = code.new_arena()
             for target, source in step.copies:
+                length = self.size(source.type.bytes)
+                if target.resizable:
+                    self._resize(Opcode.RESERVE, target, length)
                 self._record_write(target)
-                code.emit(
-                    Opcode.COPY,
-                    self.buffers[target],
-                    self.buffers[source],
-                    self.size(source.type.bytes),
-                )
+                code.emit(Opcode.COPY, self.buffers[target], self.buffer_of(source), length)
             match step.node.op:
                 case ops.Item(symbol):
                     if symbol not in code.known:
@@ -129,12 +129,16 @@ class Emitter:
                         )
                 case ops.Cond() as op:
                     self._cond(step, op)
-                case ops.While():
-                    self._while(step)
+                case ops.While() as op:
+                    self._while(step, op)
+                case Check(condition, message):
+                    code.check(condition, Failure.RUN, *(message or [ASSERTION_FAILED]))
                 case ops.HostCall() as op:
                     self._host_call(step, op)
                 case ops.Append():
                     self._append(step)
+                case ops.Concat() if not step.launch and step.results[0].resizable:
+                    self._append_rows(step)
                 case ops.Concat(axis) if not step.launch:
                     self._concatenate(step, axis)
                 case _:
@@ -222,9 +226,30 @@ class Emitter:
         tail = code.buffer_from(Opcode.OFFSET, buffer, self.size(state.type.bytes))
         code.emit(Opcode.COPY, tail, self.buffer_of(rows), self.size(rows.type.bytes))
 
+    def _append_rows(self, step: Step) -> None:
+        """The result's memory already holds the first operand."""
+        code, (result,), (first, *rest) = self.code, step.results, step.node.operands
+        buffer, filled = self.buffers[result], first.type.bytes
+        self._resize(Opcode.EXTEND, result, self.size(step.node.type.bytes))
+        for rows in rest:
+            tail = code.buffer_from(Opcode.OFFSET, buffer, self.size(filled))
+            code.emit(Opcode.COPY, tail, self.buffer_of(rows), self.size(rows.type.bytes))
+            filled += rows.type.bytes
+
+    def _resize(self, opcode: Opcode, storage: Storage, size: Slot) -> None:
+        """Its memory may move, so every name for it shares one register."""
+        buffer = self.buffers[storage]
+        arena = self.writer.arenas[buffer]
+        self.code.emit(opcode, buffer, arena, size)
+        self._homes[storage] = arena, size, self.code.scalar(0)
+
+    def _body(self, plan: ExecutionPlan, inputs: Sequence[int]) -> "Emitter":
+        inner = Emitter(self.writer, plan, inputs)
+        inner.run()
+        return inner
+
     def _cond(self, step: Step, op: ops.Cond) -> None:
         code, otherwise, end = self.code, Slot(), Slot()
-        targets = [(code.new_buffer(), code.new_arena()) for _ in step.results]
         bound = {binding: code.new_scalar() for binding in op.binds}
         operands, split = [self.buffers[storage] for storage in step.reads], len(op.then.inputs)
         code.emit(Opcode.JUMP_UNLESS, code.scalar(op.condition), otherwise)
@@ -233,72 +258,72 @@ class Emitter:
             ("otherwise", operands[split:], end),
         ):
             with code.branch():
-                inner = Emitter(self.writer, step.bodies[name], inputs)
-                inner.run()
+                inner = self._body(step.bodies[name], inputs)
                 outputs = inner.graph.outputs
-                for (buffer, arena), node, result in zip(
-                    targets, outputs, step.results, strict=True
-                ):
-                    size = inner.size(node.type.bytes)
-                    code.emit(Opcode.RESERVE, buffer, arena, size)
-                    self._homes[result] = arena, size, code.scalar(0)
-                    self._record_write(result)
-                    code.emit(Opcode.COPY, buffer, inner.buffer_of(node), size)
-                code.place(inner.ends[-1])
-                for binding, register in bound.items():
-                    code.emit(
-                        Opcode.MOVE,
-                        register,
-                        inner.size(outputs[binding.result].shape[binding.axis]),
-                    )
+                inner.store(self, _changed(step, outputs))
+                for (_, result, axis), register in bound.items():
+                    code.emit(Opcode.MOVE, register, inner.size(outputs[result].shape[axis]))
             if label is otherwise:
                 code.emit(Opcode.JUMP, end)
             code.place(label)
         code.known |= {binding.symbol: register for binding, register in bound.items()}
-        self.buffers |= {
-            storage: buffer for storage, (buffer, _) in zip(step.results, targets, strict=True)
-        }
 
-    def _while(self, step: Step) -> None:
+    def _while(self, step: Step, op: ops.While) -> None:
         code, top, end = self.code, Slot(), Slot()
-        carried = [self.buffers[storage] for storage in step.results]
-        captured = [self.buffers[storage] for storage in step.reads[len(carried) + 1 :]]
+        inputs = [self.buffers[s] for s in (*step.results, *step.reads[len(step.results) + 1 :])]
+        initial = step.node.operands[1:]
+        sizes = [
+            code.result_of(Opcode.MOVE, self.size(initial[result].shape[axis]))
+            for _, result, axis in op.binds
+        ]
         again = code.result_of(Opcode.LOAD, self.buffers[step.reads[0]])
         code.place(top)
         code.emit(Opcode.JUMP_UNLESS, again, end)
         with code.branch():
-            inner = Emitter(self.writer, step.bodies["body"], [*carried, *captured])
-            inner.run()
+            code.known |= zip(op.varying, sizes, strict=True)
+            inner = self._body(step.bodies["body"], inputs)
             flag, *updated = inner.graph.outputs
             code.emit(Opcode.LOAD, again, inner.buffer_of(flag))
-            inner.write_back(dict(zip(inner.graph.inputs, updated, strict=False)))
+            inner.store(self, _changed(step, updated))
+            # By way of other registers, since one new size may be the old value of another.
+            following = [
+                code.result_of(Opcode.MOVE, inner.size(updated[result].shape[axis]))
+                for _, result, axis in op.binds
+            ]
+            for register, value in zip(sizes, following, strict=True):
+                code.emit(Opcode.MOVE, register, value)
         code.emit(Opcode.JUMP, top)
         code.place(end)
+        code.known |= zip(op.bound_symbols, sizes, strict=True)
 
     def buffer_of(self, node: Node) -> int:
         return self.buffers[self.plan.storage[node]]
 
     def write_back(self, updates: Mapping[Node, Node]) -> None:
         """Copies new values over old ones, as if all at once."""
-        code, storage = self.code, self.plan.storage
-        moves = {
-            target: value
-            for target, value in updates.items()
-            if storage[target] is not storage[value]
-        }
-        overwritten = {storage[target] for target in moves}
-        copies = []
-        for target, value in moves.items():
-            source, size = self.buffer_of(value), self.size(value.type.bytes)
-            if storage[value] in overwritten:
+        self.store(self, [(self.plan.storage[target], value) for target, value in updates.items()])
+
+    def store(self, outer: "Emitter", values: Sequence[tuple[Storage, Node]]) -> None:
+        """Ends the graph by copying values into `outer`'s memory, unless they are there already."""
+        code = self.code
+        moves = [
+            (target, self.buffer_of(value), self.size(value.type.bytes))
+            for target, value in values
+            if outer.buffers[target] != self.buffer_of(value)
+        ]
+        overwritten = {outer.buffers[target] for target, _, _ in moves}
+        for n, (target, source, size) in enumerate(moves):
+            if source in overwritten:
                 held = code.buffer_from(Opcode.RESERVE, arena := code.new_arena(), size)
                 home = arena, size, code.scalar(0)
                 self.writer.placements.append((*home, len(code.code), self.ends[-1]))
                 code.emit(Opcode.COPY, held, source, size)
-                source = held
-            copies.append((self.buffer_of(target), source, size))
-        for copy in copies:
-            code.emit(Opcode.COPY, *copy)
+                moves[n] = target, held, size
+        for target, source, size in moves:
+            if target.resizable:
+                outer._resize(Opcode.RESERVE, target, size)
+                outer._record_write(target)
+            code.emit(Opcode.COPY, outer.buffers[target], source, size)
         code.place(self.ends[-1])
 
     def _host_call(self, step: Step, op: ops.HostCall) -> None:
@@ -326,7 +351,7 @@ class Emitter:
                     text=argument or "",
                 )
             else:
-                yield HostArgument(_NUMBER_KINDS[expr.kind_of(argument)], self.size(argument))  # type: ignore[arg-type]
+                yield HostArgument(NUMBER_KINDS[expr.kind_of(argument)], self.size(argument))  # type: ignore[arg-type]
 
         def registers(type: TensorType) -> Any:
             """Slots, which become the numbers that the format wants once all are counted."""
@@ -374,3 +399,9 @@ class Emitter:
                     self.size(size),
                     ".",
                 )
+
+
+def _changed(step: Step, values: Sequence[Node]) -> list[tuple[Storage, Node]]:
+    """The results of a branch or a loop that need their values from a body."""
+    pairs = enumerate(zip(step.results, values, strict=True))
+    return [pair for position, pair in pairs if position not in step.unchanged]

@@ -4,12 +4,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from rushlight.compiler.bytecode.assembler import Assembler, Slot
-from rushlight.compiler.symbolic import Constraint, Expr, Kind, Op, expr, is_fresh, walk
+from rushlight.compiler.symbolic import Constraint, Expr, Kind, Op, expr, is_fresh
 from rushlight.compiler.symbolic.binding import Dimension, Linear, in_solving_order
 from rushlight.format.executable.opcodes import Opcode
 from rushlight.format.executable.program import Failure
 
 MAX_LISTED = 6  # symbols whose values one message gives
+ASSERTION_FAILED = "An assertion of the model failed."  # for one that has no message
 
 
 class Prologue:
@@ -76,17 +77,22 @@ class Prologue:
             yield "" if origin == symbol.name else f" ({origin})"
 
     def check_ready(
-        self, constraints: list[Constraint], failure: Failure = Failure.SHAPE
+        self, constraints: list[Constraint], failure: Failure, is_body: bool
     ) -> list[Constraint]:
         """Checks those whose symbols are all known by now, and gives the others."""
         code, waiting = self.code, []
         for constraint in constraints:
-            condition = constraint.condition
-            if any(node.op is Op.SYMBOL for node in walk(condition, code.known)):
+            condition, message = constraint.condition, constraint.message
+            if not code.knows(condition):
                 waiting.append(constraint)
                 continue
             code.site = constraint.site
-            code.check(condition, failure, *self._explain(condition), ".")
+            said = [x if isinstance(x, str) or code.knows(x) else "?" for x in message or ()]
+            if message is not None and (is_body or any(map(is_fresh, expr.symbols_in(condition)))):
+                code.check(condition, Failure.RUN, *(said or [ASSERTION_FAILED]))
+            else:
+                said += ["\n  "] if said else []
+                code.check(condition, failure, *said, *self._explain(condition), ".")
         return waiting
 
     def _explain(self, condition: Expr) -> list[Any]:

@@ -1,26 +1,38 @@
-"""Builds branches and loops from Python functions that build their bodies."""
+"""Builds branches and loops from Python functions that build their bodies, and assertions."""
 
-from collections.abc import Callable, Sequence
+import unicodedata
+from collections.abc import Callable, Collection, Iterable, Sequence
+from itertools import groupby
 
 from rushlight.compiler.graph import build, ops
 from rushlight.compiler.graph.graph import Graph, Node, ancestors
-from rushlight.compiler.graph.types import DType
-from rushlight.compiler.symbolic import Condition, Expr, expr, interval
+from rushlight.compiler.graph.ops.control import Check
+from rushlight.compiler.graph.types import DType, TensorType
+from rushlight.compiler.symbolic import Condition, Expr, Scalar, expr, interval, is_fresh
+from rushlight.compiler.symbolic.facts import Message
 from rushlight.errors import ShapeError
+
+# In bytes. It leaves room for values and the source line in the runtime's 2,048.
+_LONGEST_MESSAGE = 1200
+_CONTROLS = ("Cc", "Cf", "Cs")  # Unicode's control and format characters, and lone surrogates
+
+
+class _Body(Graph):
+    """The graph of a branch or a loop while it is built."""
 
 
 class Scope:
     """A subgraph, and the nodes of the graph around it that are its inputs."""
 
     def __init__(self, outer: Graph) -> None:
-        self.graph = Graph(outer.facts.fork())
+        self.graph: Graph = _Body(outer.facts.fork())
         self.graph.facts.site = outer.facts.site
         self.operands: list[Node] = []
         self._captured: dict[Node, Node] = {}
 
-    def add_input(self, outer: Node) -> Node:
+    def add_input(self, outer: Node, type: TensorType | None = None) -> Node:
         self.operands.append(outer)
-        return self.graph.add_input(outer.type)
+        return self.graph.add_input(type or outer.type)
 
     def capture(self, outer: Node) -> Node:
         """An outer node, for use inside. Weights are copied in, so that passes can pack them."""
@@ -75,20 +87,94 @@ def while_loop(
     start: Node,
     carried: Sequence[Node],
     body: Callable[[Scope, list[Node]], tuple[Node, Sequence[Node]]],
+    varying: Collection[tuple[int, int]] = (),
 ) -> list[Node]:
-    """`body` takes the carried values, and gives whether to go on and their new values."""
-    scope = Scope(start.graph)
-    inputs = [scope.add_input(node) for node in carried]
-    again, updated = body(scope, inputs)
-    for old, new in zip(inputs, updated, strict=True):
+    """`body` takes the carried values, and gives whether to go on and their new values.
+
+    Each (position among `carried`, axis) in `varying` may change its size from one iteration to the
+    next. It is a new symbol in the body's input, and another in the loop's result.
+    """
+    graph, scope = start.graph, Scope(start.graph)
+    places = sorted({(position, axis % carried[position].rank) for position, axis in varying})
+
+    def with_new_sizes() -> tuple[tuple[Expr, ...], tuple[TensorType, ...]]:
+        symbols = tuple(graph.facts.fresh("size", interval.NATURAL) for _ in places)
+        types = [node.type for node in carried]
+        for symbol, (position, axis) in zip(symbols, places, strict=True):
+            types[position] = types[position].with_size(axis, symbol)
+        return symbols, tuple(types)
+
+    inner, types = with_new_sizes()
+    inputs = list(map(scope.add_input, carried, types))
+    again, updated = body(scope, list(inputs))
+    for position, (old, new) in enumerate(zip(inputs, updated, strict=True)):
         if (old.dtype, old.rank) != (new.dtype, new.rank):
-            raise ShapeError(
-                f"The body of {start.graph.facts.site} turns {old.type} into {new.type}."
-            )
-        for a, b in zip(old.shape, new.shape, strict=True):
-            scope.graph.facts.unify(a, b)
+            raise ShapeError(f"The body of {graph.facts.site} turns {old.type} into {new.type}.")
+        for axis, (a, b) in enumerate(zip(old.shape, new.shape, strict=True)):
+            if (position, axis) not in places:
+                scope.graph.facts.unify(a, b)
     scope.graph.outputs = [_flag(again), *updated]
-    return build.results(start.graph.add(ops.While(scope.graph), _flag(start), *scope.operands))
+    final, types = with_new_sizes()
+    binds = tuple(ops.Binding(symbol, *place) for symbol, place in zip(final, places, strict=True))
+    op = ops.While(types, binds, inner, scope.graph)
+    return build.results(graph.add(op, _flag(start), *scope.operands))
+
+
+def check(graph: Graph, condition: Condition, message: Sequence[str | Scalar]) -> None:
+    """Makes a call fail with the model's own message, unless the condition holds.
+
+    That is a RunError, but for a condition of the outermost graph on the inputs' sizes alone, which
+    is a constraint like any other. Raises ShapeError if every call would fail.
+
+    The facts learn the condition, unless the message shows data that is read after the condition's.
+    What they learn holds for all of a graph's nodes, so its check could not wait for that data.
+    """
+    facts, is_body = graph.facts, isinstance(graph, _Body)
+    if facts.proves(condition):
+        return
+    pieces = _as_message(x if isinstance(x, str) else facts.simplify(x) for x in message)
+    trial = facts.fork()
+    try:
+        trial.require(condition, facts.site)
+    except ShapeError as error:
+        if not is_body:
+            text = "".join(map(str, pieces))
+            raise ShapeError(
+                f"An assertion in {facts.site} always fails. {text}".strip()
+            ) from error
+        graph.add(Check(False, pieces))
+        return
+    turns = {s: turn for turn, node in enumerate(graph.nodes) for s in node.op.bound_symbols}
+
+    def known_at(value: str | Scalar) -> int:
+        symbols = expr.symbols_in(value) if isinstance(value, Expr) else []
+        return max((turns.get(symbol, -1) for symbol in symbols), default=-1)
+
+    shown_at = max(map(known_at, pieces), default=-1)
+    on_inputs = not is_body and not any(map(is_fresh, expr.symbols_in(facts.simplify(condition))))
+    if on_inputs or all(known_at(part.condition) >= shown_at for part in trial.constraints):
+        facts.require(condition, message=pieces)
+    else:
+        graph.add(Check(condition, pieces))
+
+
+def _as_message(pieces: Iterable[str | Scalar]) -> Message:
+    """With constants as text, control characters spelled out, and a long text cut short."""
+    message: list[str | Expr] = []
+    room = _LONGEST_MESSAGE
+    for is_value, group in groupby(pieces, lambda piece: isinstance(piece, Expr)):
+        if is_value:
+            message += group  # type: ignore[arg-type]
+            continue
+        text = "".join(
+            ascii(c)[1:-1] if unicodedata.category(c) in _CONTROLS and c not in "\n\t" else c
+            for c in "".join(map(str, group))
+        ).encode()
+        if len(text) > room:
+            return (*message, text[:room].decode(errors="ignore") + "...")
+        room -= len(text)
+        message += [text.decode()] if text else []
+    return tuple(message)
 
 
 def _flag(x: Node) -> Node:

@@ -56,4 +56,5 @@ def fingerprint(graph: Graph, exact: bool = False) -> bytes:
     if exact:
         parts.append(list(digests.values()))
         parts += ([value.digest for value in values] for values in graph.facts.basis)
+        parts.append([digest(structure(c.message)) for c in graph.facts.constraints])
     return digest([*map(b"".join, parts)])

@@ -39,6 +39,7 @@ class Node:
             and types.is_static
             and not isinstance(op, _VARIABLE)
             and not op.sizes
+            and not op.has_effect
         )
 
     @property

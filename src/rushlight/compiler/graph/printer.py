@@ -48,7 +48,8 @@ def _lines(
         yield line
 
     for constraint in graph.facts.constraints:
-        yield from after_definitions(f"require {show(constraint.condition)}")
+        message = f" else {show(constraint.message)}" if constraint.message else ""
+        yield from after_definitions(f"require {show(constraint.condition)}{message}")
     for node in graph.live_nodes():
         names[node] = f"%{len(names)}"
         inner = subgraphs(node.op)

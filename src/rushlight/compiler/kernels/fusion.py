@@ -4,9 +4,11 @@ The sweep runs from the results back, and tracks how each kernel would use each 
 """
 
 from collections import Counter
+from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
 from rushlight.compiler.graph import Graph, Node, ops
+from rushlight.compiler.graph.ops.control import Check
 from rushlight.compiler.graph.ops.views import reshape_groups
 from rushlight.compiler.kernels.elementwise.pointwise import cost_of
 from rushlight.compiler.kernels.schedules import SCHEDULES, Access, is_in_place
@@ -19,7 +21,7 @@ LOAD_COST = 3
 MAX_FUSED_CONCAT = 8  # inputs; the runtime concatenates more
 
 SOURCES = (ops.Input, ops.Parameter, ops.State, ops.Result)
-CONTROL = (ops.Item, ops.Cond, ops.While, ops.HostCall, ops.Append)
+CONTROL = (ops.Item, Check, ops.Cond, ops.While, ops.HostCall, ops.Append)
 # What a kernel with one of these stores is always that operator's result.
 ROOTS = tuple(op for op, schedule in SCHEDULES.items() if not schedule.has_epilogue)
 PRODUCERS = tuple(op for op, schedule in SCHEDULES.items() if schedule.has_epilogue)
@@ -41,14 +43,19 @@ def is_row_reduction(node: Node) -> bool:
     return isinstance(node.op, ops.Reduce) and node.op.axes == (node.rank - 1,)
 
 
-def plan_buffers(graph: Graph) -> dict[Node, str]:
-    """Each node that is not fused into its readers, in order, with the reason."""
-    return _Planner(graph).plan()
+def plan_buffers(
+    graph: Graph, takeovers: Mapping[Node, Collection[Node]] | None = None
+) -> dict[Node, str]:
+    """Each node that is not fused into its readers, in order, with the reason.
+
+    `takeovers` has the nodes that are to go on in the memory of some operands, with those operands.
+    """
+    return _Planner(graph, takeovers or {}).plan()
 
 
 class _Planner:
-    def __init__(self, graph: Graph) -> None:
-        self.graph = graph
+    def __init__(self, graph: Graph, takeovers: Mapping[Node, Collection[Node]]) -> None:
+        self.graph, self.takeovers = graph, takeovers
         self.readers = graph.readers()
         self.uses: dict[Node, dict[Use, None]] = {node: {} for node in self.readers}
         self.sizes: Counter[Node | None] = Counter()
@@ -58,10 +65,33 @@ class _Planner:
         self.before_write: set[Node] = set()
         for node in self.readers:
             self._survey(node)
+        self.turns = {node: turn for turn, node in enumerate(self.readers)}
+        self.deadlines: dict[Node, int] = {}  # the turn at which what it reads is taken over
+        for writer, targets in takeovers.items():
+            self._set_deadlines(targets, self.turns[writer])
+
+    def _set_deadlines(self, targets: Collection[Node], turn: int) -> None:
+        """For what reads the targets before that turn, also through views that may be as large."""
+        pending = list(targets)
+        pending += (x.operands[0] for x in targets if isinstance(x.op, ops.Reshape))
+        while pending:
+            for reader in self.readers[pending.pop()]:
+                if reader and self.turns[reader] < turn < self.deadlines.get(reader, turn + 1):
+                    self.deadlines[reader] = turn
+                    if self._is_narrowed_before(reader, turn):
+                        pending.append(reader)
+
+    def _is_narrowed_before(self, node: Node, turn: int) -> bool:
+        return isinstance(node.op, ops.Reshape | ops.Permute | ops.Slice) and all(
+            reader is not None
+            and self.turns[reader] < turn
+            and isinstance(reader.op, ops.Reshape | ops.Permute | ops.Slice | ops.Gather)
+            for reader in self.readers[node]
+        )
 
     def _survey(self, node: Node) -> None:
         op = node.op
-        if isinstance(op, SOURCES + ROOTS):
+        if isinstance(op, SOURCES + ROOTS) or self._is_copied(node):
             self.full_cost[node] = LOAD_COST
         elif isinstance(op, (*PRODUCERS, *CONTROL, ops.Reduce)):
             self.full_cost[node] = float("inf")
@@ -74,11 +104,16 @@ class _Planner:
             for x in node.operands
         ):
             self.epilogues.add(node)
-        if is_in_place(op) and (
-            isinstance(target := node.operands[0].op, SOURCES) or is_in_place(target)
+        if (
+            is_in_place(op)
+            and node not in self.takeovers
+            and (isinstance(target := node.operands[0].op, SOURCES) or is_in_place(target))
         ):
             readers = self.readers[node.operands[0]]
             self.before_write.update(r for r in readers[: readers.index(node)] if r is not None)
+
+    def _is_copied(self, node: Node) -> bool:
+        return isinstance(node.op, ops.Concat) and node in self.takeovers
 
     def _feeds_one_chain(self, node: Node) -> bool:
         """False where the node is stored anyway: a reduction or a product reads it, or a reduction
@@ -127,7 +162,11 @@ class _Planner:
     def _forbidden(self, node: Node, uses: list[Use]) -> str | None:
         """Why the node cannot be fused."""
         op, accesses = node.op, {use.access for use in uses}
-        if isinstance(op, SOURCES + ROOTS + CONTROL) or is_runtime_concat(node):
+        if (
+            isinstance(op, SOURCES + ROOTS + CONTROL)
+            or is_runtime_concat(node)
+            or self._is_copied(node)
+        ):
             return "it is not an index function"
         if None in self.readers[node] or Access.DENSE in accesses:
             return "a buffer is asked for"
@@ -146,7 +185,10 @@ class _Planner:
         op, accesses, roots = node.op, {use.access for use in uses}, {use.root for use in uses}
         if isinstance(op, ops.Full | ops.Iota):
             return None
-        if node in self.before_write:
+        is_late = node in self.deadlines and any(
+            root and self.turns[root] >= self.deadlines[node] for root in roots
+        )
+        if is_late or node in self.before_write:
             return "what it reads is then overwritten in place"
         if any(self.sizes[root] >= MAX_NODES for root in roots):
             return "the kernel is full"
@@ -191,7 +233,8 @@ class _Planner:
             return use._replace(access=Access.ALONG_ROW, path=node)
         repeats = elementwise or isinstance(op, ops.Expand | ops.Windows)
         if isinstance(op, ops.Gather):
-            repeats = position == 0 or op.axis > 0
+            is_one = all(index.type.elements == 1 for index in node.operands[1:])
+            repeats = op.axis > 0 if position else not is_one
         if use.access is Access.ADDRESSED:
             return Use(use.root, Access.ADDRESSED)
         if repeats or use.access is Access.MANY:
@@ -201,7 +244,7 @@ class _Planner:
     def _demand(self, node: Node, position: int) -> Access | None:
         """How an operator reads an operand, if that does not depend on who reads the operator."""
         op, operand = node.op, node.operands[position]
-        if isinstance(op, CONTROL) or is_runtime_concat(node):
+        if isinstance(op, CONTROL) or is_runtime_concat(node) or self._is_copied(node):
             return Access.DENSE
         if schedule := SCHEDULES.get(type(op)):
             access = schedule.reads[min(position, len(schedule.reads) - 1)]

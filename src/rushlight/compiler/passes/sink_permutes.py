@@ -11,6 +11,7 @@ from collections.abc import Sequence
 
 from rushlight.compiler.graph import Node, build, ops
 from rushlight.compiler.graph.ops.views import reshape_groups
+from rushlight.compiler.symbolic import expr, is_fresh
 
 
 def _inverse(order: Sequence[int]) -> list[int]:
@@ -24,6 +25,11 @@ def sink_permute(node: Node) -> Node | None:
     if isinstance(node.op, ops.Elementwise):
         candidates = [x for x in node.operands if x.shape == node.shape]
     elif isinstance(node.op, ops.Concat):
+        first = node.operands[0]
+        if not isinstance(first.op, ops.Permute) and any(
+            map(is_fresh, expr.symbols_in(first.shape[node.op.axis]))
+        ):
+            return None  # it may be a tensor that a loop lengthens in place
         candidates = [x for x in node.operands if not x.is_fixed]
         orders = [x.op.order for x in candidates if isinstance(x.op, ops.Permute)]
         if len(orders) < len(candidates) and all(order[-1] == node.rank - 1 for order in orders):

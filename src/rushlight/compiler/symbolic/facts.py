@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from enum import Enum
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeAlias
 
 from rushlight.compiler.site import NOWHERE, Site
 from rushlight.compiler.symbolic import expr
@@ -17,6 +17,9 @@ from rushlight.compiler.symbolic.interval import Interval
 from rushlight.compiler.symbolic.polynomial import Polynomial
 from rushlight.compiler.symbolic.simplifier import Simplifier
 from rushlight.errors import ShapeError
+
+# Pieces of text, and the values that the run writes between them.
+Message: TypeAlias = tuple[str | Scalar, ...]
 
 
 class Truth(Enum):
@@ -34,6 +37,7 @@ class Constraint:
 
     condition: Expr
     site: Site
+    message: Message | None = None  # if it is one of the model's own assertions
 
 
 class UndecidedError(Exception):
@@ -127,7 +131,9 @@ class Facts:
             self.require(expr.equal(a, b))
         return self.simplify(a)  # type: ignore[no-any-return]
 
-    def require(self, condition: Condition, site: Site | None = None) -> None:
+    def require(
+        self, condition: Condition, site: Site | None = None, message: Message | None = None
+    ) -> None:
         """Adds a constraint. Raises ShapeError if it can never hold."""
         site = site or self.site
         pending = [condition]
@@ -143,7 +149,7 @@ class Facts:
             elif (bound := self._as_bound(simple)) is not None:
                 pending.append(bound)
             else:
-                self.constraints.append(Constraint(simple, site))
+                self.constraints.append(Constraint(simple, site, message))
                 pending += self._learn(simple)
 
     @contextmanager

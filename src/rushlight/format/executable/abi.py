@@ -11,7 +11,7 @@ are. Inputs need only the alignment of their elements. The result is a `KernelSt
 
 from enum import IntEnum
 
-KERNEL_ABI_VERSION = 1
+KERNEL_ABI_VERSION = 2  # it covers the instruction set too
 ALIGNMENT = 64
 MAX_RANK = 64
 

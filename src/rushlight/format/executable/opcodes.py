@@ -78,6 +78,8 @@ class Opcode(IntEnum):
     OPN = 31, Operand.OPERATOR, Operand.COUNT, Operand.ARGUMENTS  # run operator a on b inputs
     LENGTH = 32, W, Operand.GROWING  # a = the rows that state b had when the call began
     GROW = 33, N, Operand.GROWING, R  # a = state b, moved if need be, with c rows as of RETURN
+    EXTEND = 34, N, Operand.ARENA, R  # as RESERVE, but the arena keeps what this call put in it
+    RANDOM_KEY = 35, B  # store two u64 at a: the model's seed, and the number of its next draw
 
 
 class Instruction(NamedTuple):

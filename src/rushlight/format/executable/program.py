@@ -60,20 +60,6 @@ class Failure(IntEnum):
     RUN = 1  # raises RunError
 
 
-@dataclass(frozen=True)
-class Message:
-    """The text of a failed CHECK: `parts`, with a register's value between each two."""
-
-    failure: Failure
-    parts: tuple[str, ...]
-    registers: tuple[int, ...]
-
-    def text(self, values: Iterable[object]) -> str:
-        """`values` has what to show for each of `registers`."""
-        pairs = zip(self.parts, [*values, ""], strict=False)
-        return "".join(f"{part}{value}" for part, value in pairs)
-
-
 class ArgumentKind(IntEnum):
     NONE = 0
     BOOLEAN = 1
@@ -82,6 +68,21 @@ class ArgumentKind(IntEnum):
     STRING = 4
     TENSOR = 5
     LIST = 6
+
+
+@dataclass(frozen=True)
+class Message:
+    """The text of a failed CHECK: `parts`, with a register's value between each two."""
+
+    failure: Failure
+    parts: tuple[str, ...]
+    registers: tuple[int, ...]
+    kinds: tuple[int, ...] = ()  # the `ArgumentKind` of each register; none if all are integers
+
+    def text(self, values: Iterable[object]) -> str:
+        """`values` has what to show for each of `registers`."""
+        pairs = zip(self.parts, [*values, ""], strict=False)
+        return "".join(f"{part}{value}" for part, value in pairs)
 
 
 @dataclass(frozen=True)

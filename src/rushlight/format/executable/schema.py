@@ -105,6 +105,7 @@ _MESSAGE = Table(
     failure=Converted(U8, int, program.Failure),
     parts=Vector(STRING),
     registers=Vector(U32),
+    kinds=Vector(U32),
 )
 _HOST_ARGUMENT = Converted(
     Table(

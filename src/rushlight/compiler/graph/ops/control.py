@@ -1,4 +1,4 @@
-"""What the bytecode does itself: reading data, branches, loops, host calls and growth."""
+"""What the bytecode does itself: reading data, branches, loops, checks, host calls and growth."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ import numpy as np
 from rushlight.compiler.graph.operator import Operator
 from rushlight.compiler.graph.types import Array, DType, TensorType
 from rushlight.compiler.symbolic import Condition, Expr, Facts, Kind
+from rushlight.compiler.symbolic.facts import Message
 
 if TYPE_CHECKING:
     from rushlight.compiler.graph.graph import Graph
@@ -76,22 +77,38 @@ class Cond(SizedByData):
 
 
 @dataclass(frozen=True, eq=False)
-class While(Operator):
+class While(SizedByData):
     """Runs `body` until it says to stop, and gives the values that it carried.
 
     The operands are whether to start, the carried values, and what else the body reads. The body's
     inputs are all of those but the first. Its outputs are whether to go on, and the new carried
-    values, whose types do not change. The two flags are int64 tensors of rank 0.
+    values. The two flags are int64 tensors of rank 0.
+
+    A carried value keeps its type, but for the dimensions in `binds`. For each of those, `varying`
+    has the symbol that is its size at the start of an iteration.
+    """
+
+    varying: tuple[Expr, ...]
+    body: Graph
+
+    def infer(self, facts: Facts, *operands: TensorType) -> tuple[TensorType, ...]:
+        assert operands[0] == self.body.outputs[0].type == TensorType(DType.INT64, ())
+        return self.types
+
+
+@dataclass(frozen=True, eq=False)
+class Check(Operator):
+    """Ends the call with the model's own message, unless the condition holds.
+
+    It runs in its turn, where a constraint is checked as soon as its symbols are known.
     """
 
     has_effect = True
-    body: Graph
+    condition: Condition
+    message: Message
 
-    def infer(
-        self, facts: Facts, start: TensorType, *operands: TensorType
-    ) -> tuple[TensorType, ...]:
-        assert start == self.body.outputs[0].type == TensorType(DType.INT64, ())
-        return operands[: len(self.body.outputs) - 1]
+    def infer(self, facts: Facts) -> tuple[()]:
+        return ()
 
 
 class HostTensor(NamedTuple):

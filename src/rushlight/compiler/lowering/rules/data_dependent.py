@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from rushlight.compiler.graph import DType, Graph, Node, build
 from rushlight.compiler.graph.build import apply, cast, where
+from rushlight.compiler.graph.control_flow import check
 from rushlight.compiler.lowering.axes import broadcast, positions, require_at_most, with_axis
 from rushlight.compiler.lowering.registry import rule
 from rushlight.compiler.lowering.rules.pointwise import compare
@@ -91,7 +92,7 @@ def run_numbers(ends: Node, size: Size) -> Node:
 @rule("repeat_interleave.Tensor")
 def repeated_positions(counts: Node, total: Size | None) -> Node:
     facts, wide = counts.graph.facts, cast(counts, DType.INT64)
-    assert_tensor(build.reduce("minimum", wide >= 0, [0]))
+    assert_tensor(build.reduce("minimum", wide >= 0, [0]), "A count of repeats is negative.")
     size = size_from(accumulate("add", wide, None))
     size = size if total is None else facts.unify(total, size)
     return cast(run_numbers(scan("add", wide, 0), size), counts.dtype)
@@ -150,7 +151,7 @@ def assert_number(graph: Graph, condition: Scalar, message: str) -> None:
 
 @rule("_assert_async _assert_async.msg")
 def assert_tensor(x: Node, message: str = "") -> None:
-    assert_number(x.graph, is_nonzero(x), message)
+    check(x.graph, expr.unequal(is_nonzero(x), 0), [message])
 
 
 @rule("_assert_tensor_metadata")
