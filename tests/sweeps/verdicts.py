@@ -38,7 +38,11 @@ def judge_compiled(compile_, compare):
             if not _comes_from_the_check(error):
                 return verdict
             program = compile_(check=False)
-        with program.load(threads=1) as model:
+        try:
+            model = program.load(threads=1)
+        except rushlight.InputError as error:  # It wants a custom operator from its caller.
+            return Verdict("refused", f"at loading: {error}")
+        with model:
             return worst([verdict, compare(model)])
     except Exception:
         return crashed(traceback.format_exc(limit=-12))
