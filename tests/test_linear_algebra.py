@@ -131,7 +131,7 @@ def test_a_batch_of_cameras_is_inverted_and_a_singular_one_is_an_error():
         assert_matches(model, function, regular(batch, n=3), rand(batch, 3, 7))
     cameras = regular(9, n=3)
     cameras[7] = torch.tensor([[1.0, 2, 0], [3, 6, 0], [0, 0, 1]])
-    with pytest.raises(rushlight.RushlightError, match="inv"):
+    with pytest.raises(rushlight.RunError, match="inv"):
         model(cameras, rand(9, 3, 2))
 
 
@@ -141,7 +141,7 @@ def test_a_matrix_that_eager_cannot_factorise_is_an_error(function):
     model = compiled(lambda a: function(a), definite(n=5), shapes={"a": "n, n"})
     with pytest.raises(RuntimeError):
         function(torch.ones(6, 6))
-    with pytest.raises(rushlight.RushlightError):
+    with pytest.raises(rushlight.RunError):
         model(torch.ones(6, 6))
 
 

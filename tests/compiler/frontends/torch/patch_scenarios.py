@@ -4,6 +4,7 @@ import math
 import queue
 import random
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import pytest
@@ -14,7 +15,8 @@ from torch.fx import _symbolic_trace
 from torch.utils import _python_dispatch
 
 import rushlight
-from tests.compiling import assert_matches, compiled, program, rand
+from rushlight.compiler.frontends.torch.patches import constructors
+from tests.compiling import Function, assert_matches, compiled, program, rand
 
 SCENARIOS = {}  # by the end of the patch's target
 
@@ -263,6 +265,27 @@ def a_size_that_the_model_requires_gets_no_advice_to_keep_it_dynamic():
 
     with pytest.raises(rushlight.ShapeError, match=r"Declare it as 5\.$"):
         program(function, rand(5), shapes={"x": "n"})
+
+
+right_at("_override", lambda x: torch.linspace(0, 1, x.shape[0]))
+right_at("Tensor.__new__", lambda x: torch.Tensor([x.shape[0]]))
+for _name in constructors.TYPED:
+    right_at(_name, lambda x, name=_name: getattr(torch, name)([x.shape[0]]))
+
+
+def a_packed_sequence_passes_through(kind):
+    layer = kind(3, 2)
+
+    def function(x, lengths):
+        return layer(nn.utils.rnn.pack_padded_sequence(x, lengths))[0].data
+
+    module = Function(function)
+    module.layer = layer
+    program(module, rand(3, 2, 3), torch.tensor([3, 1]), check=False)
+
+
+for _kind in (nn.LSTM, nn.GRU, nn.RNN):
+    needs(f"{_kind.__name__}.forward")(partial(a_packed_sequence_passes_through, _kind))
 
 
 @needs("_filter_traceback_frames")

@@ -83,6 +83,12 @@ def schema(operator: Any) -> Any:
     return operator._schema
 
 
+def overload_for(name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    """The overload of one of ATen's operators that takes these arguments."""
+    overload = torch._C._jit_resolve_packet(f"aten::{name}", *args, **kwargs)
+    return getattr(getattr(torch.ops.aten, name), overload)
+
+
 def has_kernel(operator: Any, key: str) -> bool:
     dispatch_key = getattr(torch._C.DispatchKey, key)
     return bool(operator.has_kernel_for_dispatch_key(dispatch_key))

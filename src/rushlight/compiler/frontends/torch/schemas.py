@@ -5,6 +5,9 @@ from typing import Any
 
 from rushlight.compiler.frontends.torch import internals
 
+STORAGE_ARGUMENTS = frozenset(
+    ("layout", "device", "pin_memory", "memory_format", "non_blocking", "requires_grad")
+)
 _OPAQUE_KERNELS = ("CPU", "CompositeExplicitAutograd", "Meta")
 
 

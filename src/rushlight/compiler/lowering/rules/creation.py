@@ -10,6 +10,7 @@ from rushlight.compiler.graph.build import apply, cast
 from rushlight.compiler.lowering.axes import broadcast_to, positions
 from rushlight.compiler.lowering.promotion import Operand, as_tensor, result_type
 from rushlight.compiler.lowering.registry import rule
+from rushlight.compiler.lowering.rules.special import modified_bessel
 from rushlight.compiler.symbolic import Kind, Scalar, Size, expr
 
 
@@ -192,3 +193,26 @@ _WINDOWS: dict[str, Callable[[Node], Node]] = {
 }
 for _name, _shape in _WINDOWS.items():
     rule(f"{_name}_window {_name}_window.periodic", takes_graph=True)(partial(_window, _shape))
+
+
+@rule("hamming_window.periodic_alpha_beta", takes_graph=True)
+def hamming(
+    graph: Graph, size: Size, periodic: bool, mean: float, swing: float, dtype: DType | None
+) -> Node:
+    return _window(partial(_cosines, mean, swing, 0), graph, size, periodic, dtype)
+
+
+@rule("kaiser_window.beta", takes_graph=True)
+def kaiser(graph: Graph, size: Size, periodic: bool, beta: Scalar, dtype: DType | None) -> Node:
+    def shape(phase: Node) -> Node:
+        peak = build.full(graph, (), beta, phase.dtype)
+        height = peak * 2 * apply("sqrt", phase * (1 - phase))
+        return modified_bessel(0, False, height) / modified_bessel(0, False, peak)
+
+    return _window(shape, graph, size, periodic, dtype)
+
+
+@rule("kaiser_window kaiser_window.periodic", takes_graph=True)
+def default_kaiser(graph: Graph, size: Size, *rest: Any) -> Node:
+    """`rest` is as for `_window`."""
+    return kaiser(graph, size, all(rest[:-1]), 12.0, rest[-1])

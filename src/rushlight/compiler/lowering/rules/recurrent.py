@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from rushlight.compiler.graph import Node, build
 from rushlight.compiler.graph.build import apply, cast
@@ -12,10 +12,13 @@ from rushlight.compiler.lowering.axes import require_at_most
 from rushlight.compiler.lowering.promotion import widen
 from rushlight.compiler.lowering.registry import rule
 from rushlight.compiler.lowering.rules.activations import relu
+from rushlight.compiler.lowering.rules.data_dependent import size_from
 from rushlight.compiler.lowering.rules.joining import stack
 from rushlight.compiler.lowering.rules.products import linear
+from rushlight.compiler.lowering.rules.reductions import scan
 from rushlight.compiler.lowering.rules.training import dropout
 from rushlight.compiler.lowering.rules.views import select
+from rushlight.compiler.symbolic import Size
 
 # Takes the projections of the input and of the hidden state, and the state. Gives the next state.
 Cell = Callable[[Node, Node, list[Node]], list[Node]]
@@ -62,8 +65,17 @@ def _advance(cell: Cell, weights: _Weights, given: Node, state: Sequence[Node]) 
     return [first if weights.projection is None else linear(first, weights.projection, None), *rest]
 
 
+def _captured(scope: Scope, weights: _Weights) -> _Weights:
+    """Those that one step reads."""
+    bias, projection = (
+        None if y is None else scope.capture(y) for y in (weights.hidden_bias, weights.projection)
+    )
+    hidden = scope.capture(weights.hidden)
+    return weights._replace(hidden=hidden, hidden_bias=bias, projection=projection)
+
+
 def _sweep(
-    cell: Cell, weights: _Weights, x: Node, state: list[Node], time: int, backwards: bool
+    cell: Cell, time: int, weights: _Weights, x: Node, state: list[Node], backwards: bool
 ) -> list[Node]:
     """One direction of one layer: its outputs, followed by its last state."""
     length = x.shape[time]
@@ -71,12 +83,7 @@ def _sweep(
 
     def step(scope: Scope, counter: Node, carried: list[Node]) -> list[Node]:
         moment = length - 1 - counter if backwards else counter
-        hidden, bias, projection = (
-            None if y is None else scope.capture(y)
-            for y in (weights.hidden, weights.hidden_bias, weights.projection)
-        )
-        assert hidden is not None
-        inner = weights._replace(hidden=hidden, hidden_bias=bias, projection=projection)
+        inner = _captured(scope, weights)
         given = build.gather(scope.capture(projected), time, moment)
         updated = _advance(cell, inner, given, carried[1:])
         return [build.scatter(carried[0], time, [moment], updated[0], distinct=True), *updated]
@@ -85,9 +92,33 @@ def _sweep(
     return loops.counting(length, [outputs, *state], step)
 
 
+def _packed_sweep(
+    cell: Cell, batch_sizes: Node, weights: _Weights, x: Node, state: list[Node], backwards: bool
+) -> list[Node]:
+    """As `_sweep`. Each step advances only the sequences that reach it, which are the first."""
+    (length,), starts = batch_sizes.shape, scan("add", batch_sizes, 0) - batch_sizes
+    projected = linear(x, weights.input, weights.input_bias)
+
+    def step(scope: Scope, counter: Node, carried: list[Node]) -> list[Node]:
+        outputs, *held = carried
+        moment = length - 1 - counter if backwards else counter
+        start, count = (
+            size_from(build.gather(scope.capture(y), 0, moment)) for y in (starts, batch_sizes)
+        )
+        given = build.narrow(scope.capture(projected), 0, start, count)
+        active = [build.narrow(y, 0, 0, count) for y in held]
+        updated = _advance(cell, _captured(scope, weights), given, active)
+        held = [build.update_range(y, 0, 0, new) for y, new in zip(held, updated, strict=True)]
+        return [build.update_range(outputs, 0, start, updated[0]), *held]
+
+    outputs = build.full(x.graph, (x.shape[0], state[0].shape[-1]), 0, x.dtype)
+    return loops.counting(length, [outputs, *state], step)
+
+
 def _layers(
-    cell: Cell,
+    sweep: Callable[[_Weights, Node, list[Node], bool], list[Node]],
     x: Node,
+    batch: Size,
     initial: Node | Sequence[Node],
     parameters: Sequence[Node],
     has_biases: bool,
@@ -95,13 +126,11 @@ def _layers(
     dropped: float,
     train: bool,
     bidirectional: bool,
-    batch_first: bool,
 ) -> tuple[Node, ...]:
     states = [initial] if isinstance(initial, Node) else initial
-    time, directions = int(batch_first), 1 + bidirectional
-    require_at_most(x.graph.facts, 1, x.shape[time])
     for state in states:
-        x.graph.facts.unify(x.shape[1 - time], state.shape[1])
+        x.graph.facts.unify(batch, state.shape[1])
+    directions = 1 + bidirectional
     each = len(parameters) // (layers * directions)
     finals = []
     for layer in range(layers):
@@ -110,11 +139,23 @@ def _layers(
             first, second, *rest = parameters[number * each : (number + 1) * each]
             weights = _Weights(first, second, *(rest if has_biases else [None, None, *rest]))
             start = [select(state, 0, number) for state in states]
-            output, *final = _sweep(cell, weights, x, start, time, bool(number % directions))
+            output, *final = sweep(weights, x, start, bool(number % directions))
             outputs.append(output)
             finals.append(final)
-        x = dropout(build.concat(outputs, 2), dropped, train and layer + 1 < layers)
+        x = dropout(build.concat(outputs, -1), dropped, train and layer + 1 < layers)
     return x, *(stack(parts, 0) for parts in zip(*finals, strict=True))
+
+
+def _padded(cell: Cell, x: Node, *settings: Any) -> tuple[Node, ...]:
+    """`settings` are those of `_layers`, and then `batch_first`."""
+    time = int(settings[-1])
+    require_at_most(x.graph.facts, 1, x.shape[time])
+    return _layers(partial(_sweep, cell, time), x, x.shape[1 - time], *settings[:-1])
+
+
+def _packed(cell: Cell, x: Node, batch_sizes: Node, *settings: Any) -> tuple[Node, ...]:
+    batch = size_from(select(batch_sizes, 0, 0))
+    return _layers(partial(_packed_sweep, cell, batch_sizes), x, batch, *settings)
 
 
 def _one_step(
@@ -134,5 +175,6 @@ def _one_step(
 
 
 for _name, _cell in _CELLS.items():
-    rule(f"{_name}.input")(partial(_layers, _cell))
+    rule(f"{_name}.input")(partial(_padded, _cell))
+    rule(f"{_name}.data")(partial(_packed, _cell))
     rule(f"{_name}_cell")(partial(_one_step, _cell))

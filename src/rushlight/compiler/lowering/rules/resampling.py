@@ -1,6 +1,7 @@
 """Interpolation: to another size, one axis at a time, or at the points of a grid."""
 
 import itertools
+import math
 import operator
 from collections.abc import Callable, Sequence
 from enum import IntEnum
@@ -13,17 +14,18 @@ from rushlight.compiler.lowering.axes import along, require_at_most
 from rushlight.compiler.lowering.promotion import widen
 from rushlight.compiler.lowering.registry import UnsupportedError, rule
 from rushlight.compiler.lowering.rules.views import repeat_each, select
-from rushlight.compiler.symbolic import Condition, Size, expr
+from rushlight.compiler.symbolic import Condition, Expr, Size, expr
 
 # PyTorch has two kernels for nearest neighbours in 2-D, and chooses by height plus width.
 _SMALL_IMAGE = 128
+_MOST_WEIGHT_BITS = 22  # so that a sum of weighted bytes fits int32
 
 
 class _Axis(NamedTuple):
     number: int
     old: Size
     new: Size
-    factor: float | None
+    factor: float | Expr | None
     align_corners: bool
     in_small_image: Condition
 
@@ -34,7 +36,9 @@ class _Axis(NamedTuple):
             span = expr.select(expr.less(1, self.new), self.old - 1, 0)
             intervals: Size = expr.maximum(self.new - 1, 1)
             return number(span) / intervals
-        return number(1 / self.factor) if self.factor else number(self.old) / self.new
+        if self.factor is None:
+            return number(self.old) / self.new
+        return number(expr.divide(1, self.factor))
 
     def outputs(self, x: Node) -> Node:
         return cast(build.iota(x.graph, self.new), _coordinate_type(x))
@@ -75,7 +79,7 @@ def _nearest(exact: bool, x: Node, axis: _Axis) -> Node:
         source = _if(axis.in_small_image, small, apply("maximum", axis.centres(x), 0) + 0.5)
     else:
         source = outputs * axis.step(x)
-        for factor in (1, 2) if axis.factor else ():
+        for factor in (1, 2) if axis.factor is not None else ():
             whole = expr.both(axis.in_small_image, expr.equal(axis.new, axis.old * factor))
             source = _if(whole, outputs / factor, source)
     return axis.read(x, cast(source, DType.FLOAT32))
@@ -95,7 +99,7 @@ def _linear(x: Node, axis: _Axis) -> Node:
     if x.graph.facts.proves_equal(axis.old, axis.new):
         return x + x * 0
     source = apply("maximum", axis.centres(x), 0)
-    if axis.factor and not float(axis.factor).is_integer():
+    if isinstance(axis.factor, Expr) or not float(axis.factor or 1).is_integer():
         source = _if(expr.equal(axis.old, axis.new), axis.outputs(x), source)
     first = apply("minimum", apply("floor", source), axis.old - 1)
     fraction = apply("minimum", source - first, 1)
@@ -132,15 +136,22 @@ def _smooth_cubic(distance: Node) -> Node:
     return where(distance < 1, _cubic_near(distance, -0.5), far)
 
 
-def _antialiased(kernel: Callable[[Node], Node], radius: int, x: Node, axis: _Axis) -> Node:
-    """Widens the kernel by the factor of reduction, so that every input counts."""
-    facts = x.graph.facts
-    if facts.proves_equal(axis.old, axis.new):
-        return x
+def _lanczos(distance: Node) -> Node:
+    angle = distance * math.pi
+    lobes = apply("sin", angle) / angle * (apply("sin", angle / 3) / (angle / 3))
+    return where(distance < 3, where(distance > 0, lobes, 1), 0)
+
+
+def _wide_taps(
+    kernel: Callable[[Node], Node], radius: int, x: Node, axis: _Axis
+) -> tuple[Node, Node, Node]:
+    """For each output, the positions of its taps, which of those are inside, and their weights."""
     if axis.align_corners:
         widest = expr.ceil_divide(axis.old, expr.maximum(axis.new - 1, 1))
+    elif axis.factor is None:
+        widest = expr.ceil_divide(axis.old, axis.new)
     else:
-        widest = int(1 / axis.factor) + 1 if axis.factor else expr.ceil_divide(axis.old, axis.new)
+        widest = expr.maximum(expr.to_integer(expr.divide(1, axis.factor)), 0) + 1
     taps = expr.minimum(2 * radius * widest + 1, axis.old)
     stretch = apply("maximum", axis.step(x), 1)
     centre = build.unsqueeze((axis.outputs(x) + 0.5) * axis.step(x), 1)
@@ -149,15 +160,65 @@ def _antialiased(kernel: Callable[[Node], Node], radius: int, x: Node, axis: _Ax
     inside = index < apply("minimum", apply("trunc", centre + stretch * radius + 0.5), axis.old)
     weights = where(inside, kernel(apply("abs", index - centre + 0.5) / stretch), 0)
     total = build.reduce("add", weights, [1])
-    weights = weights / where(apply("equal", total, 0), 1, total)
+    return index, inside, weights / where(apply("equal", total, 0), 1, total)
+
+
+def _unless_same_size(x: Node, axis: _Axis, result: Node) -> Node:
+    unchanged = axis.read(x, build.iota(x.graph, axis.new))
+    return _if(expr.equal(axis.old, axis.new), unchanged, result)
+
+
+def _antialiased(kernel: Callable[[Node], Node], radius: int, x: Node, axis: _Axis) -> Node:
+    """Widens the kernel by the factor of reduction, so that every input counts."""
+    if x.graph.facts.proves_equal(axis.old, axis.new):
+        return x
+    if x.dtype is DType.UINT8:
+        index, _, weights = _wide_taps(kernel, radius, cast(x, DType.FLOAT64), axis)
+        return _blend_bytes(x, axis, index, weights, weights)
+    index, inside, weights = _wide_taps(kernel, radius, x, axis)
     shape = (*weights.shape, *[1] * (x.rank - axis.number - 1))
     # What lies outside is left out, since even a weight of 0 would spread its NaN.
     terms = where(build.reshape(inside, shape), axis.read(x, index), 0) * build.reshape(
         weights, shape
     )
-    result = build.reduce("add", terms, [axis.number + 1], keep=False)
-    unchanged = axis.read(x, build.iota(x.graph, axis.new))
-    return _if(expr.equal(axis.old, axis.new), unchanged, result)
+    return _unless_same_size(x, axis, build.reduce("add", terms, [axis.number + 1], keep=False))
+
+
+def _blend_bytes(x: Node, axis: _Axis, index: Node, weights: Node, met: Node) -> Node:
+    """In fixed point, as PyTorch does: with all the bits that keep the weights `met` in int16."""
+    bits = build.iota(x.graph, _MOST_WEIGHT_BITS, 1, 2) + 1
+    scaled = build.reduce("maximum", met, [0, 1]) * cast(apply("shift_left", 1, bits), met.dtype)
+    precision = build.reduce("add", cast(scaled + 0.5 < 2**15, DType.INT32), [0, 1], keep=False)
+    unit = apply("shift_left", 1, precision)
+    whole = cast(weights * cast(unit, met.dtype) + apply("copysign", 0.5, weights), DType.INT32)
+    shape = (*weights.shape, *[1] * (x.rank - axis.number - 1))
+    terms = cast(axis.read(x, index), DType.INT32) * build.reshape(whole, shape)
+    total = build.reduce("add", terms, [axis.number + 1], keep=False)
+    rounded = apply("shift_right", total + apply("shift_right", unit, 1), precision)
+    result = cast(apply("minimum", apply("maximum", rounded, 0), 255), DType.UINT8)
+    return _unless_same_size(x, axis, result)
+
+
+def _interpolated_bytes(cubic: bool, x: Node, axis: _Axis) -> Node:
+    """The taps that fall outside are added to the one at the edge, before they are rounded."""
+    if x.graph.facts.proves_equal(axis.old, axis.new):
+        return x
+    source = build.unsqueeze(axis.centres(cast(x, DType.FLOAT64)), 1)
+    source = source if cubic else apply("maximum", source, 0)
+    first = apply("minimum", apply("floor", source), axis.old - 1)
+    fraction = apply("minimum", source - first, 1)
+    weights = cubic_weights(fraction) if cubic else [1 - fraction, fraction]
+    places = [
+        apply("minimum", apply("maximum", first + offset, 0), axis.old - 1)
+        for offset, _ in enumerate(weights, -cubic)
+    ]
+    sums, kept = [weights[0]], []
+    for (before, place), weight in zip(itertools.pairwise(places), weights[1:], strict=True):
+        is_same = apply("equal", before, place)
+        kept.append(where(is_same, 0, sums[-1]))
+        sums.append(where(is_same, sums[-1] + weight, weight))
+    tables = (build.concat(columns, 1) for columns in (places, [*kept, sums[-1]], sums))
+    return _blend_bytes(x, axis, *tables)
 
 
 def _resize(
@@ -165,14 +226,19 @@ def _resize(
 ) -> Node:
     """`rest` is `align_corners` if the method blends, and then each axis's factor or None."""
     if blends and not x.dtype.is_float:
-        raise UnsupportedError("interpolating integers is not supported; convert them to floats")
+        if x.dtype is not DType.UINT8 or x.rank != 4:
+            raise UnsupportedError("of integers, PyTorch interpolates only images of uint8")
+        if method in (_linear, _cubic):
+            method = partial(_interpolated_bytes, method is _cubic)
     small = expr.at_most(sum(sizes), _SMALL_IMAGE) if len(sizes) == 2 else False
     result = widen(x) if blends else x
     for number in reversed(range(2, x.rank)):
         old, new = x.shape[number], x.graph.facts.simplify(sizes[number - 2])
         for size in (old, new):
             require_at_most(x.graph.facts, 1, size)
-        axis = _Axis(number, old, new, rest[number - x.rank], blends and rest[0], small)
+        given = rest[number - x.rank]
+        factor = None if given in (None, 0) else expr.to_float(given)
+        axis = _Axis(number, old, new, factor, blends and rest[0], small)
         result = method(result, axis)
     return cast(result, x.dtype)
 
@@ -188,7 +254,9 @@ def _resize_by_either(
     factors = rest[-1] or [None] * (x.rank - 2)
     if sizes is None:
         pairs = zip(x.shape[2:], factors, strict=True)
-        sizes = [expr.to_integer(expr.multiply(size, float(factor))) for size, factor in pairs]
+        sizes = [
+            expr.to_integer(expr.multiply(size, expr.to_float(factor))) for size, factor in pairs
+        ]
     return _resize(method, blends, x, sizes, *rest[:-1], *factors)
 
 
@@ -199,6 +267,7 @@ _METHODS: dict[str, Callable[[Node, _Axis], Node]] = {
     "upsample_bicubic2d": _cubic,
     "_upsample_bilinear2d_aa": partial(_antialiased, _tent, 1),
     "_upsample_bicubic2d_aa": partial(_antialiased, _smooth_cubic, 2),
+    "_upsample_lanczos2d_aa": partial(_antialiased, _lanczos, 3),
 }
 for _name, _method in _METHODS.items():
     rule(_name)(partial(_resize, _method, "nearest" not in _name))

@@ -113,7 +113,7 @@ def _scaled_erfc(x: Node) -> Node:
     return where(x > 25, far, apply("exp", x * x) * apply("erfc", x))
 
 
-def _modified_bessel(order: int, scaled: bool, x: Node) -> Node:
+def modified_bessel(order: int, scaled: bool, x: Node) -> Node:
     """Of the first kind, by its power series and, further out, by its asymptotic one."""
     size = apply("abs", x)
     rising = [1 / (math.factorial(k) * math.factorial(k + order)) for k in range(36)]
@@ -140,10 +140,10 @@ _FORMULAS: dict[str, Callable[..., Node]] = {
     "erfinv prims::erf_inv": _inverse_erf,
     "special_ndtri prims::ndtri": _normal_quantile,
     "special_erfcx prims::erfcx": _scaled_erfc,
-    "i0 special_modified_bessel_i0 prims::bessel_i0": partial(_modified_bessel, 0, False),
-    "special_i1 special_modified_bessel_i1 prims::bessel_i1": partial(_modified_bessel, 1, False),
-    "special_i0e prims::bessel_i0e": partial(_modified_bessel, 0, True),
-    "special_i1e prims::bessel_i1e": partial(_modified_bessel, 1, True),
+    "i0 special_modified_bessel_i0 prims::bessel_i0": partial(modified_bessel, 0, False),
+    "special_i1 special_modified_bessel_i1 prims::bessel_i1": partial(modified_bessel, 1, False),
+    "special_i0e prims::bessel_i0e": partial(modified_bessel, 0, True),
+    "special_i1e prims::bessel_i1e": partial(modified_bessel, 1, True),
     "special_spherical_bessel_j0": lambda x: where(apply("abs", x) > 1e308, 0, _sinc(x)),
 }
 for _names, _formula in _FORMULAS.items():

@@ -22,12 +22,13 @@ from rushlight.compiler.lowering.rules.indexing import element_indices, is_mask,
 from rushlight.compiler.lowering.rules.pointwise import divide, multiply, where
 from rushlight.compiler.lowering.rules.reductions import combining, scan, vector_norm
 from rushlight.compiler.lowering.rules.views import (
+    diagonal,
     diagonal_indices,
     flatten,
     from_start,
     matrices_last,
 )
-from rushlight.compiler.symbolic import Scalar, Size
+from rushlight.compiler.symbolic import Scalar, Size, expr
 
 _COMBINATIONS = {
     **dict.fromkeys(("add", "sum", "mean"), "add"),
@@ -87,7 +88,7 @@ def replace_row(x: Node, values: Node, dim: int, index: Size) -> Node:
 
 
 @rule("diagonal_scatter")
-def replace_diagonal(x: Node, values: Node, offset: int, rows: int, columns: int) -> Node:
+def replace_diagonal(x: Node, values: Node, offset: Size, rows: int, columns: int) -> Node:
     order = matrices_last(x, rows, columns)
     x = build.permute(x, order)
     result = build.scatter(x, -2, diagonal_indices(x, offset), cast(values, x.dtype), distinct=True)
@@ -106,14 +107,19 @@ def fill_diagonal(x: Node, value: Scalar, wrap: bool) -> Node:
 
 
 @rule("diag_embed")
-def embed_diagonal(x: Node, offset: int, rows: int, columns: int) -> Node:
-    widths = [*[(0, 0)] * (x.rank - 1), (max(-offset, 0), max(offset, 0))]
+def embed_diagonal(x: Node, offset: Size, rows: int, columns: int) -> Node:
+    widths = [*[(0, 0)] * (x.rank - 1), (expr.maximum(-offset, 0), expr.maximum(offset, 0))]
     column = build.unsqueeze(build.pad(x, widths), -1)
     on_diagonal = apply(
         "equal", positions(column, -2) + offset, build.iota(x.graph, column.shape[-2])
     )
     result = build.where(on_diagonal, column, 0)
     return build.permute(result, _inverse(matrices_last(result, rows, columns)))
+
+
+@rule("diag")
+def to_or_from_diagonal(x: Node, offset: Size) -> Node:
+    return (embed_diagonal if x.rank == 1 else diagonal)(x, offset, 0, 1)
 
 
 @rule("index_put _unsafe_index_put _index_put_impl")

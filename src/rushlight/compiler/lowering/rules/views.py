@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from rushlight.compiler.graph import DType, Node, build, ops
 from rushlight.compiler.lowering.axes import broadcast_to, require_at_most, resized, with_axis
-from rushlight.compiler.lowering.registry import UnsupportedError, rule
+from rushlight.compiler.lowering.registry import rule
 from rushlight.compiler.symbolic import Expr, Facts, Size, expr
 
 
@@ -172,16 +172,16 @@ def matrices_last(x: Node, rows: int, columns: int) -> list[int]:
     return [axis for axis in range(x.rank) if axis not in pair] + pair
 
 
-def diagonal_indices(x: Node, offset: int) -> tuple[Node, Node]:
+def diagonal_indices(x: Node, offset: Size) -> tuple[Node, Node]:
     """The rows and columns of a diagonal of the last two dimensions."""
-    row, column = max(-offset, 0), max(offset, 0)
+    row, column = expr.maximum(-offset, 0), expr.maximum(offset, 0)
     length = expr.maximum(expr.minimum(x.shape[-2] - row, x.shape[-1] - column), 0)
     index = build.iota(x.graph, length)
     return index + row, index + column
 
 
 @rule("diagonal diagonal_copy")
-def diagonal(x: Node, offset: int, rows: int, columns: int) -> Node:
+def diagonal(x: Node, offset: Size, rows: int, columns: int) -> Node:
     x = build.permute(x, matrices_last(x, rows, columns))
     return build.gather(x, -2, *diagonal_indices(x, offset))
 
@@ -211,12 +211,32 @@ def channel_shuffle(x: Node, groups: Size) -> Node:
     return flatten(build.transpose(unflatten(x, 1, (groups, -1)), 1, 2), 1, 2)
 
 
+_INTEGERS = {1: DType.UINT8, 2: DType.INT16, 4: DType.INT32, 8: DType.INT64}
+
+
+def _regrouped(x: Node, integer: DType) -> Node:
+    """The bytes of each row as integers of another width. Every target is little-endian."""
+    old, new = x.dtype.itemsize, integer.itemsize
+    bits = reinterpret(x, _INTEGERS[old])
+    if new < old:
+        shifts = build.cast(build.iota(x.graph, old // new) * (8 * new), bits.dtype)
+        parts = build.apply("shift_right", build.unsqueeze(bits, -1), shifts)
+        return flatten(build.cast(parts, integer), -2)
+    count = new // old
+    x.graph.facts.unify(x.shape[-1] % count, 0)
+    whole = build.full(x.graph, (), 0, integer)
+    for place in range(count):
+        part = build.cast(build.take_range(bits, -1, place, x.shape[-1] // count, count), integer)
+        whole = whole | build.apply("shift_left", part & (256**old - 1), 8 * old * place)
+    return whole
+
+
 @rule("view.dtype view_copy.dtype prims::view_of_dtype")
 def reinterpret(x: Node, dtype: DType) -> Node:
     if dtype is x.dtype:
         return x
     if dtype.itemsize != x.dtype.itemsize:
-        raise UnsupportedError("viewing a tensor as a type of another width is not supported")
+        return reinterpret(_regrouped(x, _INTEGERS[dtype.itemsize]), dtype)
     if DType.BOOL in (x.dtype, dtype):
         return build.cast(x, dtype)
     return x.graph.add(ops.Bitcast(dtype), x)

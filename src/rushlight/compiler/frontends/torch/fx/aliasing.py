@@ -160,9 +160,12 @@ def resizes_by_layout(node: torch.fx.Node) -> bool:
     """With a factor such as 1.1 that leaves a size as it is, or 2.1 that doubles it, PyTorch picks
     other nearest neighbours for a channels-last image.
     """
-    factors = (x for x in internals.leaves_of(node.args[2:]) if isinstance(x, float))
+    factors = internals.leaves_of(node.args[2:])
     is_nearest = schemas.name_of(node.target).startswith("upsample_nearest")  # not "-exact"
-    return is_nearest and any(1 < x < 3 and not x.is_integer() for x in factors)
+    return is_nearest and any(
+        isinstance(x, torch.fx.Node) or (isinstance(x, float) and 1 < x < 3 and not x.is_integer())
+        for x in factors
+    )
 
 
 def require_same_resizing(facts: Facts, node: torch.fx.Node, old: Shape, new: Shape) -> None:

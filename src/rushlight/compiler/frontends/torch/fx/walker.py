@@ -12,6 +12,7 @@ import torch
 from rushlight.compiler.frontends.torch import internals, schemas, sites
 from rushlight.compiler.frontends.torch.fx import aliasing, custom_operators, dispatch, mutation
 from rushlight.compiler.frontends.torch.fx.higher_order import HIGHER_ORDER
+from rushlight.compiler.frontends.torch.patches import twins
 from rushlight.compiler.frontends.torch.sympy_translation import (
     SCALAR_FUNCTIONS,
     Translator,
@@ -61,6 +62,7 @@ class Walker:
     def run(self, module: torch.fx.GraphModule, inputs: Sequence[Any]) -> Any:
         values: dict[torch.fx.Node, Any] = {}
         given, outer = iter(inputs), self.graph.facts.site
+        twins.restore(module.graph)
         ignored = _assertions_on_layout(module.graph)
         if self.walk.follows_views:
             self.walk.visible_choices |= aliasing.visible_choices(

@@ -13,9 +13,12 @@ import torch
 
 from rushlight.compiler.frontends.torch.patches import (
     attributes,
+    calls,
+    constructors,
     float_division,
     hooks,
     isolation,
+    packed_sequences,
     substitutes,
 )
 from rushlight.compiler.patching import PATCH_LOCK, replaced, replaced_item, wrapped
@@ -165,6 +168,16 @@ PATCHES: dict[Phase, list[Patch]] = {
         Patch("math:sqrt", None, substitutes.square_root, "It would fix a dynamic size."),
         Patch("torch.nn.functional:scaled_dot_product_attention", None, substitutes.attention,
               "It refuses a dynamic flag, as in `is_causal=length > 1`."),
+        Patch("torch._export.non_strict_utils:_NonStrictTorchFunctionHandler._override",
+              "self func args kwargs", calls.override,
+              "A size would be fixed in a tensor's data, and wherever a schema says int or float."),
+        Patch("torch:Tensor.__new__", None, constructors.plain_tensor, "It would fix a size."),
+        *(Patch(f"torch:{name}", None, constructors.typed_tensor, "It would fix a size.",
+                constructors.called_through)
+          for name in constructors.TYPED),
+        *(Patch(f"torch.nn:{name}.forward", "self input hx", packed_sequences.recurrent_forward,
+                "It reads the batch sizes of a packed sequence as Python's integers.")
+          for name in ("LSTM", "GRU", "RNN")),
         Patch("torch._higher_order_ops.cond:_merge_output", "a b mode",
               substitutes.merge_without_strides,
               "PyTorch wants two branches to agree on strides, which our graph does not keep."),
