@@ -1,4 +1,4 @@
-"""Keeps made-up inputs from the operators that trust them, and would crash the process."""
+"""Keeps made-up inputs from the operators that trust them, and would crash or give noise."""
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -9,7 +9,12 @@ import torch
 from rushlight.compiler.frontends.torch import internals, schemas
 from rushlight.compiler.frontends.torch.specialise.cases import TracedMethod
 
-_TRUSTING = ("embedding_bag", "sparse_coo_tensor", "segment_reduce", "ctc_loss")
+_TRUSTING = (
+    *("embedding_bag", "sparse_coo_tensor", "segment_reduce", "ctc_loss", "pack_padded_sequence"),
+    *("inverse", "linalg_inv", "linalg_solve", "cholesky"),
+)
+# Of a singular value to the largest. Only rounding lets PyTorch invert a matrix with a lesser one.
+_SINGULAR = 2.0**-44
 
 
 def guarded(method: TracedMethod) -> AbstractContextManager[object]:
@@ -26,7 +31,7 @@ class _Guard(internals.Interceptor):
         if any(word in name for word in _TRUSTING) and not _is_valid(
             name, schemas.named_arguments(target, args, kwargs)
         ):
-            raise ValueError(f"{name} is given offsets or indices that are out of range")
+            raise ValueError(f"{name} is given a singular matrix, or indices that are out of range")
         return target(*args, **kwargs)
 
 
@@ -35,6 +40,13 @@ def _is_valid(name: str, given: dict[str, Any]) -> bool:
         offsets, count = given["offsets"].tolist(), len(given["indices"])
         has_end = not given["include_last_offset"] or offsets[-1:] == [count]
         return offsets[:1] == [0] and has_end and _ascend([*offsets, count])
+    if "pack_padded_sequence" in name:
+        return _are_below(given["lengths"], given["input"].shape[given["batch_first"]] + 1)
+    if name in ("cholesky", "linalg_cholesky_ex"):
+        return not torch.linalg.cholesky_ex(given["self"].double(), upper=given["upper"]).info.any()
+    if name in ("linalg_inv_ex", "_linalg_solve_ex"):
+        values = torch.linalg.svdvals(given["A"].double())
+        return not (values < values[..., :1] * _SINGULAR).any()
     if "ctc_loss" in name:
         return _are_below(given["targets"], given["log_probs"].shape[-1])
     if name == "segment_reduce":
