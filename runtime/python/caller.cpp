@@ -25,7 +25,7 @@ bool interrupted(void *) {
 
 // A TREE of a method's signature: see rushlight/format/executable/program.py.
 struct Tree {
-    enum Kind { Tensor, Number, Constant, Tuple, List, Dict, NamedTuple } kind = Constant;
+    enum Kind { Tensor, Complex, Number, Constant, Tuple, List, Dict, NamedTuple } kind = Constant;
     size_t index = 0;
     bool ordered = false;
     nb::object value; // a constant, or the class of a named tuple
@@ -42,6 +42,8 @@ Tree read_tree(nb::dict json, size_t ports, nb::handle named_tuple_class) {
         tree.index = nb::cast<size_t>(json[tree.kind == Tree::Tensor ? "tensor" : "number"]);
         if (tree.index >= ports)
             throw nb::value_error("it names a tensor that the method does not have");
+        if (json.contains("complex"))
+            tree.kind = Tree::Complex;
     } else if (json.contains("tuple") || json.contains("list")) {
         tree.kind = json.contains("tuple") ? Tree::Tuple : Tree::List;
         for (nb::handle child : json[tree.kind == Tree::Tuple ? "tuple" : "list"])
@@ -122,6 +124,8 @@ public:
         switch (tree.kind) {
         case Tree::Tensor:
             return take_array(tree.index, object, false);
+        case Tree::Complex:
+            return false; // Python views it as pairs
         case Tree::Number:
             return take_number(tree.index, object);
         case Tree::Constant:
@@ -198,6 +202,9 @@ private:
         switch (tree.kind) {
         case Tree::Tensor:
             return arrays[tree.index];
+        case Tree::Complex:
+            return nb::module_::import_("rushlight.runtime.pairs")
+                .attr("from_pairs")(arrays[tree.index]);
         case Tree::Number:
             return only_item(arrays[tree.index]);
         case Tree::Constant:

@@ -25,7 +25,6 @@ _OTHER_SIZES: tuple[Callable[[int], int], ...] = (
 )
 # An entry that is refused for one of these is not tried again one sample at a time.
 _WHOLE_KINDS = (
-    "complex numbers",
     "sparse tensors",
     "matrix factorisations",
     "no rule or decomp",
@@ -39,7 +38,7 @@ class WrongError(Exception):
 
 
 def _array(x: torch.Tensor) -> np.ndarray:
-    return (x.float() if x.dtype is torch.bfloat16 else x).detach().numpy()
+    return (x.float() if x.dtype is torch.bfloat16 else x).detach().resolve_conj().numpy()
 
 
 def _tensor(value: Any, like: Any) -> torch.Tensor:

@@ -4,13 +4,14 @@ import dataclasses
 import functools
 import json
 from collections import namedtuple
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from rushlight.errors import InputError
 from rushlight.format.executable.signature import Constant, Flat, Signature, TensorSpec, Tree
+from rushlight.runtime.pairs import complex_spec
 
 
 class FlatInput(NamedTuple):
@@ -107,9 +108,18 @@ def _flatten_mapping(children: dict[Any, Tree], value: Any, path: str, flat: lis
         _flatten(child, value[key], f"{path}[{key!r}]", flat)
 
 
+def _flat_leaves(tree: Tree) -> Iterator[Flat]:
+    if isinstance(tree, Flat):
+        yield tree
+    elif not isinstance(tree, Constant):
+        for child in tree.children:
+            yield from _flat_leaves(child)
+
+
 def _format_tree(tree: Tree, specs: Sequence[TensorSpec]) -> str:
     if isinstance(tree, Flat):
         spec = specs[tree.index]
+        spec = complex_spec(spec) if tree.is_complex else spec
         return spec.dtype.removesuffix("64") if tree.is_number else str(spec)
     if isinstance(tree, Constant):
         return repr(tree.value)
@@ -133,6 +143,11 @@ class ArgumentBinder:
     def signature(self) -> Signature:
         """A load does not wait for it, and nor does a call that the binding takes as it is."""
         return Signature.from_json(self.json)
+
+    @functools.cached_property
+    def complex_inputs(self) -> set[int]:
+        trees = (parameter.tree for parameter in self.signature.parameters)
+        return {leaf.index for tree in trees for leaf in _flat_leaves(tree) if leaf.is_complex}
 
     def flatten(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
         """The value for each flat input, as the caller gave it."""

@@ -73,7 +73,7 @@ def _view(value: Any) -> Array:
     return np.asarray(value)
 
 
-def as_array(value: object, name: str, dtype: str) -> Array:
+def as_array(value: object, name: str, dtype: str, kinds: str = "biuf") -> Array:
     """An array of numbers with the values of `value`, over the same memory where it has any."""
     try:
         array = _view(value)
@@ -81,11 +81,11 @@ def as_array(value: object, name: str, dtype: str) -> Array:
         raise InputError(
             f"{name} is a {type(value).__name__} that cannot be read as a tensor: {error}"
         ) from error
-    if array.dtype.kind in "biuf":
+    if array.dtype.kind in kinds:
         return array
     if array.dtype == object and array.size and all(isinstance(x, int) for x in array.flat):
         given = "holds an integer that does not fit 64 bits"
-    elif isinstance(value, np.ndarray | list | tuple):
+    elif isinstance(value, np.ndarray | list | tuple) or is_torch_tensor(value):
         given = f"holds values of type {array.dtype}"
     else:
         given = "is None" if value is None else f"is a {type(value).__name__}"

@@ -11,6 +11,7 @@ from rushlight.runtime import arrays
 from rushlight.runtime.arguments import ArgumentBinder, FlatInput, format_shape
 from rushlight.runtime.arrays import Array
 from rushlight.runtime.conversion import convert
+from rushlight.runtime.pairs import argument_as_pairs
 
 # Past this much work, two strided arrays with interleaved bounds are taken to overlap.
 _OVERLAP_SEARCH_LIMIT = 100_000
@@ -54,6 +55,8 @@ def stored_inputs(
     values = binder.flatten(args, kwargs)
     stored, memory, bits = [], [], []
     for index, (spec, value) in enumerate(zip(binder.inputs, values, strict=True)):
+        if index in binder.complex_inputs:
+            value = argument_as_pairs(value, binder.signature.inputs[index])
         array = arrays.as_array(value, spec.name, spec.dtype)
         if array.ndim != spec.rank:
             wanted = format_shape(binder.signature.inputs[index].shape)

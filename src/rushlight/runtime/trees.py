@@ -7,6 +7,7 @@ import numpy as np
 
 from rushlight.format.executable.signature import Constant, Flat, Nested, Signature, Tree
 from rushlight.runtime.arguments import named_tuple_class
+from rushlight.runtime.pairs import as_pairs, from_pairs
 
 
 def arguments_of(signature: Signature, inputs: Sequence[Any]) -> tuple[list[Any], dict[str, Any]]:
@@ -21,6 +22,8 @@ def _nested(tree: Tree, inputs: Sequence[Any]) -> Any:
         return tree.value
     if isinstance(tree, Flat):
         value = inputs[tree.index]
+        if tree.is_complex:
+            return from_pairs(np.asarray(value))
         return np.asarray(value).item() if tree.is_number and np.size(value) == 1 else value
     items = [_nested(child, inputs) for child in tree.children]
     if tree.kind == "dict":
@@ -33,7 +36,7 @@ def _nested(tree: Tree, inputs: Sequence[Any]) -> Any:
 def outputs_in(tree: Tree, result: Any) -> Iterator[tuple[int, Any]]:
     """Each of the method's outputs in a nested result, with its index."""
     if isinstance(tree, Flat):
-        yield tree.index, result
+        yield tree.index, as_pairs(result) if tree.is_complex else result
     elif isinstance(tree, Nested):
         parts = result.values() if isinstance(result, dict) else result
         for child, part in zip(tree.children, parts, strict=True):

@@ -10,7 +10,8 @@ import pytest
 import rushlight
 from rushlight.compiler.bytecode.execution_plan import Storage
 from rushlight.compiler.bytecode.memory_plan import plan_memory
-from rushlight.compiler.graph import DType, TensorType, build, ops
+from rushlight.compiler.graph import TensorType, build, ops
+from rushlight.compiler.graph.types import REAL_DTYPES
 from rushlight.compiler.symbolic import Facts, expr
 from rushlight.format.executable.opcodes import Opcode
 from tests.compiler.sketch import Sketch, sketch
@@ -26,7 +27,7 @@ def test_no_two_live_buffers_share_a_slot_and_each_fits_its_own_at_any_size(seed
     storages = []
     for first in sorted(rng.choices(range(40), k=60)):
         shape = tuple(rng.choices([1, 3, 100, m, n, m + 5, n // 2], k=rng.randint(0, 3)))
-        type = TensorType(rng.choice(list(DType)), shape)
+        type = TensorType(rng.choice(list(REAL_DTYPES)), shape)
         storages.append(Storage(type, first=first, last=first + rng.choice([0, 1, 1, 4, 25])))
     slots = plan_memory(storages, Facts())
     assert sorted(id(x) for slot in slots for x in slot.storages) == sorted(map(id, storages))

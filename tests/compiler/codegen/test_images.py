@@ -8,7 +8,8 @@ import pytest
 from rushlight.compiler.bytecode.execution_plan import ExecutionPlan
 from rushlight.compiler.codegen import linker, machine
 from rushlight.compiler.codegen.targets import TARGETS
-from rushlight.compiler.graph import DType, build, ops
+from rushlight.compiler.graph import build, ops
+from rushlight.compiler.graph.types import REAL_DTYPES
 from rushlight.compiler.kernels.lower import lower
 from rushlight.compiler.passes.extract_weights import extract_weights
 from rushlight.compiler.weights.recipe import Recipe
@@ -29,7 +30,7 @@ def every_function_and_cast(dtype):
             for name, function in ops.FUNCTIONS.items()
             if dtype in function.domain.value
         ]
-        return functions + [build.cast(x, other) for other in DType]
+        return functions + [build.cast(x, other) for other in REAL_DTYPES]
 
     return sketch(write, "n")
 
@@ -48,7 +49,7 @@ def test_schedules_link_for_other_processors(name):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("dtype", DType, ids=lambda dtype: dtype.value)
+@pytest.mark.parametrize("dtype", REAL_DTYPES, ids=lambda dtype: dtype.value)
 def test_elementwise_functions_call_nothing_outside_the_image(dtype):
     assert_links(every_function_and_cast(dtype), FOREIGN)
 

@@ -50,8 +50,7 @@ def test_every_rule_takes_the_arguments_of_its_schema():
 @pytest.mark.parametrize(
     ("function", "reason"),
     [
-        (torch.fft.rfft, "complex numbers"),
-        (lambda x: x * 1j, "complex numbers"),
+        (lambda x: (x * 1j).sum().item(), "not supported for complex numbers"),
         (torch.Tensor.to_sparse, "sparse tensors"),
         (torch.linalg.ldl_factor, "matrix factorisations"),
         (torch.rand_like, "random sampling"),

@@ -97,6 +97,8 @@ def structure(value: Any) -> Any:
     if isinstance(value, tuple):
         items = tuple(map(structure, value))
         return items if type(value) is tuple else (type(value).__name__, items)
+    if isinstance(value, complex):
+        return structure((value.real, value.imag))
     if isinstance(value, TensorType):
         return value.dtype, structure(value.shape)
     return digest_of(value) if isinstance(value, Expr | bool | float) else value

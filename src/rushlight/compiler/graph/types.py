@@ -30,6 +30,9 @@ class DType(Enum):
     BFLOAT16 = "bfloat16"
     FLOAT32 = "float32"
     FLOAT64 = "float64"
+    # A frontend splits tensors of these types into real ones before it gives its graph away.
+    COMPLEX64 = "complex64"
+    COMPLEX128 = "complex128"
 
     @cached_property
     def numpy(self) -> np.dtype[Any]:
@@ -47,6 +50,19 @@ class DType(Enum):
     @cached_property
     def is_integer(self) -> bool:
         return "int" in self.value
+
+    @cached_property
+    def is_complex(self) -> bool:
+        return "complex" in self.value
+
+    @cached_property
+    def real(self) -> DType:
+        """The type of a complex number's parts. Any other type is its own."""
+        return {DType.COMPLEX64: DType.FLOAT32, DType.COMPLEX128: DType.FLOAT64}.get(self, self)
+
+    @cached_property
+    def complex(self) -> DType:
+        return DType.COMPLEX128 if self.real is DType.FLOAT64 else DType.COMPLEX64
 
     @cached_property
     def computed(self) -> DType:
@@ -69,6 +85,9 @@ class DType(Enum):
         """The value that an element of this type holds when `value` is stored in it."""
         with np.errstate(all="ignore"):
             return np.asarray(value).astype(self.numpy).item()  # type: ignore[no-any-return]
+
+
+REAL_DTYPES = tuple(dtype for dtype in DType if not dtype.is_complex)
 
 
 @dataclass(frozen=True)
@@ -96,6 +115,11 @@ class TensorType:
     def static_shape(self) -> tuple[int, ...]:
         assert self.is_static, self
         return self.shape  # type: ignore[return-value]
+
+    @property
+    def paired(self) -> TensorType:
+        """As it is stored: a complex tensor is a real one with a last axis of 2."""
+        return TensorType(self.dtype.real, (*self.shape, 2)) if self.dtype.is_complex else self
 
     def with_shape(self, *shape: Size) -> TensorType:
         return TensorType(self.dtype, shape)

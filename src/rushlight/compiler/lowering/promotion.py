@@ -18,11 +18,17 @@ _OF_NUMBERS = {Kind.BOOLEAN: DType.BOOL, Kind.INTEGER: DType.INT64, Kind.FLOAT: 
 
 def promote_types(a: DType, b: DType) -> DType:
     narrower, wider = sorted((a, b), key=_BY_WIDTH.index)
+    if wider.is_complex:
+        return promote_types(a.real, b.real).complex
     return _WIDENED.get((narrower, wider), wider)
 
 
 def _category(dtype: DType) -> int:
-    return 2 if dtype.is_float else int(dtype.is_integer)
+    return 3 if dtype.is_complex else 2 if dtype.is_float else int(dtype.is_integer)
+
+
+def _of_number(number: Scalar | complex) -> DType:
+    return DType.COMPLEX64 if isinstance(number, complex) else _OF_NUMBERS[expr.kind_of(number)]
 
 
 def result_type(*operands: Operand) -> DType:
@@ -31,18 +37,21 @@ def result_type(*operands: Operand) -> DType:
     tiers = (
         [x.dtype for x in tensors if x.rank],
         [x.dtype for x in tensors if not x.rank],
-        [_OF_NUMBERS[expr.kind_of(x)] for x in operands if not isinstance(x, Node)],
+        [_of_number(x) for x in operands if not isinstance(x, Node)],
     )
-    return max((reduce(promote_types, tier) for tier in tiers if tier), key=_category)
+    dtypes = [reduce(promote_types, tier) for tier in tiers if tier]
+    highest = max(dtypes, key=_category)
+    # What makes floats complex leaves their precision as it is.
+    return next(x for x in dtypes if _category(x) >= 2).complex if highest.is_complex else highest
 
 
 def float_type(*operands: Operand) -> DType:
     dtype = result_type(*operands)
-    return dtype if dtype.is_float else DType.FLOAT32
+    return dtype if dtype.real.is_float else DType.FLOAT32
 
 
 def sum_type(x: Node, dtype: DType | None) -> DType:
-    return dtype or (x.dtype if x.dtype.is_float else DType.INT64)
+    return dtype or (x.dtype if x.dtype.real.is_float else DType.INT64)
 
 
 def as_tensor(graph: Graph, x: Operand, dtype: DType) -> Node:

@@ -9,6 +9,8 @@ from __future__ import annotations
 from typing import Any
 
 from rushlight.compiler.graph import DType, Graph, Node, build, ops
+from rushlight.compiler.graph.ops.complex_parts import ComplexView
+from rushlight.compiler.lowering.complex.parts import written_through
 from rushlight.compiler.symbolic import Expr, Kind, expr
 
 
@@ -80,7 +82,7 @@ def as_tensor(graph: Graph, value: Node | Expr | float) -> Node:
 def _steps(base: Node, view: Node) -> list[Node] | None:
     steps = []
     while view is not base:
-        if not isinstance(view.op, ops.View | ops.Gather | ops.Bitcast):
+        if not isinstance(view.op, ops.View | ops.Gather | ops.Bitcast | ComplexView):
             return None
         steps.append(view)
         view = view.operands[0]
@@ -100,6 +102,8 @@ def _undo(step: Node, operand: Node, value: Node) -> Node:
             return build.permute(value, map(order.index, range(len(order))))
         case ops.Bitcast():
             return value.graph.add(ops.Bitcast(operand.dtype), value)
+        case ComplexView() as view:
+            return written_through(view, operand, value)
         case ops.Slice(axis=axis, start=start, step=stride):
             return build.update_range(operand, axis, start, value, stride)
         case ops.Gather(axis=axis, wrap=wrap):

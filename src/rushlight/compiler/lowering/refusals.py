@@ -10,9 +10,6 @@ from rushlight.errors import CompileError
 
 _PLACES_SHOWN = 3
 _KINDS = {
-    "complex numbers are not supported": (
-        r"_?fft_(?!.*(shift|freq)).*|i?stft|complex|polar|imag|view_as_(complex|real)(_copy)?|chalf"
-    ),
     "sparse tensors are not supported": r".*sparse.*|_?to_dense|hspmm|sspaddmm",
     "of the matrix factorisations, LDL and general eigenvalues are not supported": (
         r"_?linalg_(eig|eigvals|ldl_.*)"

@@ -2,11 +2,16 @@
 
 from collections.abc import Iterable, Sequence
 
-from rushlight.compiler.graph import Graph, Node
-from rushlight.compiler.signature.declaration import Declaration
+from rushlight.compiler.graph import Graph, Node, Shape
+from rushlight.compiler.signature.declaration import Declaration, Port
 from rushlight.compiler.symbolic import Condition, Expr, Facts, Size, expr, is_fresh
 from rushlight.compiler.symbolic.printer import format_size
 from rushlight.format.executable import signature
+
+
+def stored_shape(port: Port, node: Node) -> Shape:
+    """An input's shape as it was declared, and then the last axis of 2 if it is complex."""
+    return (*port.shape, *node.shape[len(port.shape) :])
 
 
 def describe(
@@ -40,8 +45,9 @@ def describe(
     interface, inputs = declaration.interface, []
     leaves: list[signature.Tree] = [signature.Constant(leaf.value) for leaf in interface.leaves]
     for at, (port, node) in enumerate(zip(declaration.ports, general.inputs, strict=True)):
-        leaves[port.leaf] = signature.Flat(at, is_number=port.number is not None)
-        inputs.append(spec(port.name, node, port.shape, port.number))
+        shape = stored_shape(port, node)
+        leaves[port.leaf] = signature.Flat(at, port.number is not None, shape != port.shape)
+        inputs.append(spec(port.name, node, shape, port.number))
     outputs = zip(output_names, general.outputs, strict=True)
     remaining = iter(leaves)
     return signature.Signature(

@@ -13,6 +13,7 @@ class Flat:
 
     index: int
     is_number: bool = False
+    is_complex: bool = False  # it crosses as a real tensor with a last axis of 2
 
 
 @dataclass(frozen=True)
@@ -133,7 +134,8 @@ def _is_ordered(tree: Tree) -> bool:
 
 def _encode(tree: Tree) -> dict[str, Any]:
     if isinstance(tree, Flat):
-        return {"number" if tree.is_number else "tensor": tree.index}
+        kind = "number" if tree.is_number else "tensor"
+        return {kind: tree.index} | _if_set(complex=tree.is_complex)
     if isinstance(tree, Constant):
         return {"constant": tree.value}
     if tree.kind in ("tuple", "list"):
@@ -145,7 +147,7 @@ def _encode(tree: Tree) -> dict[str, Any]:
 def _decode(stored: dict[str, Any]) -> Tree:
     for kind, value in stored.items():
         if kind in ("tensor", "number"):
-            return Flat(value, kind == "number")
+            return Flat(value, kind == "number", bool(stored.get("complex")))
         if kind in ("tuple", "list"):
             return Nested(kind, tuple(map(_decode, value)))
         if kind in ("dict", "namedtuple"):

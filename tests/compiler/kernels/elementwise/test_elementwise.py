@@ -7,6 +7,7 @@ import pytest
 
 from rushlight import RunError
 from rushlight.compiler.graph import DType, build, ops
+from rushlight.compiler.graph.types import REAL_DTYPES
 from tests.compiler.kernels.corners import assert_same, corners
 from tests.compiler.sketch import BEST, UNITS, Sketch, sketch
 
@@ -22,7 +23,7 @@ TARGETS = [
 
 
 @pytest.mark.parametrize("target", TARGETS)
-@pytest.mark.parametrize("dtype", DType, ids=lambda dtype: dtype.value)
+@pytest.mark.parametrize("dtype", REAL_DTYPES, ids=lambda dtype: dtype.value)
 def test_every_function_matches_numpy_on_corner_values(dtype, target):
     a, b = (x.ravel() for x in np.meshgrid(corners(dtype), corners(dtype)))
     divisors = b if dtype.is_float else np.where(b == 0, 1, b).astype(b.dtype)
@@ -41,16 +42,16 @@ def test_every_function_matches_numpy_on_corner_values(dtype, target):
 
 
 @pytest.mark.parametrize("target", TARGETS)
-@pytest.mark.parametrize("source", DType, ids=lambda dtype: dtype.value)
+@pytest.mark.parametrize("source", REAL_DTYPES, ids=lambda dtype: dtype.value)
 def test_every_cast_matches_numpy_on_corner_values(source, target):
     values = corners(source)
     # A float that fits no integer has no defined value as one.
     fitting = values[np.abs(values.astype(np.float64)) < 2**31] if source.is_float else values
     graph = Sketch()
     every, some = (graph.input(x.size, dtype=source) for x in (values, fitting))
-    graph.returning(build.cast(some if dtype.is_integer else every, dtype) for dtype in DType)
+    graph.returning(build.cast(some if dtype.is_integer else every, dtype) for dtype in REAL_DTYPES)
     actual = graph.compile(target).load()(values, fitting)
-    for dtype, *pair in zip(DType, actual, graph.expected([values, fitting]), strict=True):
+    for dtype, *pair in zip(REAL_DTYPES, actual, graph.expected([values, fitting]), strict=True):
         assert_same(*pair, dtype.value)
 
 

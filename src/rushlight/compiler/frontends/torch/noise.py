@@ -21,6 +21,13 @@ class RoundingNoise(internals.Interceptor):
     def disturbed(self, value: Any) -> Any:
         if isinstance(value, list | tuple):
             return type(value)([self.disturbed(item) for item in value])
+        if torch.is_tensor(value) and value.is_complex():
+            # Rounding moves either part by a share of the magnitude, but leaves an exact 0.
+            parts = torch.view_as_real(value.resolve_conj())
+            scale = value.abs().unsqueeze(-1).expand_as(parts)
+            moved = parts + (self.disturbed(scale) - scale)
+            moved = moved.where(moved.isfinite() & (parts != 0), parts)
+            return torch.empty_like(value).copy_(torch.view_as_complex(moved.contiguous()))
         if not torch.is_tensor(value) or not value.is_floating_point():
             return value
         limits = torch.finfo(value.dtype)

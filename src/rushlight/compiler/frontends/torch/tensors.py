@@ -21,22 +21,27 @@ _DTYPES = {theirs: ours for ours, theirs in TORCH_DTYPES.items()}
 
 def dtype_of(dtype: torch.dtype) -> DType:
     if dtype not in _DTYPES:
-        kind = "complex numbers" if dtype.is_complex else f"tensors of {dtype}"
-        raise UnsupportedError(f"{kind} are not supported")
+        raise UnsupportedError(f"tensors of {dtype} are not supported")
     return _DTYPES[dtype]
+
+
+def _stored(tensor: torch.Tensor) -> torch.Tensor:
+    """On the CPU, with pairs of reals for complex numbers."""
+    tensor = tensor.detach().cpu().resolve_conj().resolve_neg()
+    return torch.view_as_real(tensor) if tensor.is_complex() else tensor
 
 
 def visible(value: Any) -> Array:
     """A copy, as a compiled model would give it."""
     if not torch.is_tensor(value):
         return np.array(value)
-    tensor = value.detach().cpu().resolve_neg()
+    tensor = _stored(value)
     return np.array((tensor.float() if tensor.dtype is torch.bfloat16 else tensor).numpy())
 
 
 def to_numpy(tensor: torch.Tensor) -> Array:
     """A view of the same memory, if that is the CPU's."""
-    tensor = tensor.detach().cpu().resolve_neg()
+    tensor = _stored(tensor)
     if tensor.dtype is torch.bfloat16:
         return np.asarray(tensor.view(torch.int16).numpy().view(ml_dtypes.bfloat16))
     return np.asarray(tensor.numpy())
@@ -51,11 +56,12 @@ def has_values(tensor: torch.Tensor) -> bool:
 def identity(tensor: torch.Tensor) -> Hashable:
     if tensor.numel() == 0 or not has_values(tensor):
         return id(tensor)
-    return tensor.device, tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride()
+    signs = tensor.is_conj(), tensor.is_neg()
+    return tensor.device, tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride(), signs
 
 
 def _digest(tensor: torch.Tensor) -> Hashable:
-    data = tensor.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy()
+    data = _stored(tensor).contiguous().view(-1).view(torch.uint8).numpy()
     content = hashlib.blake2b(data.data, digest_size=16).digest()
     return tensor.dtype, tensor.shape, content
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rushlight.compiler.graph.operator import Operator
-from rushlight.compiler.graph.types import Array, DType, Shape, TensorType
+from rushlight.compiler.graph.types import REAL_DTYPES, Array, DType, Shape, TensorType
 from rushlight.compiler.symbolic import Facts, Size
 from rushlight.errors import RunError
 
@@ -17,11 +17,11 @@ from rushlight.errors import RunError
 class Domain(Enum):
     """The element types that a function takes."""
 
-    ANY = frozenset(DType)
-    NUMBER = frozenset(DType) - {DType.BOOL}
+    ANY = frozenset(REAL_DTYPES)
+    NUMBER = frozenset(REAL_DTYPES) - {DType.BOOL}
     FLOAT = frozenset(dtype for dtype in DType if dtype.is_float)
     INTEGER = frozenset(dtype for dtype in DType if dtype.is_integer)
-    BITS = frozenset(dtype for dtype in DType if not dtype.is_float)
+    BITS = frozenset(dtype for dtype in REAL_DTYPES if not dtype.is_float)
 
 
 class ElementwiseFunction(NamedTuple):
@@ -164,7 +164,7 @@ class Elementwise(Operator):
             [DType.BOOL, dtype, dtype] if self.function == "select" else [dtype] * function.arity
         )
         assert [x.dtype for x in operands] == expected, (self, operands)
-        assert dtype in function.domain.value, (self, dtype)
+        assert dtype.real in function.domain.value, (self, dtype)
         shape = broadcast_shape(facts, [x.shape for x in operands])
         return TensorType(DType.BOOL if function.compares else dtype, shape)
 

@@ -42,7 +42,7 @@ class Reduce(Operator):
     def infer(self, facts: Facts, x: TensorType) -> TensorType:
         shape = tuple(1 if axis in self.axes else size for axis, size in enumerate(x.shape))
         if self.function not in POSITIONS:
-            assert x.dtype in FUNCTIONS[self.function].domain.value
+            assert x.dtype.real in FUNCTIONS[self.function].domain.value
             return x.with_shape(*shape)
         (axis,) = self.axes
         facts.require(expr.at_most(1, x.shape[axis]))
@@ -64,7 +64,7 @@ class Scan(Operator):
     axis: int
 
     def infer(self, facts: Facts, x: TensorType) -> TensorType:
-        assert x.dtype in FUNCTIONS[self.function].domain.value
+        assert x.dtype.real in FUNCTIONS[self.function].domain.value
         return x
 
     def evaluate(self, result: TensorType, x: Array) -> Array:

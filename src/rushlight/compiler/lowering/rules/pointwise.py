@@ -113,7 +113,7 @@ def _is_neutral(x: promotion.Operand, other: promotion.Operand, neutral: int) ->
 
 @rule("add.Tensor add.Scalar")
 def add(a: promotion.Operand, b: promotion.Operand, alpha: Scalar = 1) -> Node:
-    if isinstance(a, Node) and not a.dtype.is_float and _is_neutral(a, b, 0):
+    if isinstance(a, Node) and not a.dtype.real.is_float and _is_neutral(a, b, 0):
         return a  # Adding 0 to a float changes -0.
     dtype = promotion.result_type(a, b)
     if alpha == 1:
@@ -153,7 +153,7 @@ def divide(a: promotion.Operand, b: promotion.Operand, rounding: str | None = No
 
 @rule("prims::div")
 def divide_in_type(a: promotion.Operand, b: promotion.Operand) -> Node:
-    return divide(a, b, None if promotion.result_type(a, b).is_float else "trunc")
+    return divide(a, b, None if promotion.result_type(a, b).real.is_float else "trunc")
 
 
 _POWERS: dict[promotion.Operand, Callable[[Node], Node]] = {
@@ -176,7 +176,7 @@ def power(base: promotion.Operand, exponent: promotion.Operand) -> Node:
         return promotion.compute(lambda a, b: a | ~b, dtype, base, exponent)
     if dtype.is_integer and isinstance(exponent, expr.Expr) and isinstance(base, Node):
         base.graph.facts.require(expr.at_most(0, exponent))
-    is_simple = isinstance(exponent, int | float) and (dtype.is_float or exponent >= 0)
+    is_simple = isinstance(exponent, int | float) and (dtype.real.is_float or exponent >= 0)
     if is_simple and exponent in _POWERS:
         return promotion.compute(_POWERS[exponent], dtype, base)
     return arithmetic("pow", base, exponent)

@@ -105,6 +105,8 @@ def _varied(tensor: torch.Tensor, turn: int) -> torch.Tensor:
 
     Zeros, which hide most differences, become ones. Other whole floats may be masks, and stay.
     """
+    if tensor.is_complex():
+        return torch.view_as_complex(_varied(torch.view_as_real(tensor), turn)).clone()
     if turn and not tensor.reshape(-1).any():
         return torch.ones_like(tensor)
     if turn % 2 and not tensor.is_floating_point() and tensor.dim() > 1:
@@ -116,6 +118,9 @@ def _varied(tensor: torch.Tensor, turn: int) -> torch.Tensor:
 
 
 def resized(example: torch.Tensor, shape: list[int]) -> torch.Tensor:
+    if example.is_complex():
+        pairs = torch.view_as_real(example.detach().resolve_conj())
+        return torch.view_as_complex(resized(pairs, [*shape, 2])).clone()  # a view traces its base
     if example.numel() == 0:
         return torch.zeros(shape, dtype=example.dtype, device=example.device)
     tensor = example.detach()

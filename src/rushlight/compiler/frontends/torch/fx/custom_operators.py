@@ -24,6 +24,7 @@ def call_host(
 
     def encode(value: Any, mutated: bool, in_list: bool = False) -> Any:
         if isinstance(value, Node):
+            _require_real(value.dtype)
             operands.append(value)
             return ops.HostTensor(len(operands) - 1, mutated)
         if isinstance(value, list | tuple) and not in_list:
@@ -61,7 +62,15 @@ def _type(
             binds.append(ops.Binding(size, result, axis))
             translate.learn(theirs, size)
         shape.append(size)
+    _require_real(dtype_of(fake.dtype))
     return TensorType(dtype_of(fake.dtype), tuple(shape))
+
+
+def _require_real(dtype: DType) -> None:
+    if dtype.is_complex:
+        raise UnsupportedError(
+            "a custom operator cannot take or give complex tensors; pass torch.view_as_real(x)"
+        )
 
 
 def _nested(fake: Any, result: Callable[[Any], Any]) -> Any:

@@ -14,6 +14,7 @@ from rushlight.compiler.frontends.torch.fx.releases import as_installed
 from rushlight.compiler.frontends.torch.tensors import dtype_of
 from rushlight.compiler.graph import Graph, Node, build
 from rushlight.compiler.lowering import overflow, rules  # noqa: F401 (`rules` fills RULES)
+from rushlight.compiler.lowering.complex.rules import NOT_FOR_COMPLEX, rule_for_complex
 from rushlight.compiler.lowering.promotion import result_type
 from rushlight.compiler.lowering.refusals import RANDOM, refusal
 from rushlight.compiler.lowering.registry import RULES, Rule, RuleError, UnsupportedError
@@ -43,7 +44,7 @@ def lower(
         )
     try:
         # A decomposition may pass a number on to an operator that is stricter than the one called.
-        if overflow.checks_numbers(target.name()):
+        if overflow.checks_numbers(target.name()) and not _has_complex([*args, *kwargs.values()]):
             with _blaming_rule(graph, target):
                 given = schemas.named_arguments(target, args, kwargs)
                 named = {name: _converted(graph, value) for name, value in given.items()}
@@ -56,7 +57,8 @@ def lower(
 def _lower(
     graph: Graph, depth: int, target: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> Any:
-    if (rule := RULES.get(target.name())) is not None:
+    is_complex = _has_complex([*args, *kwargs.values()])
+    if (rule := (rule_for_complex if is_complex else RULES.get)(target.name())) is not None:
         with _blaming_rule(graph, target):
             result = rule.function(*_bind(graph, rule, target, args, kwargs))
         if result is not NotImplemented:
@@ -82,7 +84,17 @@ def _lower(
             failures[-1].__cause__ = error
     if failures:
         raise failures[0]
+    if is_complex:
+        raise UnsupportedError(NOT_FOR_COMPLEX.format(name if depth else "it"))
     raise UnsupportedError(f"there is no rule or decomposition for {name if depth else 'it'}")
+
+
+def _has_complex(value: Any) -> bool:
+    if isinstance(value, list | tuple):
+        return any(map(_has_complex, value))
+    if isinstance(value, Node):
+        return value.dtype.is_complex
+    return value.is_complex if isinstance(value, torch.dtype) else isinstance(value, complex)
 
 
 @contextmanager
@@ -121,8 +133,6 @@ def _bind(
 def _converted(graph: Graph, value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [_converted(graph, item) for item in value]
-    if isinstance(value, complex):
-        raise UnsupportedError("complex numbers are not supported")
     if isinstance(value, torch.dtype):
         return dtype_of(value)
     return graph.facts.simplify(value) if isinstance(value, Expr) else value

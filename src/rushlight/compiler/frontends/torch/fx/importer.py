@@ -13,6 +13,7 @@ from rushlight.compiler.frontends.torch.fx.walker import Walk, Walker
 from rushlight.compiler.frontends.torch.sympy_translation import Translator
 from rushlight.compiler.frontends.torch.tensors import TensorTable, dtype_of, has_values
 from rushlight.compiler.graph import DType, Graph, Node, TensorType, build, nested_graphs, ops
+from rushlight.compiler.lowering.complex.split import split_complex
 from rushlight.compiler.lowering.references import Reference, UntrackedViewError, as_tensor, read
 from rushlight.compiler.lowering.registry import UnsupportedError
 from rushlight.compiler.signature import pytree
@@ -90,7 +91,8 @@ class Importer:
             if not any(is_fresh(symbol) for size in pair for symbol in expr.symbols_in(size))
         ]
         guards = [*export.guards, *(g for g in differences if not graph.facts.proves(g.condition))]
-        return Imported(graph, guards, result, names, _paths(graph), walk.sees_strides)
+        real = split_complex(graph)
+        return Imported(real, guards, result, names, _paths(graph), walk.sees_strides)
 
     def _dtype_of(self, port: Port) -> DType:
         example = self._declaration.interface.leaves[port.leaf].value
@@ -213,7 +215,8 @@ def _outputs(
         if leaf is None or isinstance(leaf, str):
             entries.append(Constant(leaf))
             continue
-        entries.append(Flat(len(names), is_number=not isinstance(leaf, Node)))
+        is_complex = isinstance(leaf, Node) and leaf.dtype.is_complex
+        entries.append(Flat(len(names), not isinstance(leaf, Node), is_complex))
         by_key = bool(path) and isinstance(path[0], str)
         name = pytree.leaf_name(path[0], path[1:]) if by_key else pytree.leaf_name("output", path)
         while name in names:

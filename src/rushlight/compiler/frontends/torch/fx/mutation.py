@@ -24,6 +24,7 @@ _UNDECLARED_VIEWS = frozenset(
     )
 )
 Lower = Callable[[Any, Sequence[Any], Mapping[str, Any]], Any]  # a target, its args and kwargs
+_VIEWS_AS_OTHER_TYPES = ("view", "real", "imag", "view_as_real", "view_as_complex")
 _REALLOCATING = frozenset(("resize_", "resize_as_", "set_"))
 
 
@@ -104,7 +105,7 @@ def may_be_view(node: torch.fx.Node) -> bool:
     declared = schemas.returns_alias(node.target)
     tensors = internals.leaves_of([x.meta.get("val") for x in (node.all_input_nodes[0], node)])
     converts = (
-        schemas.name_of(node.target) != "view"
+        schemas.name_of(node.target) not in _VIEWS_AS_OTHER_TYPES
         and len({x.dtype for x in tensors if torch.is_tensor(x)}) > 1
     )
     return (declared or schemas.name_of(node.target) in _UNDECLARED_VIEWS) and not converts
@@ -133,7 +134,10 @@ def _probe(node: torch.fx.Node) -> list[torch.fx.Node | None]:
         if not torch.is_tensor(value):
             return internals.example_of(value)
         shape, strides = ([*map(internals.example_of, x)] for x in (value.shape, value.stride()))
-        return torch.empty_strided(shape, strides, dtype=value.dtype, device=value.device)
+        tensor = torch.empty_strided(shape, strides, dtype=value.dtype, device=value.device)
+        # These marks decide whether `resolve_conj` and `resolve_neg` copy.
+        tensor = tensor.conj() if value.is_conj() else tensor
+        return torch.ops.aten._neg_view(tensor) if value.is_neg() else tensor
 
     with quiet(), internals.fake_tensors():
         operands = {operand: stand_in(operand.meta["val"]) for operand in node.all_input_nodes}

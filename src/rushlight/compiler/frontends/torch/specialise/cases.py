@@ -23,7 +23,7 @@ from rushlight.compiler.frontends.torch.tensors import TensorTable
 from rushlight.compiler.graph import Case, Function, written_paths
 from rushlight.compiler.graph.simplify import canonical_form
 from rushlight.compiler.signature.declaration import Declaration, Sizes
-from rushlight.compiler.signature.describe import describe
+from rushlight.compiler.signature.describe import describe, stored_shape
 from rushlight.compiler.symbolic import Condition, Constraint, Expr, Facts, Op, expr
 from rushlight.errors import RushlightError, ShapeError
 from rushlight.sizes.solver import move
@@ -99,7 +99,8 @@ class TracedMethod:
 
     def _case(self, variant: Variant) -> Case:
         tests = (self._declaration.test_for(*entry) for entry in variant.fixed.items())
-        declared = tuple(port.shape for port in self._declaration.ports)
+        inputs = zip(self._declaration.ports, variant.imported.graph.inputs, strict=True)
+        declared = tuple(stored_shape(port, node) for port, node in inputs)
         return Case(variant.imported.graph, declared, tuple(test for test in tests if test))
 
     def _compiled_for(self, sizes: Sizes) -> _CompiledVariant:

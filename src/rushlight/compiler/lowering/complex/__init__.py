@@ -1,0 +1,1 @@
+"""Complex tensors: the rules that build them, and their splitting into pairs of real ones."""
