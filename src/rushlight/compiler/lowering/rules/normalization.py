@@ -1,7 +1,6 @@
 """Batch, instance, layer, group and RMS normalisation, and softmax."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -44,7 +43,12 @@ def _last_axes(x: Node, shape: Sequence[Size]) -> range:
 
 @rule("layer_norm")
 def layer_norm(
-    x: Node, shape: Sequence[Size], weight: Node | None, bias: Node | None, epsilon: float, *_: bool
+    x: Node,
+    shape: Sequence[Size],
+    weight: Node | None,
+    bias: Node | None,
+    epsilon: float,
+    cudnn: bool = False,
 ) -> Node:
     return cast(_affine(_normalize(x, _last_axes(x, shape), epsilon), weight, bias), x.dtype)
 
@@ -74,7 +78,12 @@ def _grouped(x: Node, groups: Size) -> Node:
 
 @rule("group_norm")
 def group_norm(
-    x: Node, groups: Size, weight: Node | None, bias: Node | None, epsilon: float, *_: bool
+    x: Node,
+    groups: Size,
+    weight: Node | None,
+    bias: Node | None,
+    epsilon: float,
+    cudnn: bool = False,
 ) -> Node:
     normal = _normalize(_grouped(x, groups), range(2, x.rank + 1), epsilon)
     return cast(_channel_affine(build.reshape(normal, x.shape), weight, bias), x.dtype)
@@ -114,9 +123,7 @@ def _channel_norm(
     mean: Node | None,
     variance: Node | None,
     training: bool,
-    momentum: float,
     epsilon: float,
-    cudnn: bool = False,
 ) -> Node:
     if not training and mean is not None and variance is not None:
         return _with_running_statistics(x, weight, bias, mean, variance, epsilon)
@@ -132,19 +139,47 @@ def _batch_axes(x: Node) -> list[int]:
 
 
 @rule("batch_norm")
-def batch_norm(x: Node, *arguments: Any) -> Node:
-    return _channel_norm(_batch_axes(x), x, *arguments)
+def batch_norm(
+    x: Node,
+    weight: Node | None,
+    bias: Node | None,
+    mean: Node | None,
+    variance: Node | None,
+    training: bool,
+    momentum: float,
+    epsilon: float,
+    cudnn: bool = False,
+) -> Node:
+    return _channel_norm(_batch_axes(x), x, weight, bias, mean, variance, training, epsilon)
 
 
 @rule("instance_norm")
-def instance_norm(x: Node, *arguments: Any) -> Node:
-    return _channel_norm(range(2, x.rank), x, *arguments)
+def instance_norm(
+    x: Node,
+    weight: Node | None,
+    bias: Node | None,
+    mean: Node | None,
+    variance: Node | None,
+    training: bool,
+    momentum: float,
+    epsilon: float,
+    cudnn: bool = False,
+) -> Node:
+    return _channel_norm(range(2, x.rank), x, weight, bias, mean, variance, training, epsilon)
 
 
 @rule("native_batch_norm _native_batch_norm_legit")
-def batch_norm_with_moments(x: Node, *arguments: Any) -> tuple[Node, ...]:
-    weight, _, mean, _, training, _, epsilon = arguments
-    result = batch_norm(x, *arguments)
+def batch_norm_with_moments(
+    x: Node,
+    weight: Node | None,
+    bias: Node | None,
+    mean: Node | None,
+    variance: Node | None,
+    training: bool,
+    momentum: float,
+    epsilon: float,
+) -> tuple[Node, ...]:
+    result = batch_norm(x, weight, bias, mean, variance, training, momentum, epsilon)
     dtype = next(y.dtype for y in (weight, mean, x) if y is not None)
     if not training:
         nothing = build.full(x.graph, (0,), 0, dtype)
@@ -154,9 +189,16 @@ def batch_norm_with_moments(x: Node, *arguments: Any) -> tuple[Node, ...]:
 
 
 @rule("_native_batch_norm_legit_no_training")
-def inference_batch_norm(*arguments: Any) -> tuple[Node, ...]:
-    *tensors, momentum, epsilon = arguments
-    return batch_norm_with_moments(*tensors, False, momentum, epsilon)
+def inference_batch_norm(
+    x: Node,
+    weight: Node | None,
+    bias: Node | None,
+    mean: Node,
+    variance: Node,
+    momentum: float,
+    epsilon: float,
+) -> tuple[Node, ...]:
+    return batch_norm_with_moments(x, weight, bias, mean, variance, False, momentum, epsilon)
 
 
 @rule("_native_batch_norm_legit.no_stats")
@@ -167,13 +209,30 @@ def batch_norm_without_statistics(
 
 
 @rule("_native_batch_norm_legit_functional")
-def batch_norm_with_new_statistics(x: Node, *arguments: Any) -> tuple[Node, ...]:
-    _, _, mean, variance, *_ = arguments
-    return *batch_norm_with_moments(x, *arguments), mean, variance
+def batch_norm_with_new_statistics(
+    x: Node,
+    weight: Node | None,
+    bias: Node | None,
+    mean: Node,
+    variance: Node,
+    training: bool,
+    momentum: float,
+    epsilon: float,
+) -> tuple[Node, ...]:
+    results = batch_norm_with_moments(x, weight, bias, mean, variance, training, momentum, epsilon)
+    return *results, mean, variance
 
 
 @rule("_batch_norm_with_update_functional")
-def training_batch_norm(*arguments: Any) -> Node:
+def training_batch_norm(
+    x: Node,
+    weight: Node | None,
+    bias: Node | None,
+    mean: Node,
+    variance: Node,
+    momentum: float,
+    epsilon: float,
+) -> Node:
     raise UnsupportedError(_TRAINING)
 
 
