@@ -99,6 +99,7 @@ def spectra(a):
         whole_right @ whole_right.mT,
         linalg.pinv(a),
         linalg.matrix_rank(a),
+        linalg.lstsq(a, a[..., :2].cos()),
         linalg.matrix_norm(a, 2),
     )
 

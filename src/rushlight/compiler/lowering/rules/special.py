@@ -15,12 +15,12 @@ _BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6, -3617
 _DIRECT_TERMS = 10
 
 
-def _precisely(formula: Callable[..., Node], *operands: Operand) -> Node:
+def precisely(formula: Callable[..., Node], *operands: Operand) -> Node:
     dtype = float_type(*operands)
     return cast(formula(*converted(DType.FLOAT64, *converted(dtype, *operands))), dtype)
 
 
-def _polynomial(x: Node, coefficients: Sequence[float]) -> Node:
+def polynomial(x: Node, coefficients: Sequence[float]) -> Node:
     """The constant coefficient comes first."""
     total = x * coefficients[-1]
     for coefficient in coefficients[-2:0:-1]:
@@ -36,7 +36,7 @@ def _digamma(x: Node) -> Node:
     positive = where(x < 0, 1 - x, x)
     far = positive + _DIRECT_TERMS
     series = [0, *(b / (2 * k) for k, b in enumerate(_BERNOULLI, 1))]
-    value = apply("log", far) - 0.5 / far - _polynomial(1 / (far * far), series)
+    value = apply("log", far) - 0.5 / far - polynomial(1 / (far * far), series)
     for k in range(_DIRECT_TERMS):
         value = value - 1 / (positive + k if k else positive)
     reflected = value - math.pi / apply("tan", math.pi * (x - apply("trunc", x)))
@@ -75,11 +75,11 @@ def _trigamma(x: Node, angle: Node) -> Node:
 @rule("polygamma special_polygamma")
 def polygamma(order: int, x: Node) -> Node:
     if order == 0:
-        return _precisely(_digamma, x)
+        return precisely(_digamma, x)
     if order == 1:
-        return _precisely(_trigamma, x, cast(x, float_type(x)) * math.pi)
+        return precisely(_trigamma, x, cast(x, float_type(x)) * math.pi)
     scale = float((-1) ** (order + 1) * math.factorial(order))
-    return _precisely(lambda q, s: _zeta(s, q) * scale, x, order + 1)
+    return precisely(lambda q, s: _zeta(s, q) * scale, x, order + 1)
 
 
 def _inverse_erfc(tail: Node, centre: Node) -> Node:
@@ -109,7 +109,7 @@ def _normal_quantile(p: Node) -> Node:
 
 def _scaled_erfc(x: Node) -> Node:
     series = [math.prod(range(1, 2 * k, 2)) * (-0.5) ** k for k in range(9)]
-    far = _polynomial(1 / (x * x), series) / (x * math.sqrt(math.pi))
+    far = polynomial(1 / (x * x), series) / (x * math.sqrt(math.pi))
     return where(x > 25, far, apply("exp", x * x) * apply("erfc", x))
 
 
@@ -117,12 +117,12 @@ def modified_bessel(order: int, scaled: bool, x: Node) -> Node:
     """Of the first kind, by its power series and, further out, by its asymptotic one."""
     size = apply("abs", x)
     rising = [1 / (math.factorial(k) * math.factorial(k + order)) for k in range(36)]
-    near = _polynomial(x * x / 4, rising) * (size / 2 if order else 1)
+    near = polynomial(x * x / 4, rising) * (size / 2 if order else 1)
     falling = [
         math.prod(((2 * j - 1) ** 2 - 4 * order**2) / (8 * j) for j in range(1, k + 1))
         for k in range(22)
     ]
-    far = _polynomial(1 / size, falling) / apply("sqrt", 2 * math.pi * size)
+    far = polynomial(1 / size, falling) / apply("sqrt", 2 * math.pi * size)
     if scaled:
         value = where(size < 20, near * apply("exp", -size), far)
     else:
@@ -147,4 +147,4 @@ _FORMULAS: dict[str, Callable[..., Node]] = {
     "special_spherical_bessel_j0": lambda x: where(apply("abs", x) > 1e308, 0, _sinc(x)),
 }
 for _names, _formula in _FORMULAS.items():
-    rule(_names)(partial(_precisely, _formula))
+    rule(_names)(partial(precisely, _formula))

@@ -138,12 +138,15 @@ def eigenpairs_or_values(a: Node, triangle: str, has_vectors: bool) -> list[Node
     return [values, vectors if has_vectors else build.full(a.graph, (0,), 0, a.dtype)]
 
 
+def _usual_share(a: Node) -> Operand:
+    return expr.multiply(expr.maximum(*a.shape[-2:]), float(np.finfo(a.dtype.numpy).eps))
+
+
 def _significant(a: Node, values: Node, absolute: Operand | None, share: Operand | None) -> Node:
     """Which singular values count as more than 0."""
     floor = as_tensor(a.graph, 0 if absolute is None else absolute, DType.FLOAT64)
     if share is None:
-        usual = expr.multiply(expr.maximum(*a.shape[-2:]), float(np.finfo(a.dtype.numpy).eps))
-        share = where(floor > 0, 0, as_tensor(a.graph, usual, DType.FLOAT64))
+        share = where(floor > 0, 0, as_tensor(a.graph, _usual_share(a), DType.FLOAT64))
     largest = build.reduce("maximum", values, [-1], keep=False)
     limit = apply("maximum", floor, largest * as_tensor(a.graph, share, DType.FLOAT64))
     return values > build.unsqueeze(limit, -1)
@@ -176,6 +179,28 @@ def pseudoinverse(
 @rule("linalg_pinv linalg_pinv.rcond_tensor pinverse")
 def pseudoinverse_above(a: Node, share: Operand, symmetric: bool = False) -> Node:
     return pseudoinverse(a, 0, share, symmetric)
+
+
+@rule("linalg_lstsq")
+def least_squares(a: Node, b: Node, share: Operand | None, driver: str | None) -> list[Node]:
+    """The solution of least norm, and whichever of the residuals, the rank and the singular values
+    the driver gives.
+    """
+    vectors, driver = matrices.are_vectors(a, b), driver or "gelsy"
+    b = precise(build.unsqueeze(b, -1) if vectors else b)
+    a_spread = matrices.with_batch(a, matrices.common_batch(a, b))
+    share = 0 if driver == "gels" else _usual_share(a) if share is None else share
+    x = matmul(pseudoinverse(precise(a), 0, share, False), b)
+    ranks = rank(a_spread, 0, share, False)
+    residuals = nothing = build.full(a.graph, (0,), 0, a.dtype)
+    if driver != "gelsy" and a.graph.facts.decide(expr.less(a.shape[-1], a.shape[-2])):
+        message = f"the driver {driver} is compiled only for matrices of full rank; use gelsy"
+        matrices.fail_if_any(ranks < a.shape[-1], message)
+        errors = matmul(precise(a), x) - b
+        residuals = build.reduce("add", errors * errors, [-2], keep=False)
+    values = singular_values(a_spread) if driver in ("gelsd", "gelss") else nothing
+    ranks = cast(nothing, DType.INT64) if driver == "gels" else ranks
+    return like(a, [build.squeeze(x, [-1]) if vectors else x, residuals, ranks, values])
 
 
 # For a norm of at most 1/4, the first term that is left out is below 1e-17.
