@@ -96,15 +96,15 @@ def test_a_transformer_encoder_takes_masks():
 
 def test_every_unsupported_operator_is_listed_with_its_line():
     def net(x):
-        noise = torch.rand_like(x)
-        spectrum = torch.fft.fft(x + noise).abs()
-        return torch.linalg.svdvals(spectrum).relu()
+        factors = torch.linalg.ldl_factor(x).LD
+        spectrum = torch.linalg.eigvals(factors).abs()
+        return torch.ops.aten.tanh_backward(spectrum, spectrum).relu()
 
     with pytest.raises(rushlight.CompileError) as info:
-        program(net, rand(3, 3), shapes={"x": "n, 3"})
+        program(net, rand(3, 3))
     message, first = str(info.value), net.__code__.co_firstlineno
     assert "3 operators" in message
-    for line, name in enumerate(("rand_like", "fft", "svdvals"), first + 1):
+    for line, name in enumerate(("ldl_factor", "eigvals", "tanh_backward"), first + 1):
         assert name in message and f"test_models.py:{line}" in message
 
 

@@ -8,18 +8,24 @@ from torch.export import ExportedProgram
 from torch.utils import _pytree as pytree
 
 import rushlight
+from rushlight.compiler.graph.evaluation import evaluate
 from rushlight.compiler.symbolic import expr
 from rushlight.compiler.tracing import trace
-from tests.compiler.evaluate import evaluate
 from tests.conformance.outcome import FOLDER
 
 # Takes each sample's arrays, and gives the outputs of all the samples in one flat list.
+# Its random numbers are always those of the seed 0.
 Runner = Callable[[list[list[np.ndarray]]], list[Any]]
 
 
 def compiled(program: ExportedProgram) -> Runner:
     model = rushlight.compile(program, check=False, cache=FOLDER / "cache").load(threads=1)
-    return lambda groups: pytree.tree_leaves(model(groups))
+
+    def run(groups: list[list[np.ndarray]]) -> list[Any]:
+        model.seed(0)
+        return pytree.tree_leaves(model(groups))
+
+    return run
 
 
 def evaluated(program: ExportedProgram) -> Runner:

@@ -10,7 +10,9 @@ import torch
 from torch.export import ExportedProgram
 
 import rushlight
-from rushlight.compiler.frontends.torch import schemas
+from rushlight.compiler.frontends.torch import internals, schemas
+from rushlight.compiler.frontends.torch.fidelity.our_draws import OurDraws
+from rushlight.compiler.frontends.torch.patches.table import quiet
 from rushlight.compiler.lowering.registry import RuleError
 from tests.conformance.engines import ENGINES, Runner
 from tests.conformance.exports import Export, export_apart, export_together, first_line
@@ -67,8 +69,8 @@ def _dynamic_dimensions(program: ExportedProgram) -> list[list[bool]]:
 class _Trial:
     """One program, and the samples that it computes."""
 
-    def __init__(self, entry: Entry, samples: Sequence[Sample], run: Runner) -> None:
-        self.entry, self.samples, self.run = entry, samples, run
+    def __init__(self, entry: Entry, samples: Sequence[Sample], run: Runner, draws: bool) -> None:
+        self.entry, self.samples, self.run, self.draws = entry, samples, run, draws
         self.counts = [len(sample(copied(sample.tensors))) for sample in samples]
 
     def compare(self, number: int, tensors: Sequence[torch.Tensor]) -> bool:
@@ -78,6 +80,8 @@ class _Trial:
             expected = sample(after)
         except Exception:
             return False
+        if self.draws:
+            expected = self._with_our_draws(number, after := copied(tensors))
         if len(expected) != self.counts[number]:
             with contextlib.suppress(rushlight.ShapeError):
                 self._call(number, tensors)
@@ -99,6 +103,13 @@ class _Trial:
                 detail = " ".join(str(error).split())
                 raise WrongError(f"{sample} at {_shapes(tensors)}: {detail}") from error
         return True
+
+    def _with_our_draws(self, number: int, tensors: Sequence[torch.Tensor]) -> list[Any]:
+        """The samples before this one draw first, as they do in the program."""
+        with quiet(), OurDraws(0):
+            for earlier in self.samples[:number]:
+                earlier(copied(earlier.tensors))
+            return self.samples[number](tensors)
 
     def _call(self, number: int, tensors: Sequence[torch.Tensor]) -> tuple[list[Any], list[Any]]:
         groups = [sample.tensors for sample in self.samples]
@@ -151,7 +162,12 @@ def _try_program(entry: Entry, exported: Export, engine: str) -> Outcome:
             raise
         except rushlight.CompileError as error:
             return Outcome(Status.REFUSED, _reason(error), count, count)
-        trial, flags = _Trial(entry, chosen, run), iter(_dynamic_dimensions(exported.program))
+        tags = (getattr(x, "tags", ()) for x in internals.targets_of(exported.program))
+        draws = any(torch.Tag.nondeterministic_seeded in each for each in tags)
+        trial, flags = (
+            _Trial(entry, chosen, run, draws),
+            iter(_dynamic_dimensions(exported.program)),
+        )
         dynamic = 0
         for number, sample in enumerate(chosen):
             trial.compare(number, sample.tensors)

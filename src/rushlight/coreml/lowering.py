@@ -5,7 +5,6 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from rushlight.compiler.graph import DType, Graph, Node, TensorType, ops
-from rushlight.compiler.graph.ops.control import Check
 from rushlight.compiler.lowering.refusals import Refusals
 from rushlight.compiler.lowering.registry import UnsupportedError
 from rushlight.compiler.site import Site
@@ -21,7 +20,8 @@ _REASONS = {
     ops.Item: "a size or a number that comes from data is not exported",
     ops.Cond: "a branch at run time is not exported",
     ops.While: "a loop at run time, as in a recurrent layer, is not exported",
-    Check: "Core ML cannot raise an error at run time",
+    ops.Check: "Core ML cannot raise an error at run time",
+    ops.RandomBits: "random numbers are not exported",
     ops.HostCall: "Core ML cannot call a custom operator",
     ops.Bitcast: "MIL cannot read the bits of one type as another",
     ops.SparseAttention: "MIL has no sparse attention",
@@ -59,7 +59,7 @@ def lower(
             _check_shape(node)
     known = {symbol for x in inputs for size in x.shape for symbol in expr.symbols_in(size)}
     for node in graph.live_nodes():
-        if node.is_fixed or node in context.values:
+        if node.is_fixed or node in context.values or isinstance(node.op, ops.RandomKey):
             continue
         with at(node.site):
             if (value := _lowered(context, node, known)) is not None:

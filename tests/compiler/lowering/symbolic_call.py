@@ -17,9 +17,9 @@ from rushlight.compiler.frontends.torch.fx import dispatch
 from rushlight.compiler.frontends.torch.fx.decomposition import Decomposition
 from rushlight.compiler.frontends.torch.tensors import dtype_of
 from rushlight.compiler.graph import Graph, TensorType
+from rushlight.compiler.graph.evaluation import evaluate
 from rushlight.compiler.symbolic import expr
 from rushlight.errors import RunError, ShapeError
-from tests.compiler.evaluate import evaluate
 
 SIZES = (0, 1, 2, 3, 5, 8, 11)
 _MOST_CALLS = 24

@@ -9,9 +9,9 @@ import torch._prims
 from rushlight.compiler.frontends.torch.fx import dispatch, mutation
 from rushlight.compiler.frontends.torch.fx.dispatch import STORAGE_ARGUMENTS
 from rushlight.compiler.graph import DType, Graph, TensorType, ops
+from rushlight.compiler.graph.evaluation import evaluate
 from rushlight.compiler.lowering.refusals import refusal
 from rushlight.compiler.lowering.registry import RULES, UnsupportedError
-from tests.compiler.evaluate import evaluate
 from tests.compiler.lowering.symbolic_call import SymbolicCall
 
 
@@ -28,7 +28,7 @@ def test_every_core_operator_has_a_rule_or_is_refused_by_kind():
     missing = []
     for op in core:
         name = op.overloadpacket.__name__
-        if refusal(name) or (torch.Tag.nondeterministic_seeded in op.tags and "rand" in name):
+        if refusal(name):
             continue
         if op._schema.is_mutable:
             op = (
@@ -53,8 +53,7 @@ def test_every_rule_takes_the_arguments_of_its_schema():
         (lambda x: (x * 1j).sum().item(), "not supported for complex numbers"),
         (torch.Tensor.to_sparse, "sparse tensors"),
         (torch.linalg.ldl_factor, "matrix factorisations"),
-        (torch.rand_like, "random sampling"),
-        (lambda x: torch.dropout(x, 0.5, True), "random sampling"),
+        (lambda x: torch._fused_dropout(x, 0.5), "way of drawing random numbers"),
         (lambda x: x.as_strided((2,), (1,)), "not known to be contiguous"),
     ],
 )

@@ -1,8 +1,8 @@
 import numpy as np
 
 from rushlight.compiler.graph import Graph, build
+from rushlight.compiler.graph.evaluation import evaluate
 from rushlight.compiler.symbolic import expr
-from tests.compiler.evaluate import evaluate
 
 
 def test_size_on_the_left_of_a_tensor_gives_a_tensor():

@@ -32,6 +32,10 @@ def command(
         ),
     ] = None,
     method_name: options.MethodName = "forward",
+    seed: Annotated[
+        int | None,
+        typer.Option("--seed", help="Makes a model's random numbers the same in each run."),
+    ] = None,
     threads: options.Threads = None,
     weights_file: options.WeightsFile = None,
     as_json: options.AsJson = False,
@@ -66,15 +70,22 @@ def command(
             output, [model, program.weights_path, weights_file, *files_in(inputs or [])]
         )
         tensor_files.check_destination(output, 1 if text else len(method.outputs))
+
+    def load() -> rushlight.Model:
+        loaded = rushlight.load(model, weights_file=weights_file, threads=threads)
+        if seed is not None:
+            loaded.seed(seed)
+        return loaded
+
     if text:
         from rushlight.cli.commands import run_text
 
-        with rushlight.load(model, weights_file=weights_file, threads=threads) as loaded:
+        with load() as loaded:
             run_text.run(loaded, text, pair or [], output, as_json)
         return
 
     args, kwargs = arguments_of(method.signature, gather_inputs(method.inputs, inputs or []))
-    with rushlight.load(model, weights_file=weights_file, threads=threads) as loaded:
+    with load() as loaded:
         result = loaded.methods[method_name](*args, **kwargs)
     outputs = {
         method.outputs[index].name: np.asarray(value)

@@ -14,7 +14,6 @@ from rushlight.compiler.bytecode.memory_plan import plan_memory
 from rushlight.compiler.bytecode.operator_table import OperatorTable
 from rushlight.compiler.bytecode.prologue import ASSERTION_FAILED, Prologue
 from rushlight.compiler.graph import Node, TensorType, divides_integers, ops
-from rushlight.compiler.graph.ops.control import Check
 from rushlight.compiler.kernels.elementwise.index_functions import Tiling
 from rushlight.compiler.site import NOWHERE
 from rushlight.compiler.symbolic import Size, expr
@@ -87,7 +86,7 @@ class Emitter:
         for end, step in enumerate(steps, 1):
             op = step.node.op
             is_sized = any(symbol not in self.code.known for symbol in op.bound_symbols)
-            if end == len(steps) or is_sized or isinstance(op, Check):
+            if end == len(steps) or is_sized or isinstance(op, ops.Check):
                 self._region(start, end)
                 start = end
         assert not self.unchecked, self.unchecked
@@ -131,8 +130,12 @@ class Emitter:
                     self._cond(step, op)
                 case ops.While() as op:
                     self._while(step, op)
-                case Check(condition, message):
+                case ops.Check(condition, message):
                     code.check(condition, Failure.RUN, *(message or [ASSERTION_FAILED]))
+                case ops.RandomKey(elements):
+                    code.emit(Opcode.JUMP_UNLESS, self.size(elements), label)
+                    self._record_write(step.results[0])
+                    code.emit(Opcode.RANDOM_KEY, self.buffers[step.results[0]])
                 case ops.HostCall() as op:
                     self._host_call(step, op)
                 case ops.Append():

@@ -92,6 +92,7 @@ class Trial:
     def _call(self, turn: int) -> Outcome:
         signature, inputs = self._function.signature, self._oracle.inputs(self._sizes, turn)
         args, kwargs = arguments_of(signature, inputs)
+        self._model.seed(turn)
         try:
             result = self._model.methods[self._function.name](*args, **kwargs)
         except (RunError, ShapeError) as error:

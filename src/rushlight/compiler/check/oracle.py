@@ -36,6 +36,7 @@ class Oracle(Protocol):
     def calls(self, sizes: Sizes, count: int, noise: int | None = None) -> list[Outcome]:
         """Up to `count` calls in a row from the first state, after which that is put back.
 
+        Each call draws the random numbers of a compiled model that is seeded with the call's turn.
         With a seed for `noise`, every operator's result is rounded otherwise than it would be.
         """
 

@@ -8,7 +8,6 @@ from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
 from rushlight.compiler.graph import Graph, Node, ops
-from rushlight.compiler.graph.ops.control import Check
 from rushlight.compiler.graph.ops.views import reshape_groups
 from rushlight.compiler.kernels.elementwise.pointwise import cost_of
 from rushlight.compiler.kernels.schedules import SCHEDULES, Access, is_in_place
@@ -21,7 +20,7 @@ LOAD_COST = 3
 MAX_FUSED_CONCAT = 8  # inputs; the runtime concatenates more
 
 SOURCES = (ops.Input, ops.Parameter, ops.State, ops.Result)
-CONTROL = (ops.Item, Check, ops.Cond, ops.While, ops.HostCall, ops.Append)
+CONTROL = (ops.Item, ops.Check, ops.Cond, ops.While, ops.HostCall, ops.Append, ops.RandomKey)
 # What a kernel with one of these stores is always that operator's result.
 ROOTS = tuple(op for op, schedule in SCHEDULES.items() if not schedule.has_epilogue)
 PRODUCERS = tuple(op for op, schedule in SCHEDULES.items() if schedule.has_epilogue)

@@ -16,7 +16,7 @@ _KINDS = {
     ),
     "gradients are not supported": r".*_backward(_.*)?",
 }
-RANDOM = "random sampling is not supported"
+RANDOM = "this way of drawing random numbers is not supported"
 TRAINING = "the module is in training mode, so call model.eval() first"
 
 
@@ -26,7 +26,7 @@ def refusal(name: str) -> str | None:
 
 
 def is_training(name: str, arguments: Mapping[str, Any]) -> bool:
-    """Whether an operator is called as only a module in training mode calls it."""
+    """Whether an operator is called as a module in training mode calls it."""
     flag = arguments.get("train", arguments.get("training", arguments.get("use_input_stats")))
     if "dropout_p" in arguments:
         return bool(arguments["dropout_p"])

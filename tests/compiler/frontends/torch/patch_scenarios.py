@@ -155,8 +155,27 @@ def what_others_delete_stays_deleted():
     assert not hasattr(layer, "note")
 
 
+@needs("_manual_seed_impl")
+def a_seed_within_the_model_is_refused():
+    with pytest.raises(rushlight.CompileError, match="seeds or rewinds"):
+        program(lambda x: (torch.manual_seed(0), torch.rand(3))[1], rand(3))
+
+
+for _name, _sample in (
+    ("_get_qualified_name", lambda x: x.clone().random_(2, 5)),
+    ("_sample_dirichlet.default", lambda x: torch._sample_dirichlet(x)),
+    ("binomial.default", lambda x: torch.binomial(x * 9, x / 2)),
+):
+
+    @needs(_name)
+    def a_sampler_is_traced(sample=_sample):
+        program(sample, torch.ones(3), shapes={"x": "n"}, check=False)
+
+
 @needs("set_rng_state")
-def another_threads_draws_are_not_repeated():
+def another_threads_draws_are_not_repeated_and_the_model_may_not_repeat_its_own():
+    with pytest.raises(rushlight.CompileError, match="seeds or rewinds"):
+        program(torch.random.fork_rng()(lambda x: torch.rand(3)), rand(3))
     assert during_branch(lambda: torch.rand(()).item()) != torch.rand(()).item()
 
 

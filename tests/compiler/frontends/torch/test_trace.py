@@ -12,8 +12,8 @@ from torch import nn
 
 import rushlight
 from rushlight.compiler import tracing
+from rushlight.compiler.graph.evaluation import evaluate
 from rushlight.compiler.symbolic import expr
-from tests.compiler.evaluate import evaluate
 from tests.compiling import Function, assert_close, rand
 
 

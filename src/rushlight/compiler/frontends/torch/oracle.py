@@ -11,6 +11,7 @@ from rushlight.compiler.check.oracle import Outcome, RejectedError
 from rushlight.compiler.check.trials import trial_sizes
 from rushlight.compiler.frontends.torch import internals
 from rushlight.compiler.frontends.torch.fidelity import hazards
+from rushlight.compiler.frontends.torch.fidelity.our_draws import our_draws
 from rushlight.compiler.frontends.torch.fx import custom_operators
 from rushlight.compiler.frontends.torch.noise import RoundingNoise
 from rushlight.compiler.frontends.torch.patches.table import quiet
@@ -50,7 +51,11 @@ class TorchOracle:
                 mode = None if noise is None else RoundingNoise(noise)
                 given = inputs if mode is None else mode.disturbed(inputs)
                 try:
-                    with hazards.guarded(self._method), mode or nullcontext():
+                    with (
+                        hazards.guarded(self._method),
+                        our_draws(self._method, turn),
+                        mode or nullcontext(),
+                    ):
                         leaves = source.run(given)
                 except Exception as error:
                     if outcomes:

@@ -5,6 +5,7 @@ from rushlight.compiler.graph.ops.attention import Attention, SparseAttention, S
 from rushlight.compiler.graph.ops.control import (
     Append,
     Binding,
+    Check,
     Cond,
     HostCall,
     HostTensor,
@@ -32,6 +33,7 @@ from rushlight.compiler.graph.ops.quantised import (
     WeightCodes,
     WeightScales,
 )
+from rushlight.compiler.graph.ops.random import RandomBits, RandomKey
 from rushlight.compiler.graph.ops.reductions import ArgSort, Normalize, Reduce, Scan, Softmax
 from rushlight.compiler.graph.ops.sources import Full, Input, Iota, Literal, Parameter, State
 from rushlight.compiler.graph.ops.views import Expand, Permute, Reshape, Slice, View, Windows

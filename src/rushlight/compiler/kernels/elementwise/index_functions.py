@@ -12,6 +12,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from rushlight.compiler.graph import DType, Node, ops
+from rushlight.compiler.graph.ops.random import random_bits
 from rushlight.compiler.graph.ops.views import reshape_groups
 from rushlight.compiler.kernels.elementwise import reductions
 from rushlight.compiler.kernels.loop_ir import (
@@ -118,6 +119,10 @@ class Body(Nest):
                 return self._scalar(value, node.dtype)
             case ops.Iota():
                 return self.value(index[0])
+            case ops.RandomBits():
+                seed, draw = (self.element(operands[0], (word,)) for word in (0, 1))
+                place = self.value(self.facts.simplify(ravel(index, node.shape)))
+                return random_bits(seed, draw, self.element(operands[1], ()), place)  # type: ignore[no-any-return]
             case ops.View():
                 return self.element(operands[0], self.viewed(node, index))
             case ops.Elementwise(function):

@@ -35,6 +35,8 @@ Visit: TypeAlias = Callable[[Body, Index], None]
 def cost_of(node: Node) -> int:
     if isinstance(node.op, ops.Elementwise):
         return ops.FUNCTIONS[node.op.function].cost
+    if isinstance(node.op, ops.RandomBits):
+        return 160
     return 0 if isinstance(node.op, ops.View | ops.Full) else 1
 
 

@@ -5,8 +5,11 @@ import math
 from rushlight.compiler.graph import DType, Node, Shape, build, ops
 from rushlight.compiler.graph.ops.arithmetic import broadcast_shape
 from rushlight.compiler.lowering.axes import broadcast_to, settle_ones, with_axis
-from rushlight.compiler.lowering.registry import UnsupportedError, rule
+from rushlight.compiler.lowering.promotion import converted, widen
+from rushlight.compiler.lowering.registry import rule
 from rushlight.compiler.lowering.rules.normalization import softmax
+from rushlight.compiler.lowering.rules.products import matmul
+from rushlight.compiler.lowering.rules.training import dropout
 from rushlight.compiler.symbolic import Scalar, expr
 
 _FUSED_BLOCK = 512  # keys; PyTorch's fused kernel skips the blocks that are wholly in the future
@@ -34,13 +37,15 @@ def attention(
     key: Node,
     value: Node,
     mask: Node | None,
-    dropout: float,
+    dropped: float,
     causal: bool,
     scale: Scalar | None,
     grouped: bool = False,
 ) -> Node:
-    if dropout != 0:
-        raise UnsupportedError("attention dropout is random sampling; call model.eval()")
+    if scale is None:
+        scale = expr.divide(1, expr.call("sqrt", expr.maximum(query.shape[-1], 1)))
+    if dropped != 0:
+        return _with_dropout(query, key, value, mask, dropped, causal, scale, grouped)
     facts, rank = query.graph.facts, max(query.rank, key.rank, value.rank)
     block = _FUSED_BLOCK if causal and _is_fused(query, key, value, grouped) else None
     query, key, value = (build.with_rank(x, max(rank, 4)) for x in (query, key, value))
@@ -62,13 +67,45 @@ def attention(
         broadcast_to(mask, (*batch, *heads, query.shape[-2], key.shape[-2]))
         shared = all(size == 1 for size in mask.shape[:-3])
         operands.append(build.transpose(_one_batch(mask, mask.shape[:-3] if shared else batch)))
-    if scale is None:
-        scale = expr.divide(1, expr.call("sqrt", expr.maximum(query.shape[-1], 1)))
     result = query.graph.add(
         ops.Attention(expr.to_float(scale), causal, causal_block=block), *operands
     )
     shape = (*batch, *heads, query.shape[-2], value.shape[-1])
     return build.reshape(build.transpose(build.cast(result, query.dtype), 1, 2), shape[-rank:])
+
+
+def _with_dropout(
+    query: Node,
+    key: Node,
+    value: Node,
+    mask: Node | None,
+    dropped: float,
+    causal: bool,
+    scale: Scalar,
+    grouped: bool,
+) -> Node:
+    """Step by step, since the weights must exist for some of them to be dropped."""
+
+    def for_each_head(x: Node) -> Node:
+        if not grouped:
+            return widen(x)
+        *batch, groups, rows, columns = x.shape
+        heads = query.shape[-3]
+        x.graph.facts.require(expr.equal(heads % groups, 0))
+        repeated = (*batch, groups, heads // groups, rows, columns)
+        x = build.expand(build.unsqueeze(widen(x), -3), repeated)
+        return build.reshape(x, (*batch, heads, rows, columns))
+
+    scores = matmul(widen(query) * scale, build.transpose(for_each_head(key)))
+    if causal:
+        rows, columns = (build.iota(query.graph, scores.shape[axis], axis, 2) for axis in (-2, -1))
+        mask = columns <= rows
+    if mask is not None:
+        if mask.dtype is DType.BOOL:
+            mask = build.where(mask, 0, build.full(mask.graph, (), -math.inf, scores.dtype))
+        scores = build.apply("add", *converted(scores.dtype, scores, mask))
+    weights = dropout(softmax_or_zeros(scores, -1, None), dropped, True)
+    return build.cast(matmul(weights, for_each_head(value)), query.dtype)
 
 
 @rule("_safe_softmax")

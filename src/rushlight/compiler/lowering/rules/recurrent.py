@@ -118,6 +118,7 @@ def _packed_sweep(
 def _layers(
     sweep: Callable[[_Weights, Node, list[Node], bool], list[Node]],
     x: Node,
+    time: int,
     batch: Size,
     initial: Node | Sequence[Node],
     parameters: Sequence[Node],
@@ -142,7 +143,11 @@ def _layers(
             output, *final = sweep(weights, x, start, bool(number % directions))
             outputs.append(output)
             finals.append(final)
-        x = dropout(build.concat(outputs, -1), dropped, train and layer + 1 < layers)
+        x = build.concat(outputs, -1)
+        if (
+            train and dropped and layer + 1 < layers
+        ):  # with time first, in the order of PyTorch's draws
+            x = build.transpose(dropout(build.transpose(x, 0, time), dropped, train), 0, time)
     return x, *(stack(parts, 0) for parts in zip(*finals, strict=True))
 
 
@@ -150,12 +155,12 @@ def _padded(cell: Cell, x: Node, *settings: Any) -> tuple[Node, ...]:
     """`settings` are those of `_layers`, and then `batch_first`."""
     time = int(settings[-1])
     require_at_most(x.graph.facts, 1, x.shape[time])
-    return _layers(partial(_sweep, cell, time), x, x.shape[1 - time], *settings[:-1])
+    return _layers(partial(_sweep, cell, time), x, time, x.shape[1 - time], *settings[:-1])
 
 
 def _packed(cell: Cell, x: Node, batch_sizes: Node, *settings: Any) -> tuple[Node, ...]:
     batch = size_from(select(batch_sizes, 0, 0))
-    return _layers(partial(_packed_sweep, cell, batch_sizes), x, batch, *settings)
+    return _layers(partial(_packed_sweep, cell, batch_sizes), x, 0, batch, *settings)
 
 
 def _one_step(

@@ -1,34 +1,71 @@
-"""What training leaves in a model: random operators at rest, and simulated quantisation."""
+"""What training leaves in a model: dropout and its kin, and simulated quantisation."""
+
+from functools import partial
 
 from rushlight.compiler.graph import DType, Node, build
 from rushlight.compiler.graph.build import apply, cast, where
 from rushlight.compiler.lowering.axes import along
+from rushlight.compiler.lowering.draw import Draw
 from rushlight.compiler.lowering.promotion import Operand, as_tensor, widen
 from rushlight.compiler.lowering.registry import UnsupportedError, rule
 from rushlight.compiler.lowering.rules.activations import leaky_relu
+from rushlight.compiler.lowering.rules.sampling import uniform
+from rushlight.compiler.symbolic import Expr
+
+# The negative of what SELU tends to, which is what alpha dropout puts in place of an element.
+_SELU_LIMIT = 1.7580993408473766
 
 
-@rule("dropout feature_dropout alpha_dropout feature_alpha_dropout")
-def dropout(x: Node, probability: float, train: bool) -> Node:
-    if train and probability == 1:
+def _kept(x: Node, probability: float, by_channel: bool = False) -> Node:
+    shape = (*x.shape[:2], *[1] * (x.rank - 2)) if by_channel else x.shape
+    return Draw.new(x.graph, shape, x.type.elements).bernoulli(1 - probability)
+
+
+@rule("dropout")
+def dropout(
+    x: Node, probability: float, train: bool, by_channel: bool = False, is_alpha: bool = False
+) -> Node:
+    if not train or probability == 0:
+        return x
+    if isinstance(probability, Expr):
+        raise UnsupportedError("its probability must be a fixed number")
+    if probability == 1:
         return x * 0
-    if train and probability != 0:
-        raise UnsupportedError("dropout in training mode is random sampling; call model.eval()")
-    return x
+    noise = cast(_kept(x, probability, by_channel), x.dtype)
+    if not is_alpha:
+        return x * cast(widen(noise) / (1 - probability), x.dtype)
+    scale: float = ((_SELU_LIMIT**2 * probability + 1) * (1 - probability)) ** -0.5
+    shift = (widen(noise) - 1 + probability) * (_SELU_LIMIT * scale)
+    return x * (noise * scale) + cast(shift, x.dtype)
+
+
+rule("feature_dropout")(partial(dropout, by_channel=True))
+rule("alpha_dropout")(partial(dropout, is_alpha=True))
+rule("feature_alpha_dropout")(partial(dropout, by_channel=True, is_alpha=True))
 
 
 @rule("native_dropout")
 def dropout_with_mask(x: Node, probability: float, train: bool | None) -> tuple[Node, Node]:
-    train = train is not False
-    kept = build.full(x.graph, x.shape, not (train and probability == 1), DType.BOOL)
-    return dropout(x, probability, train), kept
+    if train is False or probability in (0, 1):
+        kept = build.full(x.graph, x.shape, train is False or probability == 0, DType.BOOL)
+        return dropout(x, probability, train is not False), kept
+    kept = _kept(x, probability)
+    return cast(widen(x) * cast(kept, x.dtype.computed) * (1 / (1 - probability)), x.dtype), kept
+
+
+@rule("rrelu_with_noise_functional")
+def random_slopes(
+    x: Node, noise: Node, low: float, high: float, train: bool, generator: object
+) -> tuple[Node, Node]:
+    if not train:
+        return leaky_relu(x, (low + high) / 2), noise
+    slopes = where(x <= 0, uniform(x, low, high, generator), 1)
+    return x * slopes, slopes
 
 
 @rule("rrelu")
-def randomised_leaky_relu(x: Node, low: float, high: float, train: bool, generator: None) -> Node:
-    if train:
-        raise UnsupportedError("RReLU in training mode is random sampling; call model.eval()")
-    return leaky_relu(x, (low + high) / 2)
+def randomised_leaky_relu(x: Node, low: float, high: float, train: bool, generator: object) -> Node:
+    return random_slopes(x, x, low, high, train, generator)[0]
 
 
 @rule("fake_quantize_per_tensor_affine fake_quantize_per_tensor_affine.tensor_qparams")

@@ -12,12 +12,12 @@ from torch.export import Dim
 from torch.export.graph_signature import InputKind
 
 from rushlight.compiler.frontends.torch import internals, sites
-from rushlight.compiler.frontends.torch.capture import failures
+from rushlight.compiler.frontends.torch.capture import failures, training_mode
 from rushlight.compiler.frontends.torch.capture.assignments import Assignments
 from rushlight.compiler.frontends.torch.capture.guards import Guard, Recorder
 from rushlight.compiler.frontends.torch.capture.python_state import MEMO, Snapshot
 from rushlight.compiler.frontends.torch.capture.source import CallRecord, Export, Source
-from rushlight.compiler.frontends.torch.patches import attributes, hooks
+from rushlight.compiler.frontends.torch.patches import attributes, hooks, randomness
 from rushlight.compiler.frontends.torch.patches.table import Phase, applied, quiet
 from rushlight.compiler.frontends.torch.sympy_translation import Translator
 from rushlight.compiler.frontends.torch.tensors import has_values, identity
@@ -132,6 +132,8 @@ class ModuleSource(Source):
         except Exception as error:
             raise failures.explain(error, self, sizes) from error
         assignments.check(program, _PREFIX)
+        randomness.refuse_generators(program, _PREFIX)
+        training_mode.mark(program, self._module, _PREFIX)
         record.contiguities = recorder.contiguities
         record.has_read_strides = recorder.has_read_strides
         return self._translated(program, results[-1], recorder, record)
@@ -220,6 +222,7 @@ class ModuleSource(Source):
         """Within `preserved`, notes what the model's code does."""
 
         def on_entry(frame: FrameType) -> None:
+            randomness.inspect_function(frame)
             record.memos += _memos_of(frame)
             if sites.is_own_code(frame.f_code.co_filename):
                 self._globals[frame.f_code] = frame.f_globals

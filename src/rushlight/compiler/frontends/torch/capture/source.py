@@ -13,6 +13,8 @@ from torch.export import ExportedProgram
 from rushlight.compiler.frontends.torch import internals
 from rushlight.compiler.frontends.torch.capture.coverage import Coverage
 from rushlight.compiler.frontends.torch.capture.guards import Guard
+from rushlight.compiler.frontends.torch.capture.private_generator import PrivateGenerator
+from rushlight.compiler.frontends.torch.patches.table import quiet
 from rushlight.compiler.signature.declaration import Declaration, Sizes
 from rushlight.compiler.signature.pytree import TreeSpec
 from rushlight.compiler.symbolic import Expr, Scalar, expr
@@ -71,9 +73,10 @@ class Source(ABC):
 
     def failure(self) -> Exception | None:
         """What PyTorch raises when it runs the example."""
-        with self.preserved(), internals.restored(self.buffers()):
+        with quiet(), self.preserved(), internals.restored(self.buffers()):
             try:
-                self.run(self.inputs(self.declaration.examples))
+                with PrivateGenerator():
+                    self.run(self.inputs(self.declaration.examples))
             except Exception as error:
                 return error
         return None

@@ -12,6 +12,7 @@ from rushlight.compiler.frontends.torch import internals
 from rushlight.compiler.frontends.torch.capture.module_source import ModuleSource
 from rushlight.compiler.frontends.torch.capture.source import Export
 from rushlight.compiler.frontends.torch.fidelity import hazards
+from rushlight.compiler.frontends.torch.fidelity.our_draws import our_draws
 from rushlight.compiler.frontends.torch.noise import RoundingNoise
 from rushlight.compiler.frontends.torch.specialise.cases import TracedMethod
 from rushlight.compiler.frontends.torch.tensors import TensorTable, visible
@@ -77,7 +78,11 @@ class Caller:
         mode = None if noise is None else RoundingNoise(noise)
         inputs = mode.disturbed(inputs) if mode else inputs
         with internals.restored(self._state), contextlib.suppress(Exception):
-            with hazards.guarded(self.method), mode or contextlib.nullcontext():
+            with (
+                hazards.guarded(self.method),
+                our_draws(self.method),
+                mode or contextlib.nullcontext(),
+            ):
                 leaves = run(inputs)
             return [visible(x) for x in (*leaves, *inputs) if not isinstance(x, str | None)]
         return None

@@ -22,6 +22,7 @@ from rushlight.compiler.frontends.torch.capture.python_state import (
 )
 from rushlight.compiler.frontends.torch.fidelity import hazards
 from rushlight.compiler.frontends.torch.fidelity.caller import Caller
+from rushlight.compiler.frontends.torch.fidelity.our_draws import our_draws
 from rushlight.compiler.frontends.torch.fidelity.unknown import (
     Unknown,
     Volatile,
@@ -129,7 +130,11 @@ def _shown_by(plant: Plant, reader: Caller, sizes: Sizes) -> BaseException | Non
         with source.preserved(), internals.restored(source.buffers()):
             for _ in calls:
                 inputs = reader.inputs(sizes, turn=1)
-                with hazards.guarded(reader.method), _Listing() as listing:
+                with (
+                    hazards.guarded(reader.method),
+                    our_draws(reader.method),
+                    _Listing() as listing,
+                ):
                     results = source.run(inputs)
                 listings.append([*listing.calls, listing.spell(results)])
         return listings

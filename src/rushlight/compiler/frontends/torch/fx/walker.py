@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from rushlight.compiler.frontends.torch import internals, schemas, sites
+from rushlight.compiler.frontends.torch.capture import training_mode
 from rushlight.compiler.frontends.torch.fx import aliasing, custom_operators, dispatch, mutation
 from rushlight.compiler.frontends.torch.fx.higher_order import HIGHER_ORDER
 from rushlight.compiler.frontends.torch.patches import twins
@@ -136,7 +137,7 @@ class Walker:
         arguments = schemas.named_arguments(target, args, kwargs)
         if schemas.is_custom(target):
             return self.call_custom(target, arguments, node.meta.get("val"))
-        if is_training(name, arguments):
+        if is_training(name, arguments) and training_mode.is_mistake(node):
             raise UnsupportedError(TRAINING)
         if internals.schema(target).is_mutable:
             return mutation.mutate(target, arguments, partial(dispatch.lower, self.graph))[0]

@@ -19,6 +19,7 @@ from rushlight.compiler.frontends.torch.patches import (
     hooks,
     isolation,
     packed_sequences,
+    randomness,
     substitutes,
 )
 from rushlight.compiler.patching import PATCH_LOCK, replaced, replaced_item, wrapped
@@ -83,6 +84,9 @@ PATCHES: dict[Phase, list[Patch]] = {
               ("__getattribute__", None, _with(attributes.Lookup())))),
         Patch("torch.nn:TransformerEncoder.forward", "self src mask src_key_padding_mask is_causal",
               substitutes.nested_forward, "Its fused path gives zeros in padded rows."),
+        *(Patch(target, None, _with(randomness.refuse),
+                "A trace misses that the model's random numbers repeat.")
+          for target in ("torch.random:_manual_seed_impl", "torch:set_rng_state")),
         Patch("torch.backends.mha:get_fastpath_enabled", "", _with(lambda: False),
               "An eager call must take the trace's path, since the fused one masks otherwise."),
     ],
@@ -105,9 +109,15 @@ PATCHES: dict[Phase, list[Patch]] = {
               "Its hook would see every thread's buffers, and our outermost module has none."),
         Patch("torch.compiler:_compile_session_context", "", _with(nullcontext),
               "Dynamo, which traces branches, would tell every thread that it is being compiled."),
-        *(Patch(target, None, _with(lambda _: None),
+        *(Patch(target, None, _with(ignore),
                 "Dynamo winds the generator back, which would repeat another thread's draws.")
-          for target in ("torch.random:set_rng_state", "random:setstate")),
+          for target, ignore in (("torch.random:set_rng_state", randomness.ignore_dynamo),
+                                 ("random:setstate", lambda _: None))),
+        Patch("torch.fx.graph:_get_qualified_name", "func", randomness.without_keyword,
+              "The code of a graph would have `random_.from`, and `from` is a keyword."),
+        *(Patch(f"torch:ops.aten.{name}.default", None, _with(randomness.shape_of_sample),
+                "PyTorch cannot tell the shape of its result.", randomness.meta_kernel)
+          for name in ("_sample_dirichlet", "binomial")),
     ],
     Phase.FLAGS: [
         Patch(f"torch.compiler:{name}", "", _with(lambda: True),
