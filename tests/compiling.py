@@ -35,7 +35,7 @@ def shapes_of(entries):
 
 
 def as_numpy(value):
-    return pytree.tree_map_only(torch.Tensor, lambda x: x.detach().numpy().copy(), value)
+    return pytree.tree_map_only(torch.Tensor, lambda x: x.numpy(force=True).copy(), value)
 
 
 def assert_close(actual, expected, tolerance=1e-5):

@@ -12,6 +12,7 @@ from rushlight.compiler.kernels.attention.sparse_attention import (
 )
 from rushlight.compiler.kernels.elementwise.index_functions import Body, Tiling
 from rushlight.compiler.kernels.elementwise.pointwise import scatter
+from rushlight.compiler.kernels.fourier.stockham import fourier
 from rushlight.compiler.kernels.linalg import elimination, orthogonal
 from rushlight.compiler.kernels.matmul.gemm import matmul, matmul_flops
 from rushlight.compiler.kernels.matmul.integer_gemm import integer_matmul, integer_matmul_flops
@@ -61,6 +62,7 @@ SCHEDULES: dict[type[Operator], Schedule] = {
     ops.SparseAttention: _SPARSE,
     ops.SparseSoftmax: _SPARSE,
     ops.Scatter: Schedule(scatter, (Access.DENSE, Access.ONCE, Access.MANY), in_place=True),
+    ops.Fourier: Schedule(fourier, (Access.DENSE, Access.ONCE)),
     ops.Scan: Schedule(scan, (Access.ONCE,)),
     ops.ArgSort: Schedule(arg_sort, (Access.ONCE,)),
     ops.FactorLu: Schedule(elimination.factor_lu, (Access.ONCE,)),

@@ -23,6 +23,7 @@ from rushlight.compiler.graph.ops.factorisations import (
     SolveTriangular,
     SwapOrder,
 )
+from rushlight.compiler.graph.ops.fourier import Fourier
 from rushlight.compiler.graph.ops.indexing import Concat, Gather, Pad, Scatter
 from rushlight.compiler.graph.ops.products import PANEL_WIDTH, Contract, Conv, Matmul, Pack, Pool
 from rushlight.compiler.graph.ops.quantised import (

@@ -1,0 +1,83 @@
+"""Builds a Fourier transform along the last axis, with the table that its kernel reads.
+
+The table is ordinary nodes. For a fixed length it is computed once, as a weight is.
+"""
+
+import math
+
+from rushlight.compiler.graph import DType, Graph, Node, build, ops
+from rushlight.compiler.graph.build import apply, cast
+from rushlight.compiler.graph.ops.fourier import SMALL_PRIMES, TABLE_MARGIN
+from rushlight.compiler.symbolic import Condition, Scalar, Size, expr
+
+# A fixed length gets butterflies for these too.
+_LARGER_PRIMES = (11, 13)
+# A dynamic length is transformed directly if it divides this, which fits an int64.
+_SMOOTH = math.prod(p**n for p, n in zip(SMALL_PRIMES, (26, 8, 6, 3), strict=True))
+
+
+def transform(signal: str, length: Size, scale: Scalar, *parts: Node) -> Node:
+    """As `ops.Fourier` says."""
+    graph, dtype = parts[0].graph, parts[0].dtype
+    facts = graph.facts
+    length = facts.simplify(length)
+    halved = signal != "complex" and facts.proves_equal(length % 2, 0)
+    count = facts.simplify(length // 2) if halved else length
+    with facts.trusting():
+        is_direct = facts.simplify(_is_smooth(count))
+        padded = facts.simplify(expr.select(is_direct, count, _smooth_size(2 * count - 1)))
+        columns = [_roots(_counting(graph, padded), padded, dtype)]
+        if halved:
+            columns.append(_roots(_counting(graph, count + 1), length, dtype))
+        if is_direct is not True:
+            columns += _filter(columns[0], count, expr.select(is_direct, 0, 1))
+        op = ops.Fourier(signal, length, scale, halved, padded)
+        return graph.add(op, _table(columns), *parts)
+
+
+def _is_smooth(count: Size) -> Condition:
+    if not isinstance(count, int):
+        return expr.equal(_SMOOTH % expr.maximum(count, 1), 0)
+    return math.prod((*SMALL_PRIMES, *_LARGER_PRIMES)) ** count.bit_length() % count == 0
+
+
+def _smooth_size(least: Size) -> Size:
+    """A power of two times at most 8, which is less than a quarter more than is needed."""
+    least = expr.maximum(least, 1)
+    octave = expr.call("floor", expr.call("log2", expr.to_float(least)))
+    unit = expr.maximum(expr.to_integer(expr.call("pow", 2.0, octave)) // 4, 1)
+    return expr.maximum(expr.ceil_divide(least, unit) * unit, 1)  # type: ignore[no-any-return]
+
+
+def _counting(graph: Graph, size: Size) -> Node:
+    return build.iota(graph, size, 1, 2)
+
+
+def _table(columns: list[Node]) -> Node:
+    return build.pad(build.concat(columns, 1), [(0, 0), (0, TABLE_MARGIN)])
+
+
+def _roots(powers: Node, order: Size, dtype: DType) -> Node:
+    """The two parts of `exp(-2 pi i * powers / order)`, in two rows.
+
+    Each is a sine of at most a quarter turn. The steps to that angle are exact, in whole quarters
+    of the angle between two roots.
+    """
+    part = build.iota(powers.graph, 2, 0, 2)
+    quarters = cast(powers * 4 + part * order, DType.FLOAT64)
+    turns = apply("round", quarters / (4 * order))
+    angle = (order - apply("abs", quarters - turns * (4 * order))) / order * (math.pi / 2)
+    # At run time, float32 has a sine in vectors.
+    return cast(apply("sin", angle if angle.is_fixed else cast(angle, dtype)), dtype)
+
+
+def _filter(roots: Node, count: Size, rows: Size) -> list[Node]:
+    """Bluestein's chirp around position 0, and its transform. Both are empty if `rows` is 0."""
+    graph, padded = roots.graph, roots.shape[1]
+    position = _counting(graph, rows * padded)
+    distance = apply("minimum", position, padded - position)
+    powers = -apply("remainder", distance * distance, 2 * count)
+    chirp = build.where(distance < count, _roots(powers, 2 * count, roots.dtype), 0)
+    parts = (build.reshape(build.take_range(chirp, 0, at, 1), (rows, padded)) for at in (0, 1))
+    op = ops.Fourier("complex", padded, expr.divide(1.0, padded), False, padded)
+    return [chirp, build.reshape(graph.add(op, _table([roots]), *parts), chirp.shape)]
