@@ -41,7 +41,7 @@ def other_solvers(a, b):
         torch.logdet(a),
         linalg.lu_solve(*factors[:2], b, adjoint=True),
         linalg.matrix_power(a / 3, -3),
-        linalg.matrix_exp(a),
+        linalg.matrix_exp(a.double()),
     )
 
 
@@ -184,3 +184,17 @@ def test_float64_keeps_its_precision():
 
     for ours, theirs in zip(compiled(function, a, b)(a, b), function(a, b), strict=True):
         np.testing.assert_allclose(ours, theirs, rtol=1e-11, atol=1e-12)
+
+
+def test_vectors_whose_signs_show_in_the_result_are_refused_until_the_model_chooses_them():
+    def projected(a):
+        return a @ linalg.svd(a).Vh.mT
+
+    def chosen(a):
+        v = linalg.eigh(a).eigenvectors
+        return v * v[..., :1, :].sign()
+
+    a = definite(n=4)
+    with pytest.raises(rushlight.CompileError, match="signs of its vectors"):
+        compiled(projected, a, check=False)
+    assert_matches(compiled(chosen, a), chosen, a, tolerance=1e-4)

@@ -110,12 +110,18 @@ class _Lu(NamedTuple):
         return substitute(self.packed, substitute(self.packed, b, False, unit=True), True)
 
 
-@rule("linalg_lu_factor_ex _lu_with_info")
+@rule("linalg_lu_factor_ex")
 def lu_factor_with_info(a: Node, pivot: bool, checks: bool) -> list[Node]:
     lu = _Lu.of(a, pivot)
     if checks:
         fail_if_any(lu.info, _SINGULAR)
     return like(a, [lu.packed, lu.pivots, lu.info])
+
+
+@rule("_lu_with_info")
+def unchecked_lu_factor(a: Node, pivot: bool, checks: bool) -> list[Node]:
+    """PyTorch ignores `checks` here."""
+    return lu_factor_with_info(a, pivot, False)
 
 
 @rule("linalg_lu_factor")

@@ -15,7 +15,7 @@ from rushlight.compiler.lowering import matrices
 from rushlight.compiler.lowering.axes import positions
 from rushlight.compiler.lowering.matrices import identity, like, precise, side
 from rushlight.compiler.lowering.promotion import Operand, as_tensor
-from rushlight.compiler.lowering.registry import rule
+from rushlight.compiler.lowering.registry import UnsupportedError, rule
 from rushlight.compiler.lowering.rules.indexing import gather
 from rushlight.compiler.lowering.rules.pointwise import is_finite
 from rushlight.compiler.lowering.rules.products import matmul
@@ -210,7 +210,12 @@ _TAYLOR_TERMS = 12
 @rule("linalg_matrix_exp matrix_exp")
 def exponential(a: Node) -> Node:
     """By halving the matrix, summing Taylor's series, and squaring the sum as often."""
-    matrix, size = precise(a), side(a)
+    if a.dtype is not DType.FLOAT64:
+        raise UnsupportedError(
+            "in this type, PyTorch's own error is too large for its result to be matched; "
+            "write torch.linalg.matrix_exp(x.double()).float()"
+        )
+    matrix, size = a, side(a)
     norm = build.reduce("maximum", build.reduce("add", apply("abs", matrix), [-1]), [-2])
     is_large = is_finite(norm) & (norm > 0.25)
     halvings = where(is_large, apply("ceil", apply("log2", norm)) + 2, 0)
@@ -226,4 +231,4 @@ def exponential(a: Node) -> Node:
         power, counts = carried
         return remain(counts - 1), [where(counts > 0, matmul(power, power), power), counts - 1]
 
-    return cast(while_loop(remain(halvings), [total, halvings], square)[0], a.dtype)
+    return while_loop(remain(halvings), [total, halvings], square)[0]

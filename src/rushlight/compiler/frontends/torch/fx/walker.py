@@ -11,7 +11,13 @@ import torch
 
 from rushlight.compiler.frontends.torch import internals, schemas, sites
 from rushlight.compiler.frontends.torch.capture import training_mode
-from rushlight.compiler.frontends.torch.fx import aliasing, custom_operators, dispatch, mutation
+from rushlight.compiler.frontends.torch.fx import (
+    aliasing,
+    arbitrary_signs,
+    custom_operators,
+    dispatch,
+    mutation,
+)
 from rushlight.compiler.frontends.torch.fx.higher_order import HIGHER_ORDER
 from rushlight.compiler.frontends.torch.patches import twins
 from rushlight.compiler.frontends.torch.sympy_translation import (
@@ -139,6 +145,8 @@ class Walker:
             return self.call_custom(target, arguments, node.meta.get("val"))
         if is_training(name, arguments) and training_mode.is_mistake(node):
             raise UnsupportedError(TRAINING)
+        if arbitrary_signs.are_returned(node):
+            raise UnsupportedError(arbitrary_signs.REASON)
         if internals.schema(target).is_mutable:
             return mutation.mutate(target, arguments, partial(dispatch.lower, self.graph))[0]
         result = self._lower(node, read(args), {key: read(x) for key, x in kwargs.items()})
