@@ -7,7 +7,7 @@ import torch
 import torch._prims
 
 from rushlight.compiler.frontends.torch.fx import dispatch, mutation
-from rushlight.compiler.frontends.torch.fx.dispatch import STORAGE_ARGUMENTS
+from rushlight.compiler.frontends.torch.schemas import STORAGE_ARGUMENTS
 from rushlight.compiler.graph import DType, Graph, TensorType, ops
 from rushlight.compiler.graph.evaluation import evaluate
 from rushlight.compiler.lowering.refusals import refusal
@@ -43,6 +43,8 @@ def test_every_core_operator_has_a_rule_or_is_refused_by_kind():
 
 def test_every_rule_takes_the_arguments_of_its_schema():
     for name, rule in RULES.items():
+        if name.startswith("torchvision::"):  # it need not be installed
+            continue
         taken = [x for x in _operator(name)._schema.arguments if x.name not in STORAGE_ARGUMENTS]
         assert inspect.signature(rule.function).bind(*range(len(taken) + rule.takes_graph)), name
 

@@ -10,6 +10,7 @@ from rushlight.compiler.kernels.attention.sparse_attention import (
     sparse_attention,
     sparse_attention_flops,
 )
+from rushlight.compiler.kernels.detection import align_regions, suppress_boxes
 from rushlight.compiler.kernels.elementwise.index_functions import Body, Tiling
 from rushlight.compiler.kernels.elementwise.pointwise import scatter
 from rushlight.compiler.kernels.fourier.stockham import fourier
@@ -65,6 +66,8 @@ SCHEDULES: dict[type[Operator], Schedule] = {
     ops.Fourier: Schedule(fourier, (Access.DENSE, Access.ONCE)),
     ops.Scan: Schedule(scan, (Access.ONCE,)),
     ops.ArgSort: Schedule(arg_sort, (Access.ONCE,)),
+    ops.SuppressBoxes: Schedule(suppress_boxes, (Access.DENSE,)),
+    ops.AlignRegions: Schedule(align_regions, (Access.DENSE,)),
     ops.FactorLu: Schedule(elimination.factor_lu, (Access.ONCE,)),
     ops.FactorCholesky: Schedule(elimination.factor_cholesky, (Access.ONCE,)),
     ops.InvertSmall: Schedule(elimination.invert_small, (Access.ONCE,)),

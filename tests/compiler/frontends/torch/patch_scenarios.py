@@ -289,7 +289,20 @@ def a_size_that_the_model_requires_gets_no_advice_to_keep_it_dynamic():
 right_at("_override", lambda x: torch.linspace(0, 1, x.shape[0]))
 right_at("Tensor.__new__", lambda x: torch.Tensor([x.shape[0]]))
 for _name in constructors.TYPED:
-    right_at(_name, lambda x, name=_name: getattr(torch, name)([x.shape[0]]))
+    right_at(f"torch.{_name}", lambda x, name=_name: getattr(torch, name)([x.shape[0]]))
+
+
+right_at(
+    "sparse.FloatTensor",
+    lambda x: torch.sparse.FloatTensor(torch.tensor([[0], [1]]), x[0, :1], (2, x.shape[0])) @ x,
+)
+
+
+@needs("_fakify_params_buffers")
+def a_sparse_buffer_keeps_its_entries():
+    module = Function(lambda x: module.matrix @ x)
+    module.matrix = nn.Buffer(torch.eye(3).to_sparse())
+    assert_matches(compiled(module, rand(3, 2)), module, rand(3, 2))
 
 
 def a_packed_sequence_passes_through(kind):

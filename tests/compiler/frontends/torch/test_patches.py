@@ -21,7 +21,7 @@ every_patch = pytest.mark.parametrize(
 
 @every_patch
 def test_its_scenario_passes_with_it_and_fails_without(phase, patch, monkeypatch):
-    ending = patch.target.replace(":", ".")
+    ending = "." + patch.target.replace(":", ".")
     (scenario,) = (x for name, x in SCENARIOS.items() if ending.endswith(f".{name}"))
     scenario()
     symbolic_shapes._maybe_evaluate_static_worker.cache_clear()

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from rushlight.compiler.frontends.torch import internals
+from rushlight.compiler.lowering.registry import RULES
 
 STORAGE_ARGUMENTS = frozenset(
     ("layout", "device", "pin_memory", "memory_format", "non_blocking", "requires_grad")
@@ -12,7 +13,10 @@ _OPAQUE_KERNELS = ("CPU", "CompositeExplicitAutograd", "Meta")
 
 
 def is_custom(target: Any) -> bool:
-    return internals.is_operator(target) and target.namespace not in ("aten", "prims", "rushlight")
+    """Whether the host must supply it. A few of other libraries' operators have rules."""
+    if not internals.is_operator(target) or target.namespace in ("aten", "prims", "rushlight"):
+        return False
+    return target.name() not in RULES
 
 
 def is_only_composite(target: Any) -> bool:

@@ -13,6 +13,7 @@ from rushlight.compiler.graph.ops.control import (
     Result,
     While,
 )
+from rushlight.compiler.graph.ops.detection import AlignRegions, SuppressBoxes
 from rushlight.compiler.graph.ops.factorisations import (
     FactorCholesky,
     FactorLu,

@@ -11,7 +11,7 @@ from rushlight.compiler.frontends.torch.specialise.cases import TracedMethod
 
 _TRUSTING = (
     *("embedding_bag", "sparse_coo_tensor", "segment_reduce", "ctc_loss", "pack_padded_sequence"),
-    *("inverse", "linalg_inv", "linalg_solve", "cholesky"),
+    *("inverse", "linalg_inv", "linalg_solve", "cholesky", "sparse_tensor", "sparse_compressed"),
 )
 # Of a singular value to the largest. Only rounding lets PyTorch invert a matrix with a lesser one.
 _SINGULAR = 2.0**-44
@@ -53,6 +53,11 @@ def _is_valid(name: str, given: dict[str, Any]) -> bool:
         rows, lengths = given["data"].shape[given["axis"]], given["lengths"]
         ends = given["offsets"] if lengths is None else lengths.cumsum(-1)
         return all(_ascend([0, *row, rows]) for row in ends.reshape(-1, ends.shape[-1]).tolist())
+    if name == "sparse_compressed_tensor" and given["layout"] is torch.sparse_csr:
+        starts, columns = given["compressed_indices"].tolist(), given["plain_indices"]
+        fits = "size" not in given or _are_below(columns, given["size"][-1])
+        fits &= len(starts) == given.get("size", [len(starts) - 1])[0] + 1
+        return fits and _ascend(starts) and starts[:1] + starts[-1:] == [0, len(columns)]
     indices, shape = given.get("indices"), given.get("size")
     return indices is None or shape is None or all(map(_are_below, indices, shape))
 

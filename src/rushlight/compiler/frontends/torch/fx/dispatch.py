@@ -21,9 +21,6 @@ from rushlight.compiler.lowering.registry import RULES, Rule, RuleError, Unsuppo
 from rushlight.compiler.symbolic import Expr, UndecidedError
 from rushlight.errors import RushlightError, ShapeError
 
-STORAGE_ARGUMENTS = frozenset(
-    ("layout", "device", "pin_memory", "memory_format", "non_blocking", "requires_grad")
-)
 # Decompositions that go deeper than this are going round in a circle.
 _DEEPEST = 12
 
@@ -120,7 +117,7 @@ def _bind(
     for name, given in schemas.named_arguments(target, args, kwargs).items():
         if isinstance(given, torch.layout) and given is not torch.strided:
             raise UnsupportedError("sparse tensors are not supported")
-        if name not in STORAGE_ARGUMENTS:
+        if name not in schemas.STORAGE_ARGUMENTS:
             named[name] = _converted(graph, given)
     bound = list(as_installed(schemas.name_of(target), named).values())
     if rule.takes_graph:

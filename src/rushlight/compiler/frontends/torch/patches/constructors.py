@@ -113,5 +113,5 @@ def called_through(owner: object, name: str, replace: Callable[[Any], Any]) -> I
             def __getattr__(cls, attribute: str) -> Any:
                 return getattr(original, attribute)
 
-        with swapped(owner, name, StandIn(f"torch.{name}", (), {})):
+        with swapped(owner, name, StandIn(f"{original.__module__}.{name}", (), {})):
             yield

@@ -20,6 +20,7 @@ from rushlight.compiler.frontends.torch.patches import (
     isolation,
     packed_sequences,
     randomness,
+    sparse,
     substitutes,
 )
 from rushlight.compiler.patching import PATCH_LOCK, replaced, replaced_item, wrapped
@@ -185,6 +186,10 @@ PATCHES: dict[Phase, list[Patch]] = {
         *(Patch(f"torch:{name}", None, constructors.typed_tensor, "It would fix a size.",
                 constructors.called_through)
           for name in constructors.TYPED),
+        Patch("torch:sparse.FloatTensor", None, sparse.typed_tensor,
+              "A sparse tensor is traced as its entries.", constructors.called_through),
+        Patch(f"{_EXPORT}:_fakify_params_buffers", "fake_mode mod", sparse.remembering_entries,
+              "The fake of a sparse buffer has no entries."),
         *(Patch(f"torch.nn:{name}.forward", "self input hx", packed_sequences.recurrent_forward,
                 "It reads the batch sizes of a packed sequence as Python's integers.")
           for name in ("LSTM", "GRU", "RNN")),
