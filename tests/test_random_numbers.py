@@ -187,3 +187,23 @@ def test_bad_parameters_in_the_data_are_errors():
         with pytest.raises(rushlight.RunError, match="multinomial needs weights"):
             model(good, np.float32(bad))
     assert [x.tolist() for x in model(np.float32([0, 1]), np.float32([0, 3]))] == [[0, 1], [1]]
+
+
+@pytest.mark.parametrize(
+    ("function", "shape", "sizes"),
+    [
+        (
+            lambda x: F.fractional_max_pool2d(x, (2, 3), (4, 3), None, True),
+            "n, 3, h, w",
+            (3, 3, 12, 17),
+        ),
+        (
+            lambda x: F.fractional_max_pool3d(x, 2, (1, 5, 4), None, True),
+            "2, 3, 9, 8",
+            (2, 3, 9, 8),
+        ),
+    ],
+)
+def test_fractional_pooling_is_pytorchs(function, shape, sizes):
+    model, x = compiled(function, rand(2, 3, 9, 8), shapes={"x": shape}), rand(*sizes)
+    assert_matches_with_our_draws(model, function, x.where(x < 1, torch.nan))

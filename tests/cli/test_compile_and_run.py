@@ -6,6 +6,7 @@ import safetensors.torch
 import torch
 
 from tests.cli import models
+from tests.compiling import program
 
 X = np.linspace(-2, 2, 21, dtype=np.float32).reshape(7, 3)
 
@@ -141,3 +142,10 @@ def build():
     printed = " ".join(result.out.split())
     assert "input x: float32[n]" in printed and "where n % 2 == 0" in printed
     assert "needs contiguous inputs" in printed
+
+
+def test_a_seed_repeats_the_random_numbers(cli):
+    program(lambda input: input + torch.randn_like(input), torch.from_numpy(X)).save("m.rush")
+    first, again, other = (run_on_x(cli, "--seed", seed) for seed in (1, 1, 2))
+    assert first.tolist() == again.tolist() != other.tolist()
+    assert run_on_x(cli).tolist() != run_on_x(cli).tolist()

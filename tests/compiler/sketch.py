@@ -9,13 +9,13 @@ from rushlight.compiler import pipeline
 from rushlight.compiler.codegen import machine
 from rushlight.compiler.codegen.targets import TARGETS, choose_targets
 from rushlight.compiler.graph import Case, DType, Function, Graph, Module, Node, TensorType, ops
+from rushlight.compiler.graph.evaluation import evaluate
 from rushlight.compiler.passes.sequence import optimise
 from rushlight.compiler.program import Program
 from rushlight.compiler.progress import Progress
 from rushlight.compiler.symbolic import expr
 from rushlight.compiler.weights import recipe
 from rushlight.format.executable.signature import Flat, Nested, ParameterSpec, Signature, TensorSpec
-from tests.compiler.evaluate import evaluate
 from tests.compiler.guard_pages import guarded
 
 _FEATURES = machine.host_features()

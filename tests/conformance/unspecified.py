@@ -18,6 +18,9 @@ def specified(
 ) -> list[torch.Tensor]:
     if entry.name in UNINITIALISED:
         return [torch.zeros_like(x) for x in results]
+    if entry.name == "pca_lowrank":  # a pair of singular vectors may have either sign
+        left, values, right = results
+        return [values, left * values.unsqueeze(-2) @ right.mT, left.mT @ left, right.mT @ right]
     args, kwargs = sample.arguments(inputs)
     x = args[0]
     has_positions = entry.name == "argsort" or (entry.name in TIES and len(results) == 2)

@@ -107,3 +107,9 @@ rushlight.export_coreml(torch.nn.Linear(2, 2), "model.mlpackage", (torch.ones(1,
     run = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True)
     assert (run.returncode, run.stdout, run.stderr) == (0, b"", b"")
     assert (tmp_path / "model.mlpackage" / "Manifest.json").exists()
+
+
+def test_random_numbers_are_refused_unless_nothing_reads_them(tmp_path):
+    with pytest.raises(rushlight.CompileError, match="random numbers are not exported"):
+        export(tmp_path, lambda x: x + torch.rand(3), torch.ones(3))
+    export(tmp_path, lambda x: (torch.rand(()), x + 1)[1], torch.ones(3))

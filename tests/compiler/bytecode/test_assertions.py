@@ -6,7 +6,7 @@ import torch
 
 from rushlight import RunError, ShapeError
 from rushlight.compiler.graph import DType, build
-from rushlight.compiler.graph.control_flow import check, cond
+from rushlight.compiler.graph.control_flow import check, cond, while_loop
 from rushlight.compiler.site import Site
 from rushlight.compiler.symbolic import expr
 from tests.compiler.sketch import sketch
@@ -89,3 +89,23 @@ def test_the_message_stays_text():
     assert said.startswith(r"100%s {0} %n \x1b[2J\x00\u202e élong ")
     assert "...\n  Required by _assert_async in test_assertions.py:" in said
     assert model(np.ones(2, np.float32)).tolist() == [0, 0]
+
+
+def test_an_assertion_in_a_loop_leaves_no_half_done_work_in_the_state():
+    def write(g):
+        total, limit = g.state(2), g.input(dtype=DType.INT64)
+
+        def body(scope, carried):
+            turn, x = carried
+            check(scope.graph, expr.less(build.item(turn), 3), ["too many"])
+            return turn + 1 < scope.capture(limit), [turn + 1, x + 1]
+
+        zero = build.full(g, (), 0, DType.INT64)
+        g.updates[total] = while_loop(zero < limit, [zero, total], body)[1]
+        return limit + 0
+
+    model = sketch(write).compile().load()
+    before = model.state["s0"]
+    assert failure(model, RunError, np.array(5)) == "too many"
+    model(np.array(2))
+    np.testing.assert_allclose(model.state["s0"], before + 2)

@@ -1,1 +1,0 @@
-from rushlight.compiler.graph.evaluation import evaluate as evaluate
