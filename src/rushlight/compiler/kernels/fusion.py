@@ -42,6 +42,11 @@ def is_row_reduction(node: Node) -> bool:
     return isinstance(node.op, ops.Reduce) and node.op.axes == (node.rank - 1,)
 
 
+def _joins_along_rows(node: Node) -> bool:
+    node = node.operands[0] if isinstance(node.op, ops.Reshape) else node
+    return isinstance(node.op, ops.Concat) and node.op.axis == node.rank - 1
+
+
 def plan_buffers(
     graph: Graph, takeovers: Mapping[Node, Collection[Node]] | None = None
 ) -> dict[Node, str]:
@@ -249,6 +254,8 @@ class _Planner:
             access = schedule.reads[min(position, len(schedule.reads) - 1)]
             is_packed = position and isinstance(operand.op, ops.Pack)
             return Access.DENSE if is_packed and access is Access.ADDRESSED else access
+        if isinstance(op, ops.Windows) and _joins_along_rows(operand):
+            return Access.DENSE  # or each window would test again which part an element is in
         if isinstance(op, ops.Reshape) and (
             self.full_cost[operand] > LOAD_COST or isinstance(operand.op, ops.View)
         ):

@@ -14,6 +14,7 @@ from rushlight.compiler.symbolic import Condition, Scalar, Size, expr
 _LARGER_PRIMES = (11, 13)
 # A dynamic length is transformed directly if it divides this, which fits an int64.
 _SMOOTH = math.prod(p**n for p, n in zip(SMALL_PRIMES, (26, 8, 6, 3), strict=True))
+_FINE_STEPS = 64
 
 
 def transform(signal: str, length: Size, scale: Scalar, *parts: Node) -> Node:
@@ -21,14 +22,14 @@ def transform(signal: str, length: Size, scale: Scalar, *parts: Node) -> Node:
     graph, dtype = parts[0].graph, parts[0].dtype
     facts = graph.facts
     length = facts.simplify(length)
-    halved = signal != "complex" and facts.proves_equal(length % 2, 0)
-    count = facts.simplify(length // 2) if halved else length
+    halved = signal != "complex" and facts.simplify(expr.equal(length % 2, 0))
+    count = facts.simplify(expr.maximum(expr.select(halved, length // 2, length), 1))
     with facts.trusting():
         is_direct = facts.simplify(_is_smooth(count))
         padded = facts.simplify(expr.select(is_direct, count, _smooth_size(2 * count - 1)))
-        columns = [_roots(_counting(graph, padded), padded, dtype)]
-        if halved:
-            columns.append(_roots(_counting(graph, count + 1), length, dtype))
+        columns = [_first_roots(graph, padded, padded, dtype)]
+        if halved is not False:
+            columns.append(_first_roots(graph, expr.select(halved, count + 1, 0), length, dtype))
         if is_direct is not True:
             columns += _filter(columns[0], count, expr.select(is_direct, 0, 1))
         op = ops.Fourier(signal, length, scale, halved, padded)
@@ -57,13 +58,29 @@ def _table(columns: list[Node]) -> Node:
     return build.pad(build.concat(columns, 1), [(0, 0), (0, TABLE_MARGIN)])
 
 
-def _roots(powers: Node, order: Size, dtype: DType) -> Node:
-    """The two parts of `exp(-2 pi i * powers / order)`, in two rows.
+def _first_roots(graph: Graph, count: Size, order: Size, dtype: DType) -> Node:
+    """At run time, they are the products of a few coarse steps with a few fine ones."""
+    if isinstance(count, int) and isinstance(order, int):
+        return _roots(_counting(graph, count), order, dtype)
+    steps = expr.ceil_divide(count, _FINE_STEPS)
+    coarse = build.unsqueeze(
+        _roots(_counting(graph, steps) * _FINE_STEPS, order, DType.FLOAT64, 3), -1
+    )
+    fine = _roots(_counting(graph, _FINE_STEPS), order, DType.FLOAT64)
+    (plain, turned), (real, imaginary) = (
+        [build.take_range(x, 0, at, rows) for at in (0, 1)] for x, rows in ((coarse, 2), (fine, 1))
+    )
+    products = cast(plain * real - turned * imaginary, dtype)
+    return build.take_range(build.reshape(products, (2, steps * _FINE_STEPS)), 1, 0, count)
+
+
+def _roots(powers: Node, order: Size, dtype: DType, rows: int = 2) -> Node:
+    """The two parts of `exp(-2 pi i * powers / order)`. Each row is a quarter turn after the last.
 
     Each is a sine of at most a quarter turn. The steps to that angle are exact, in whole quarters
     of the angle between two roots.
     """
-    part = build.iota(powers.graph, 2, 0, 2)
+    part = build.iota(powers.graph, rows, 0, 2)
     quarters = cast(powers * 4 + part * order, DType.FLOAT64)
     turns = apply("round", quarters / (4 * order))
     angle = (order - apply("abs", quarters - turns * (4 * order))) / order * (math.pi / 2)

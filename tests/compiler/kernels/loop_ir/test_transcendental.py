@@ -13,6 +13,8 @@ REFERENCES = {
     "exp": np.exp,
     "expm1": np.expm1,
     "log": np.log,
+    "log2": np.log2,
+    "log10": np.log10,
     "log1p": np.log1p,
     "tanh": np.tanh,
     "erf": np.vectorize(math.erf, otypes=[np.float64]),
@@ -51,6 +53,26 @@ def test_within_three_units_in_the_last_place(name, target):
     np.testing.assert_array_equal(actual[~finite], nearest[~finite])
     units = np.abs(actual - exact)[finite] / np.spacing(np.abs(nearest[finite]))
     assert units.max() <= 3, x[finite][units.argmax()]
+
+
+def test_the_logarithm_of_a_power_of_its_base_is_whole(target):
+    for name, base, powers in ("log2", 2.0, np.arange(-149, 128)), ("log10", 10.0, np.arange(39)):
+        actual = computed(name, (base**powers).astype(np.float32), target)
+        np.testing.assert_array_equal(actual, powers)
+
+
+def test_atan2_is_within_three_units_and_keeps_signs(target):
+    corners = np.array([0, 1e-45, 1, 3e38, np.inf, np.nan], np.float32)
+    edges = np.meshgrid(*[np.concatenate([corners, -corners])] * 2)
+    spread = arguments(), np.random.default_rng(0).permutation(arguments())
+    y, x = (np.concatenate([a.ravel(), b]) for a, b in zip(edges, spread, strict=True))
+    graph = sketch(lambda graph: build.apply("atan2", graph.input(x.size), graph.input(x.size)))
+    actual = graph.compile(UNITS[target]).load()(y, x)[0]
+    exact = np.arctan2(y.astype(np.float64), x.astype(np.float64))
+    known = ~np.isnan(exact)
+    np.testing.assert_array_equal(np.isnan(actual), ~known)
+    np.testing.assert_array_equal(np.signbit(actual[known]), np.signbit(exact[known]))
+    assert (np.abs(actual - exact) / np.spacing(np.abs(exact).astype(np.float32)))[known].max() <= 3
 
 
 def test_gelu_is_within_its_absolute_bound(target):

@@ -6,7 +6,7 @@ import numpy as np
 
 from rushlight.compiler.graph.operator import Operator
 from rushlight.compiler.graph.types import Array, TensorType
-from rushlight.compiler.symbolic import Facts, Scalar, Size
+from rushlight.compiler.symbolic import Condition, Facts, Scalar, Size
 
 # The prime factors that the kernel has butterflies for, if it does not know the length.
 SMALL_PRIMES = (2, 3, 5, 7)
@@ -35,7 +35,7 @@ class Fourier(Operator):
     signal: str
     length: Size
     scale: Scalar
-    halved: bool
+    halved: Condition
     padded: Size
 
     def infer(self, facts: Facts, table: TensorType, *parts: TensorType) -> TensorType:

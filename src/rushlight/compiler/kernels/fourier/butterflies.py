@@ -1,4 +1,4 @@
-"""Complex arithmetic in loop IR, and the transforms of a few points that longer ones are made of."""
+"""Complex arithmetic in loop IR, and the short transforms that longer ones are made of."""
 
 from __future__ import annotations
 

@@ -10,6 +10,8 @@ Stockham's passes leave the result in order. A length with a large prime factor 
 convolution, which runs the passes twice at a larger size.
 """
 
+from collections.abc import Callable
+
 from rushlight.compiler.graph import ops
 from rushlight.compiler.graph.ops.fourier import SMALL_PRIMES
 from rushlight.compiler.kernels.elementwise.index_functions import Body, Tiling
@@ -20,7 +22,7 @@ from rushlight.compiler.kernels.loop_ir import Value
 from rushlight.compiler.symbolic import Size, expr
 
 # A block of longer rows would leave the second-level cache, and one of fewer is mostly idle lanes.
-MAX_BLOCKED_BYTES = 16384  # of one part of one row
+MAX_BLOCKED_BYTES = 65536  # of one part of one row
 MIN_BLOCKED_ROWS = 4
 POINT_WORK = 48
 
@@ -70,44 +72,64 @@ class _Transform:
     def __init__(self, work: Workspace, op: ops.Fourier) -> None:
         self.work, self.body, self.op = work, work.body, op
         self.table = self.body.buffers[self.body.root.operands[0]]
-        self.count = op.length // 2 if op.halved else op.length  # of complex numbers
+        self.count = expr.select(op.halved, op.length // 2, op.length)  # of complex numbers
         self.length, self.padded = self.body.value(op.length), self.body.value(op.padded)
+        self.half = self.length >> 1
 
     def of_real(self) -> None:
-        work, half = self.work, self.length >> 1
-        front, back = work.sides()
-        if self.op.halved:
-            with work.points(0, half) as at:
-                pair = Complex(work.reals(front, at * 2), work.reals(front, at * 2, BLOCK))
-                work.put(work.shuffled_if_single(pair, _EVENS_THEN_ODDS), back, at)
-            work.swap()
-            self.of_complex()
-            front, _ = work.sides()
-            work.put(work.get(front), front, half * work.width)  # the spectrum is periodic
-            self._twist(half + 1, 0.5)
-        else:
-            with work.points(0, self.length) as at:
-                work.put_reals(self._zeros().real, front, work.plane, at)
-            self.of_complex()
+        self._by_parity(self._pair_up, self._add_zeros)
+        self.of_complex()
+        self._by_parity(self._untwist)
         self._make_ends_real()
 
     def of_hermitian(self) -> None:
-        work, half = self.work, self.length >> 1
         self._make_ends_real()
-        if self.op.halved:
-            self._twist(half, 1)
-            self.of_complex()
-            front, back = work.sides()
-            with work.points(0, half) as at:
-                pair = work.shuffled_if_single(work.get(front, at).conjugate(), _IN_TURNS)
-                work.put_reals(pair.real, back, at * 2)
-                work.put_reals(pair.imaginary, back, at * 2, BLOCK)
-            work.swap()
-        else:
-            front, _ = work.sides()
-            with work.points(half + 1, self.length) as at:
-                work.put(work.mirrored(front, self.length, at).conjugate(), front, at)
-            self.of_complex()
+        self._by_parity(lambda: self._twist(self.half, 1), self._mirror)
+        self.of_complex()
+        self._by_parity(self._unpair)
+
+    def _by_parity(
+        self, if_halved: Callable[[], None], otherwise: Callable[[], None] | None = None
+    ) -> None:
+        for step, condition in (
+            (if_halved, self.op.halved),
+            (otherwise, expr.negate(self.op.halved)),
+        ):
+            if step and condition is not False:
+                with self.body.when(self.body.value(condition)):
+                    step()
+
+    def _pair_up(self) -> None:
+        """Each two reals become one complex number."""
+        work, (front, back) = self.work, self.work.sides()
+        with work.points(0, self.half) as at:
+            pair = Complex(work.reals(front, at * 2), work.reals(front, at * 2, BLOCK))
+            work.put(work.shuffled_if_single(pair, _EVENS_THEN_ODDS), back, at)
+        work.swap()
+
+    def _unpair(self) -> None:
+        work, (front, back) = self.work, self.work.sides()
+        with work.points(0, self.half) as at:
+            pair = work.shuffled_if_single(work.get(front, at).conjugate(), _IN_TURNS)
+            work.put_reals(pair.real, back, at * 2)
+            work.put_reals(pair.imaginary, back, at * 2, BLOCK)
+        work.swap()
+
+    def _add_zeros(self) -> None:
+        work, (front, _) = self.work, self.work.sides()
+        with work.points(0, self.length) as at:
+            work.put_reals(self._zeros().imaginary, front, work.plane, at)
+
+    def _mirror(self) -> None:
+        """Adds the half of a Hermitian signal that is not given."""
+        work, (front, _) = self.work, self.work.sides()
+        with work.points(self.half + 1, self.length) as at:
+            work.put(work.mirrored(front, self.length, at).conjugate(), front, at)
+
+    def _untwist(self) -> None:
+        work, (front, _) = self.work, self.work.sides()
+        work.put(work.get(front), front, self.half * work.width)  # a spectrum is periodic
+        self._twist(self.half + 1, 0.5)
 
     def _zeros(self) -> Complex:
         zero = self.body.constant(0.0, self.work.dtype, BLOCK)
@@ -115,14 +137,14 @@ class _Transform:
 
     def _make_ends_real(self) -> None:
         self.work.make_real(0)
-        self.work.make_real((self.length & 1).equals(0).select(self.length >> 1, 0))
+        self.work.make_real((self.length & 1).equals(0).select(self.half, 0))
 
     def _twist(self, count: Value, factor: float) -> None:
         """Between the spectrum of reals, and that of the same numbers paired into complex ones."""
         work = self.work
         front, back = work.sides()
         with work.points(0, count) as at:
-            own, other = work.get(front, at), work.mirrored(front, self.length >> 1, at).conjugate()
+            own, other = work.get(front, at), work.mirrored(front, self.half, at).conjugate()
             odd = (own - other) * work.from_table(self.table, self.padded, at)
             work.put((own + other).minus_and_plus_i_times(odd)[0].times(factor), back, at)
         work.swap()
@@ -134,7 +156,7 @@ class _Transform:
             return
         count = body.value(self.count)
         is_convolved = self.padded.differs(count)
-        chirp = self.padded + (count + 1 if self.op.halved else 0)
+        chirp = self.padded + body.value(expr.select(self.op.halved, self.count + 1, 0))
         with body.when(is_convolved):
             front, _ = work.sides()
             with work.points(0, count) as at:

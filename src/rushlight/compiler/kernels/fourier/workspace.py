@@ -25,7 +25,7 @@ _MARGIN = 208
 
 class Workspace:
     def __init__(self, body: Body, rows: Shape, width: Size, points: Size) -> None:
-        """For `width` rows at a time, which is 1 or `BLOCK`, of at most `points` complex numbers."""
+        """For `width` rows at a time, which is 1 or `BLOCK`, of up to `points` numbers each."""
         self.body, self.dtype, self._rows = body, body.root.dtype, rows
         plane = expr.ceil_divide(points, 16) * 16 * width + _MARGIN
         scratch = body.scratch(self.dtype, 4 * plane + _MARGIN)

@@ -7,6 +7,7 @@ built on exp and is as accurate, down to x = -88.7, below which it is 0, as in P
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from rushlight.compiler.graph import DType
 from rushlight.compiler.kernels.loop_ir.ir import Value
@@ -56,6 +57,17 @@ _TAIL = (
 # (sin(r)/r - 1) / r² and (cos(r) - 1 + r²/2) / r⁴, in r², for |r| <= pi/4
 _SIN = (-0.00019515658, 0.008332167, -0.16666655)
 _COS = (2.4436611e-05, -0.0013887353, 0.041666646)
+# (atan(t)/t - 1) / t², in t², for t from 0 to 1
+_ATAN = (
+    0.002920688,
+    -0.016367912,
+    0.043211836,
+    -0.075522125,
+    0.10666004,
+    -0.14211056,
+    0.19993773,
+    -0.33333153,
+)
 
 # The high parts have so few bits that their products with a whole number are exact.
 _LN2_HIGH = 355 / 512
@@ -113,16 +125,35 @@ def _exp2(x: Value) -> Value:
     return _polynomial(x - (shifted - _ROUNDER), (*_EXP2, 1.0)) * _power_of_two(shifted)
 
 
-def log(x: Value) -> Value:
+def _log_reduced(x: Value) -> tuple[Value, Value]:
+    """The whole n and the small f of `x = 2^n * (1 + f)`."""
     subnormal = x < 2.0**-126
     bits = subnormal.select(x * 2.0**23, x).bits_as(DType.INT32)
     exponent = (bits - 0x3F3504F3) >> 23  # counted from sqrt(1/2)
     f = (bits - (exponent << 23)).bits_as(DType.FLOAT32) - 1
-    n = subnormal.select(exponent - 23, exponent).to(DType.FLOAT32)
-    small = (f * f).multiply_add(_polynomial(f, (*_LOG, -0.5)), n * _LN2_LOW)
-    result = n.multiply_add(_LN2_HIGH, f + small)
+    return subnormal.select(exponent - 23, exponent).to(DType.FLOAT32), f
+
+
+def _if_positive(x: Value, result: Value) -> Value:
+    """A logarithm, also where `x` is 0, negative, infinite or NaN."""
     special = x.equals(0).select(-math.inf, (x < 0).select(math.nan, x))
     return ((x > 0) & (x < math.inf)).select(result, special)
+
+
+def log(x: Value) -> Value:
+    n, f = _log_reduced(x)
+    small = (f * f).multiply_add(_polynomial(f, (*_LOG, -0.5)), n * _LN2_LOW)
+    return _if_positive(x, n.multiply_add(_LN2_HIGH, f + small))
+
+
+def _log_to_base(x: Value, base: int) -> Value:
+    """Its parts are added in float64, so that a power of the base gives a whole number."""
+    n, f = _log_reduced(x)
+    small = f * f * _polynomial(f, (*_LOG, -0.5))
+    natural = n.to(DType.FLOAT64).multiply_add(
+        math.log(2), f.to(DType.FLOAT64) + small.to(DType.FLOAT64)
+    )
+    return _if_positive(x, (natural * (1 / math.log(base))).to(DType.FLOAT32))
 
 
 def expm1(x: Value) -> Value:
@@ -180,11 +211,25 @@ def _sine(x: Value, name: str) -> Value:
     return result.get()
 
 
-FUNCTIONS: dict[str, Callable[[Value], Value]] = {
+def atan2(y: Value, x: Value) -> Value:
+    copysign = partial(y.builder.apply, LoopOp.COPYSIGN)
+    across, up = abs(x), abs(y)
+    is_steep = up > across
+    ratio = is_steep.select(across, up) / is_steep.select(up, across)
+    ratio = up.equals(across).select((up > 0).to(DType.FLOAT32), ratio)  # two zeros or infinities
+    angle = (ratio * ratio * ratio).multiply_add(_polynomial(ratio * ratio, _ATAN), ratio)
+    angle = is_steep.select(math.pi / 2 - angle, angle)
+    return copysign((copysign(1, x) < 0).select(math.pi - angle, angle), y)
+
+
+FUNCTIONS: dict[str, Callable[..., Value]] = {
     "exp": exp,
     "expm1": expm1,
     "log": log,
+    "log2": partial(_log_to_base, base=2),
+    "log10": partial(_log_to_base, base=10),
     "log1p": log1p,
+    "atan2": atan2,
     "tanh": tanh,
     "erf": erf,
     "gelu": gelu,

@@ -245,7 +245,7 @@ def inverse_short_time(
     start = size // 2 if centred else 0
     covered = size + hop * (count - 1) - start
     kept = covered - start if length is None else expr.minimum(length, covered)
-    require_at_most(facts, 1, kept)
+    require_at_most(facts, 0, kept)
     signal, envelope = (
         build.take_range(_overlap_add(each, hop), -1, start, kept)
         for each in (multiply(frames, window), build.expand(window * window, (count, size)))

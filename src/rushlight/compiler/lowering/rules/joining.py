@@ -135,6 +135,11 @@ def _pad_from_input(mode: str, x: Node, pad: Sequence[Size]) -> Node:
             index = apply("minimum", apply("maximum", index, 0), size - 1)
         elif mode == "reflect":
             require_at_most(facts, expr.maximum(before, after), size - 1)
+            if len(pad) == 2 and facts.proves(expr.at_most(1, expr.minimum(before, after))):
+                # A signal is long, and is copied in vectors if only its ends go backwards.
+                first_end = build.take_range(x, axis, before, before, -1)
+                last_end = build.take_range(x, axis, size - 2, after, -1)
+                return build.concat([first_end, x, last_end], axis)
             index = size - 1 - apply("abs", size - 1 - apply("abs", index))
         else:
             # A negative width crops first, and what remains is what wraps around.

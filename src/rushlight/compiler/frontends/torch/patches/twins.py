@@ -22,9 +22,13 @@ from rushlight.compiler.lowering.registry import RULES
 _SETTINGS = re.compile(
     r".*(dim|axis|mode|dropout).*|p|ord|ind|path|reduction|padding_idx|ignore_index|norm_type"
 )
-# PyTorch cannot find the shapes of these without data, or without fixing their operands' sizes.
+# PyTorch cannot find the shapes of these without data, without fixing their operands' sizes, or
+# without a step for each frame.
 _UNTRACEABLE = frozenset(
-    ("affine_grid_generator", "geqrf", "linalg_tensorinv", "linalg_tensorsolve", "linalg_lstsq")
+    (
+        *("affine_grid_generator", "geqrf", "istft"),
+        *("linalg_tensorinv", "linalg_tensorsolve", "linalg_lstsq"),
+    )
 )
 _PLAIN_NUMBER = re.compile(r"\b(int|float)((?:\[\d*\])?\??) (\w+)")
 
