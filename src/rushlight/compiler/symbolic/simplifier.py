@@ -9,7 +9,7 @@ import math
 from fractions import Fraction
 from typing import Any
 
-from rushlight.compiler.symbolic import expr, interval
+from rushlight.compiler.symbolic import expr, identities, interval
 from rushlight.compiler.symbolic.dag import Op, walk
 from rushlight.compiler.symbolic.expr import Condition, Expr, Kind, Scalar, Size
 from rushlight.compiler.symbolic.interval import Interval
@@ -130,7 +130,9 @@ class Simplifier:
             return self._atom(value) if value is node else self.normal(value)
         a, b = map(self.normal, node.args)
         if node.op in (Op.ADD, Op.MULTIPLY):
-            result = a + b if node.op is Op.ADD else a * b
+            result = (
+                identities.without_remainders(a + b, self.normal) if node.op is Op.ADD else a * b
+            )
             if len(result.terms) <= MAX_TERMS and all(len(m) <= MAX_DEGREE for m in result.terms):
                 return result
             whole = expr.rebuild(node, map(self.simplify, node.args))
@@ -180,10 +182,14 @@ class Simplifier:
             return self._compound(Op.FLOOR_DIVIDE, a, b)
         if b.is_constant and b.offset < 0:
             a, b = -a, -b
+        if b.is_constant and isinstance(b.offset, int):
+            a = identities.unclamped(a, b.offset, self.prover) or a
         quotient, rest = self._divide(a, b)
         if not rest.terms or self._is_remainder(rest, b):
             return quotient
         if not b.is_constant:
+            if (factored := identities.common_factor(rest, b)) is not None:
+                return quotient + self._floor_divide(*factored[1:])
             return quotient + self._compound(Op.FLOOR_DIVIDE, rest, b)
         rest, divisor = rest * rest.denominator, int(b.offset) * rest.denominator
         common = math.gcd(divisor, *(int(c) for m, c in rest.terms.items() if m))
@@ -199,12 +205,18 @@ class Simplifier:
         rest = self._divide(a, b)[1] if b.terms else a
         if b.terms and (not rest.terms or self._is_remainder(rest, b)):
             return rest
+        if (factored := identities.common_factor(rest, b)) is not None:
+            return factored[0] * self._modulo(*factored[1:])
+        if (plainer := identities.inner_remainder_dropped(rest, b)) is not None:
+            return self._modulo(self.normal(plainer), b)
         return self._compound(Op.MODULO, rest, b)
 
     def _other(self, node: Expr) -> Scalar:
         result: Scalar
         if node.op in (Op.EQUAL, Op.AT_MOST) and expr.kind_of(node.args[0]) is Kind.INTEGER:
             difference = self.normal(node.args[1]) - self.normal(node.args[0])
+            if node.op is Op.EQUAL:
+                difference = identities.without_remainders(difference, self.normal)
             result = self._zero(difference) if node.op is Op.EQUAL else self._positive(difference)
         else:
             result = expr.rebuild(node, map(self.simplify, node.args))
@@ -249,19 +261,22 @@ class Simplifier:
             difference = -difference
         if (multiple := self._as_remainder(difference)) is not None:
             return multiple
+        for identity in (identities.equal_quotients, identities.whole_tiles):
+            if (plainer := identity(difference, self.prover)) is not None:
+                return self.simplify(plainer)  # type: ignore[no-any-return]
         for side in (difference, -difference):
             if self.prover.nonnegative(side):
                 bound = self._positive(-side)
                 if not isinstance(bound, Expr):
                     return bound
-                # `min(a, b) == a` reads better, and tells the prover more, as `a <= b`.
-                for atom in difference.atoms():
-                    if atom.op in (Op.MINIMUM, Op.MAXIMUM):
-                        for a, b in (atom.args, atom.args[::-1]):
-                            slope, rest = difference.split(atom)
-                            if slope.is_constant and not (slope * self.normal(a) + rest).terms:
-                                gap = self.normal(b) - self.normal(a)
-                                return self._positive(gap if atom.op is Op.MINIMUM else -gap)
+        # `min(a, b) == a` reads better, and tells the prover more, as `a <= b`.
+        for atom in difference.atoms():
+            if atom.op in (Op.MINIMUM, Op.MAXIMUM):
+                for a, b in (atom.args, atom.args[::-1]):
+                    slope, rest = difference.split(atom)
+                    if slope.is_constant and not (slope * self.normal(a) + rest).terms:
+                        gap = self.normal(b) - self.normal(a)
+                        return self._positive(gap if atom.op is Op.MINIMUM else -gap)
         for atom in difference.atoms():
             slope, rest = difference.split(atom)
             if not rest.terms and not slope.is_constant:
