@@ -242,11 +242,8 @@ def test_state_that_overlaps_another_buffer_is_refused():
         program(Net(), rand(2))
 
 
-@pytest.mark.parametrize(
-    ("is_buffer", "update", "message"),
-    [(True, torch.cat, "fixed size"), (False, sum, "register_buffer")],
-)
-def test_an_assignment_that_cannot_be_state_is_refused(is_buffer, update, message):
+@pytest.mark.parametrize(("is_buffer", "update"), [(True, torch.cat), (False, sum)])
+def test_an_assignment_of_another_shape_or_to_a_plain_attribute_is_state(is_buffer, update):
     class Net(nn.Module):
         def forward(self, x):
             self.past = update([self.past, x])
@@ -254,8 +251,10 @@ def test_an_assignment_that_cannot_be_state_is_refused(is_buffer, update, messag
 
     net = Net()
     (net.register_buffer if is_buffer else net.__setattr__)("past", torch.zeros(2))
-    with pytest.raises(rushlight.CompileError, match=rf"reads 0\.past.*{message}"):
-        program(nn.Sequential(net), rand(2), check=False)
+    model = compiled(nn.Sequential(net), rand(2), check=False)
+    for turn in range(3):
+        assert_matches(model, net, rand(2) + turn)
+    assert_close(model.state["0.past"], net.past)
 
 
 def test_buffers_may_swap_and_return_their_old_values():

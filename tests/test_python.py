@@ -1,6 +1,7 @@
 """What a trace cannot see in a model's Python code is compiled rightly, or refused."""
 
 import argparse
+import copy
 import datetime
 import functools
 import itertools
@@ -156,9 +157,7 @@ class Box:
 @pytest.mark.parametrize(
     ("body", "attributes", "name"),
     [
-        (average, {"prev": None}, "prev"),
         (growing, {"items": []}, "items"),
-        (growing, {"items": deque(maxlen=3)}, "items"),
         (flag, {"first": True}, "first"),
         (spelled, {"steps": 0}, "steps"),
         (labelled, {"steps": 0}, "steps"),
@@ -175,8 +174,6 @@ class Box:
         (longest, {"longest": 4096}, "longest"),
         (nested_counter, {"box": argparse.Namespace(stats={"calls": 0})}, r"box.stats\['calls'\]"),
         (delay, {"line": queue.Queue()}, "line.queue"),
-        (lazy_sum, {"sum": None}, "sum"),
-        (alarm, {"last": None}, "last"),
         (lambda self, x: x * (next(self.ticks) > 99), {"ticks": itertools.count()}, "ticks"),
         (lambda self, x: x * (self.dice.random() > 1e-9), {"dice": random.Random(0)}, "dice"),
     ],
@@ -190,7 +187,24 @@ def test_state_kept_in_python_is_refused_by_name(body, attributes, name, example
     assert (CALLS, SEEN, len(attributes.get("items", ()))) == (0, [], 0)
 
 
-def test_state_that_one_method_leaves_for_another_is_refused():
+@pytest.mark.parametrize(
+    ("body", "attributes"),
+    [
+        (average, {"prev": None}),
+        (growing, {"items": deque(maxlen=3)}),
+        (lazy_sum, {"sum": None}),
+        (alarm, {"last": None}),
+    ],
+)
+@pytest.mark.parametrize("example", [X, torch.zeros(20)])
+def test_tensors_kept_in_python_are_state(body, attributes, example):
+    module = Holder(body, **copy.deepcopy(attributes))
+    model = unchecked(module, example)
+    for scale in (1, -3, 1e6, 2, 0):
+        np.testing.assert_allclose(model(X[:7] * scale), module(X[:7] * scale), rtol=1e-5)
+
+
+def test_state_that_one_method_leaves_for_another_is_kept():
     class Seq(nn.Module):
         def encode(self, x):
             self.memory = x.sum()
@@ -202,8 +216,9 @@ def test_state_that_one_method_leaves_for_another_is_refused():
     module = Seq()
     module.encode(X)
     methods = {name: rushlight.Method(getattr(module, name), (X,)) for name in ("encode", "decode")}
-    with pytest.raises(CompileError, match="A call changes memory"):
-        rushlight.compile(methods, check=False)
+    model = rushlight.compile(methods, check=False).load()
+    for name, x in [("decode", X), ("encode", X * 3), ("decode", -X)]:
+        np.testing.assert_allclose(model.methods[name](x), getattr(module, name)(x), rtol=1e-5)
 
 
 def rotary(self, x):

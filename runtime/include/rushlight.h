@@ -190,6 +190,7 @@ typedef struct {
     const char *name;
     rl_tensor initial; /* its type and shape at load; rl_get_state gives the values */
     bool grows;        /* along axis 0, from a length of 0, as a key-value cache does */
+    bool resizable;    /* a call may give it any shape, or make it None */
 } rl_state_info;
 
 RL_API size_t rl_method_count(const rl_model *model);
@@ -217,8 +218,8 @@ typedef struct {
 
 /* On success each output belongs to the caller, to be released with rl_free_output. On failure
  * there is nothing to release and the model stays usable, but its state and any mutated input
- * may be partly updated. State that grows is left as it was. Calls on a model with state take
- * turns; others overlap. */
+ * may be partly updated. State that grows or is resizable is left as it was. Calls on a model with
+ * state take turns; others overlap. */
 RL_API rl_status rl_call(rl_model *model, size_t method, const rl_tensor *inputs,
                          size_t input_count, rl_tensor *outputs, size_t output_count,
                          const rl_call_options *options, rl_error *error);
@@ -233,9 +234,11 @@ RL_API void rl_seed(rl_model *model, uint64_t seed);
 
 /* ---- State ---- */
 
-/* A copy at its present shape, which belongs to the caller as an output does. */
+/* A copy at its present shape, which belongs to the caller as an output does. Its `data` is NULL
+ * for a resizable state that is None. */
 RL_API rl_status rl_get_state(rl_model *model, size_t state, rl_tensor *copy, rl_error *error);
-/* `value` has the state's type and shape, with any length along axis 0 if the state grows. */
+/* `value` has the state's type and shape, with any length along axis 0 if the state grows. For a
+ * resizable state it has any shape, which the next call checks, or is NULL for None. */
 RL_API rl_status rl_set_state(rl_model *model, size_t state, const rl_tensor *value,
                               rl_error *error);
 /* The present size along axis 0 of a state that grows. */

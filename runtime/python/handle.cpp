@@ -117,7 +117,7 @@ nb::list states(Handle &self) {
         for (uint32_t axis = 0; axis < state->initial.rank; axis++)
             shape.append(state->initial.shape[axis]);
         result.append(nb::make_tuple(decode(state->name), rl_dtype_name(state->initial.dtype),
-                                     nb::tuple(shape), state->grows));
+                                     nb::tuple(shape), state->grows, state->resizable));
     }
     return result;
 }
@@ -127,7 +127,7 @@ nb::object read_state(Handle &self, size_t index) {
     rl_tensor copy;
     rl_error error;
     check(without_gil([&] { return rl_get_state(self.model, index, &copy, &error); }), error);
-    return adopt_output(copy);
+    return copy.data ? adopt_output(copy) : nb::none();
 }
 
 void write_state(Handle &self, size_t index, nb::handle array) {
@@ -140,6 +140,12 @@ void write_state(Handle &self, size_t index, nb::handle array) {
     value.shape = shape.data();
     rl_error error;
     check(without_gil([&] { return rl_set_state(self.model, index, &value, &error); }), error);
+}
+
+void clear_state(Handle &self, size_t index) {
+    Use use(self);
+    rl_error error;
+    check(without_gil([&] { return rl_set_state(self.model, index, nullptr, &error); }), error);
 }
 
 int64_t state_length(Handle &self, size_t index) {
@@ -252,6 +258,7 @@ void bind_handle(nb::module_ &module) {
         .def("states", states)
         .def("read_state", read_state)
         .def("write_state", write_state)
+        .def("clear_state", clear_state)
         .def("state_length", state_length)
         .def("cut_state", cut_state)
         .def("reset", reset)

@@ -90,7 +90,7 @@ rl_status rl_call_profiled(rl_model *model, size_t index, const rl_tensor *input
                       .error = error};
     rl_status status = run_checked(model->module, method, &frame);
     for (uint32_t i = 0; status == RL_OK && i < program->state_count; i++)
-        model->states[i].length = model->states[i].pending;
+        rl_storage_commit(&model->states[i]);
     if (program->state_count)
         rl_end_turn(model);
 

@@ -179,6 +179,22 @@ static rl_status grow_state(const rl_frame *frame, uint32_t index, int64_t rows)
     return RL_OK;
 }
 
+static rl_status reshape_state(const rl_frame *frame, uint32_t index, int64_t rank) {
+    const rl_state_info *state = &frame->context->module->states[index];
+    rl_storage *storage = &frame->states[index];
+    size_t bytes = rank == RL_NO_RANK ? 0 : SIZE_MAX;
+    if (rank >= 0 && rank <= RL_MAX_RANK)
+        bytes = rl_tensor_bytes(
+            &(rl_tensor){NULL, state->initial.dtype, (uint32_t)rank, storage->next_shape.sizes});
+    if (bytes > rl_storage_bytes(storage, storage->pending))
+        return rl_fail(frame->error, RL_ERROR_RUN, "%s has no room for its new shape.",
+                       state->name);
+    storage->pending = (int64_t)(bytes / storage->row_bytes);
+    storage->next_shape.rank = rank;
+    storage->reshaped = true;
+    return RL_OK;
+}
+
 static rl_status divide(const rl_frame *frame, bool want_remainder, int64_t left, int64_t right,
                         int64_t *result) {
     if (right == 0)
@@ -294,6 +310,18 @@ static rl_status execute(rl_frame *frame, const rl_instruction **current) {
             RL_TRY(grow_state(frame, b, scalars[c]));
             buffers[a] = frame->states[b].data;
             break;
+        case RL_OP_RANK:
+            scalars[a] = frame->states[b].shape.rank;
+            break;
+        case RL_OP_EXTENT:
+            scalars[a] = frame->states[b].shape.sizes[c];
+            break;
+        case RL_OP_SET_EXTENT:
+            frame->states[a].next_shape.sizes[b] = scalars[c];
+            break;
+        case RL_OP_SET_RANK:
+            RL_TRY(reshape_state(frame, a, scalars[b]));
+            break;
         case RL_OP_OUTPUT:
             RL_TRY(make_output(frame, b));
             buffers[a] = frame->outputs[b].data;
@@ -328,8 +356,10 @@ rl_status rl_interpret(rl_frame *frame) {
     const rl_module *module = frame->context->module;
     const rl_method *method = frame->context->method;
     RL_TRY(rl_context_reserve_scratch(frame->context, RL_MIN_SCRATCH, frame->error));
-    for (uint32_t i = 0; i < module->program.state_count; i++)
+    for (uint32_t i = 0; i < module->program.state_count; i++) {
         frame->states[i].pending = frame->states[i].length;
+        frame->states[i].reshaped = false;
+    }
     const rl_instruction *last;
     rl_enter(frame);
     rl_status status = execute(frame, &last);

@@ -19,7 +19,7 @@ static rl_status create(rl_module *module, rl_model **created, rl_error *error) 
     for (uint32_t i = 0; i < states; i++) {
         rl_storage *storage = &model->states[i];
         *storage = rl_storage_for(&module->states[i]);
-        if (module->states[i].grows)
+        if (module->states[i].grows || module->states[i].resizable)
             continue;
         storage->length = 1;
         rl_status status =
@@ -59,9 +59,11 @@ rl_status rl_clone(rl_model *model, rl_model **clone, rl_error *error) {
     RL_TRY(create(module, &copy, error));
     rl_status status = rl_begin_turn(model, NULL, error);
     if (status == RL_OK) {
-        for (uint32_t i = 0; status == RL_OK && i < module->program.state_count; i++)
+        for (uint32_t i = 0; status == RL_OK && i < module->program.state_count; i++) {
+            copy->states[i].shape = model->states[i].shape;
             status = rl_storage_assign(&copy->states[i], &module->region.allocator,
                                        model->states[i].data, model->states[i].length, error);
+        }
         rl_end_turn(model);
     }
     if (status != RL_OK) {

@@ -62,8 +62,8 @@ static rl_status describe_states(rl_module *module, rl_error *error) {
         return rl_fail_memory(error, module->region.refused);
     for (uint32_t i = 0; i < program->state_count; i++) {
         const rl_state *state = &program->states[i];
-        module->states[i] =
-            (rl_state_info){state->name, program->weights[state->weight].tensor, state->grows};
+        module->states[i] = (rl_state_info){state->name, program->weights[state->weight].tensor,
+                                            state->grows, state->resizable};
     }
     return RL_OK;
 }

@@ -123,7 +123,8 @@ static void read_weight(rl_region *region, rl_table table, void *item) {
 static void read_state(rl_region *region, rl_table table, void *item) {
     (void)region;
     *(rl_state *)item =
-        (rl_state){rl_table_string(table, 0), rl_table_u32(table, 1), rl_table_u8(table, 2) != 0};
+        (rl_state){rl_table_string(table, 0),  rl_table_u32(table, 1), rl_table_u8(table, 2) != 0,
+                   rl_table_u8(table, 3) != 0, rl_table_u32(table, 4), rl_table_u8(table, 5) != 0};
 }
 
 static void read_image(rl_region *region, rl_table table, void *item) {

@@ -79,7 +79,9 @@ typedef struct {
 typedef struct {
     const char *name;
     uint32_t weight;
-    bool grows;
+    bool grows, resizable;
+    uint32_t axis; /* of a resizable state: the one that comes first in memory */
+    bool starts_none;
 } rl_state;
 
 typedef struct {

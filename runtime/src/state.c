@@ -36,7 +36,11 @@ static rl_status initialise(rl_model *model, const rl_call_options *options, rl_
     RL_TRY(rl_check_before_use(module, NULL, options, &before, error));
     for (uint32_t i = 0; i < module->program.state_count; i++) {
         const rl_state_info *info = &module->states[i];
-        if (!info->grows)
+        const rl_state *state = &module->program.states[i];
+        if (info->resizable)
+            RL_TRY(rl_storage_copy_in(&model->states[i], &module->region.allocator, state->axis,
+                                      state->starts_none ? NULL : &info->initial, error));
+        else if (!info->grows)
             memcpy(model->states[i].data, info->initial.data, model->states[i].row_bytes);
     }
     RL_TRY(rl_check_after_use(module, NULL, options, &before, error));
@@ -66,10 +70,19 @@ static rl_status check_index(const rl_model *model, size_t state, rl_error *erro
     return RL_OK;
 }
 
-rl_status rl_get_state(rl_model *model, size_t state, rl_tensor *copy, rl_error *error) {
-    *copy = (rl_tensor){0};
-    RL_TRY(check_index(model, state, error));
-    RL_TRY(rl_begin_turn(model, NULL, error));
+static rl_status get_resizable(rl_model *model, size_t state, rl_tensor *copy, rl_error *error) {
+    const rl_module *module = model->module;
+    const rl_storage *storage = &model->states[state];
+    if (storage->shape.rank == RL_NO_RANK)
+        return RL_OK;
+    *copy = (rl_tensor){NULL, module->states[state].initial.dtype, (uint32_t)storage->shape.rank,
+                        storage->shape.sizes};
+    RL_TRY(rl_allocate_output(&module->region.allocator, copy, error));
+    rl_storage_copy_out(storage, module->program.states[state].axis, copy);
+    return RL_OK;
+}
+
+static rl_status get_rows(rl_model *model, size_t state, rl_tensor *copy, rl_error *error) {
     const rl_state_info *info = &model->module->states[state];
     const rl_storage *storage = &model->states[state];
     int64_t shape[RL_MAX_RANK];
@@ -79,17 +92,31 @@ rl_status rl_get_state(rl_model *model, size_t state, rl_tensor *copy, rl_error 
     rl_status status = rl_allocate_output(&model->module->region.allocator, copy, error);
     if (status == RL_OK && storage->data)
         memcpy(copy->data, storage->data, rl_tensor_bytes(copy));
+    return status;
+}
+
+rl_status rl_get_state(rl_model *model, size_t state, rl_tensor *copy, rl_error *error) {
+    *copy = (rl_tensor){0};
+    RL_TRY(check_index(model, state, error));
+    RL_TRY(rl_begin_turn(model, NULL, error));
+    rl_status status = model->module->states[state].resizable
+                           ? get_resizable(model, state, copy, error)
+                           : get_rows(model, state, copy, error);
     rl_end_turn(model);
     return status;
 }
 
 static rl_status check_value(const rl_state_info *info, const rl_tensor *value, rl_error *error) {
     const rl_tensor *initial = &info->initial;
+    if (!value)
+        return info->resizable ? RL_OK
+                               : rl_fail(error, RL_ERROR_INPUT, "%s cannot be None.", info->name);
     if (value->dtype != initial->dtype)
         return rl_fail(error, RL_ERROR_INPUT, "the value for %s is %s, but must be %s.", info->name,
                        rl_dtype_name(value->dtype), rl_dtype_name(initial->dtype));
-    bool fits = value->rank == initial->rank && rl_tensor_bytes(value) != SIZE_MAX;
-    for (uint32_t axis = info->grows; fits && axis < initial->rank; axis++)
+    bool fits = info->resizable ? value->rank <= RL_MAX_RANK : value->rank == initial->rank;
+    fits = fits && rl_tensor_bytes(value) != SIZE_MAX;
+    for (uint32_t axis = info->grows; fits && !info->resizable && axis < initial->rank; axis++)
         fits = value->shape[axis] == initial->shape[axis];
     if (!fits)
         return rl_fail(error, RL_ERROR_SHAPE, "the value for %s does not have that state's shape.",
@@ -104,8 +131,13 @@ rl_status rl_set_state(rl_model *model, size_t state, const rl_tensor *value, rl
     const rl_state_info *info = &model->module->states[state];
     RL_TRY(check_value(info, value, error));
     RL_TRY(rl_begin_turn(model, NULL, error));
-    rl_status status = rl_storage_assign(&model->states[state], &model->module->region.allocator,
-                                         value->data, info->grows ? value->shape[0] : 1, error);
+    rl_storage *storage = &model->states[state];
+    const rl_allocator *allocator = &model->module->region.allocator;
+    uint32_t axis = model->module->program.states[state].axis;
+    rl_status status = info->resizable
+                           ? rl_storage_copy_in(storage, allocator, axis, value, error)
+                           : rl_storage_assign(storage, allocator, value->data,
+                                               info->grows ? value->shape[0] : 1, error);
     rl_end_turn(model);
     return status;
 }
@@ -138,7 +170,7 @@ rl_status rl_reset(rl_model *model, rl_error *error) {
     RL_TRY(lock(model, NULL, error));
     model->initialised = false;
     for (uint32_t i = 0; i < model->module->program.state_count; i++) {
-        if (model->module->states[i].grows) {
+        if (model->module->states[i].grows || model->module->states[i].resizable) {
             void *data = model->states[i].data;
             model->states[i] = rl_storage_for(&model->module->states[i]);
             rl_release(data);

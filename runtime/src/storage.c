@@ -4,6 +4,8 @@
 
 rl_storage rl_storage_for(const rl_state_info *state) {
     rl_tensor row = state->initial;
+    if (state->resizable)
+        return (rl_storage){.row_bytes = rl_dtype_size(row.dtype), .shape.rank = RL_NO_RANK};
     if (state->grows) {
         row.rank--;
         row.shape++;
@@ -46,4 +48,52 @@ rl_status rl_storage_assign(rl_storage *storage, const rl_allocator *allocator, 
         memcpy(storage->data, data, bytes);
     storage->length = rows;
     return RL_OK;
+}
+
+static void set_shape(rl_shape *shape, int64_t rank, const int64_t *sizes) {
+    shape->rank = rank;
+    for (int64_t axis = 0; axis < rank; axis++)
+        shape->sizes[axis] = sizes[axis];
+}
+
+void rl_storage_commit(rl_storage *storage) {
+    storage->length = storage->pending;
+    if (storage->reshaped)
+        set_shape(&storage->shape, storage->next_shape.rank, storage->next_shape.sizes);
+}
+
+/* Copies between a tensor in the usual order and memory in which its `axis` comes first. */
+static void move_axis(uint8_t *stored, const rl_tensor *tensor, uint32_t axis, bool inwards) {
+    size_t bytes = rl_tensor_bytes(tensor), outer = 1, length = 1;
+    if (!bytes)
+        return;
+    for (uint32_t i = 0; axis < tensor->rank && i < axis; i++)
+        outer *= (size_t)tensor->shape[i];
+    if (outer > 1)
+        length = (size_t)tensor->shape[axis];
+    size_t run = bytes / outer / length;
+    for (size_t i = 0; i < outer; i++) {
+        for (size_t j = 0; j < length; j++) {
+            uint8_t *ours = stored + (j * outer + i) * run;
+            uint8_t *theirs = (uint8_t *)tensor->data + (i * length + j) * run;
+            memcpy(inwards ? ours : theirs, inwards ? theirs : ours, run);
+        }
+    }
+}
+
+rl_status rl_storage_copy_in(rl_storage *storage, const rl_allocator *allocator, uint32_t axis,
+                             const rl_tensor *value, rl_error *error) {
+    size_t bytes = value ? rl_tensor_bytes(value) : 0;
+    if (bytes) {
+        RL_TRY(rl_storage_reserve(storage, allocator, bytes, 0, error));
+        move_axis(storage->data, value, axis, true);
+    }
+    storage->length = (int64_t)(bytes / storage->row_bytes);
+    set_shape(&storage->shape, value ? (int64_t)value->rank : RL_NO_RANK,
+              value ? value->shape : NULL);
+    return RL_OK;
+}
+
+void rl_storage_copy_out(const rl_storage *storage, uint32_t axis, const rl_tensor *copy) {
+    move_axis(storage->data, copy, axis, false);
 }

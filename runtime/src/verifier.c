@@ -38,7 +38,12 @@ static bool in_range(const rl_program *program, const rl_method *method, rl_oper
     case RL_OPERAND_STATE:
         return value < program->state_count;
     case RL_OPERAND_GROWING:
-        return value < program->state_count && program->states[value].grows;
+        return value < program->state_count &&
+               (program->states[value].grows || program->states[value].resizable);
+    case RL_OPERAND_RESIZABLE:
+        return value < program->state_count && program->states[value].resizable;
+    case RL_OPERAND_STATE_AXIS:
+        return value < RL_MAX_RANK;
     case RL_OPERAND_ARENA:
         return value < method->arenas;
     case RL_OPERAND_MESSAGE:
@@ -218,6 +223,8 @@ static const char *check_program_tables(const rl_program *program) {
         const rl_tensor *initial = &program->weights[program->states[i].weight].tensor;
         if (program->states[i].grows && (initial->rank == 0 || initial->shape[0] != 0))
             return "a state tensor that grows does not start empty";
+        if (program->states[i].grows && program->states[i].resizable)
+            return "a state tensor both grows and is resizable";
     }
     for (uint32_t i = 0; i < program->image_count; i++) {
         if (program->images[i].entries.count != program->operator_count)

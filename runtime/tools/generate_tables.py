@@ -31,6 +31,7 @@ def header() -> str:
         "KERNEL_ABI_VERSION": abi.KERNEL_ABI_VERSION,
         "ALIGNMENT": abi.ALIGNMENT,
         "RANK_LIMIT": abi.MAX_RANK,
+        "NO_RANK": f"({abi.NO_RANK})",
         "MIN_SCRATCH": abi.MIN_SCRATCH,
         "VARIADIC": f"({program.VARIADIC})",
         "OPCODE_COUNT": len(Opcode),

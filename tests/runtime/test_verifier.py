@@ -49,8 +49,10 @@ def valid_range(kind):
         Operand.INPUT: range(len(method.inputs)),
         Operand.AXIS: range(1),
         Operand.OUTPUT: range(len(method.outputs)),
-        Operand.STATE: range(len(executable.states)),
-        Operand.GROWING: range(1, 2),
+        Operand.STATE: range(len(executable.states) + 1),
+        Operand.GROWING: range(1, 3),
+        Operand.RESIZABLE: range(2, 3),
+        Operand.STATE_AXIS: range(MAX_RANK),
         Operand.ARENA: range(method.arenas),
         Operand.MESSAGE: range(len(method.messages)),
         Operand.TARGET: range(2),
@@ -63,13 +65,14 @@ def valid_range(kind):
 def test_each_operand_is_accepted_up_to_its_bounds_and_no_further(opcode):
     ranges = [valid_range(kind) for kind in (*opcode.operands, None, None, None)[:3]]
     highest = [valid[-1] for valid in ranges]
+    states = (*samples.everything().executable().states, State("cache", 0, resizable=True))
     for operands in (highest, [valid[0] for valid in ranges]):
-        assert load({"instructions": (Instruction(opcode, *operands), RETURN)}).methods
+        assert load(only(opcode, *operands), states=states).methods
     for position, valid in enumerate(ranges):
         for value in (valid.stop, (valid.start - 1) % 2**32):
             operands = [*highest[:position], value, *highest[position + 1 :]]
             with pytest.raises(FormatError, match="instruction 0 of lookup, an operand is out of"):
-                load({"instructions": (Instruction(opcode, *operands), RETURN)})
+                load(only(opcode, *operands), states=states)
 
 
 def only(*words):
@@ -123,6 +126,10 @@ def test_invalid_tables_are_refused():
     for changes, text in [
         ({"states": (State("total", 3),)}, "names no weight"),
         ({"states": (State("total", 1, grows=True),)}, "does not start empty"),
+        (
+            {"states": (replace(executable.states[1], resizable=True),)},
+            "both grows and is resizable",
+        ),
         ({"images": ()}, "no code image"),
         ({"images": (replace(image, entries=(0,)),)}, "does not match the operator table"),
         ({"images": (replace(image, entries=(len(image.code), 0, 0)),)}, "outside its image"),

@@ -126,22 +126,30 @@ def _assemble(
     targets: Sequence[Target],
 ) -> entries.Compiled:
     growing = {path for function in module.functions for path in function.growing}
-    initial = {
+    initial = {path: recipe.add_tensor(path, x.initial) for path, x in module.resizable.items()}
+    initial |= {
         node.op.path: recipe.add_tensor(
             node.op.path, node.type.with_size(0, 0) if node.op.path in growing else node.type
         )
         for graph in module.graphs
         for node in graph.nodes
-        if isinstance(node.op, ops.State)
+        if isinstance(node.op, ops.State) and node.op.path not in module.resizable
     }
     weights = {weight.key: position for position, weight in enumerate(recipe.weights)}
     needs = {
         digest: (each[0].tiling, reduce(expr.maximum, (x.scratch_bytes for x in each)))
         for digest, each in built.items()
     }
-    tables = Tables(weights, {path: position for position, path in enumerate(initial)}, needs)
+    positions = {path: position for position, path in enumerate(initial)}
+    tables = Tables(weights, positions, needs)
+    states = (
+        State(path, weights[key], path in growing)
+        if (kind := module.resizable.get(path)) is None
+        else State(path, weights[key], resizable=True, axis=kind.axis, starts_none=kind.starts_none)
+        for path, key in initial.items()
+    )
     written = [
-        write_method(function, cases, tables)
+        write_method(function, cases, tables, module.resizable)
         for function, cases in zip(module.functions, plans, strict=True)
     ]
     operators, digests = tables.operators.operators, tables.operators.kernels
@@ -154,7 +162,7 @@ def _assemble(
         tuple(each.method for each in written),
         tuple(operators),
         recipe.weights,
-        tuple(State(path, weights[key], path in growing) for path, key in initial.items()),
+        tuple(states),
         images,
         encoded,
         weight_recipe.digest(encoded),

@@ -70,6 +70,11 @@ def export_coreml(
     module, (oracle,), _ = _trace(
         Method(source, args, kwargs, shapes=shapes, where=where, dynamic_shapes=dynamic_shapes)
     )
+    if module.resizable:
+        raise CompileError(
+            f"The model keeps {next(iter(module.resizable))} between calls, and state is not "
+            "exported to Core ML. Pass it in and return it."
+        )
     (function,) = module.functions
     graph = simplify(function.cases[-1].graph)
     if not graph.inputs or not graph.outputs:

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rushlight.errors import ShapeError
-from rushlight.format.executable.abi import LIBM, LIBM_BINARY
+from rushlight.format.executable.abi import LIBM, LIBM_BINARY, NO_RANK
 from rushlight.format.executable.opcodes import Opcode
-from rushlight.format.executable.program import Failure, Method
+from rushlight.format.executable.program import Executable, Failure, Method
 from rushlight.sizes.size_text import evaluate
 
 Registers = Sequence[int | None]  # None for what only the data could tell
@@ -69,8 +69,19 @@ def _apply(function: Callable[..., Any], *values: Any) -> int | None:
     return result if result is not None and -(2**63) <= result < 2**63 else None
 
 
-def dry_run(method: Method, sizes: Mapping[str, int]) -> Run:
-    """A first call with these sizes. Raises ShapeError where the runtime would."""
+def first_shapes(executable: Executable) -> list[Sequence[int] | None]:
+    """Of each state, as the model is loaded."""
+    weights = executable.weights
+    return [None if x.starts_none else weights[x.weight].shape for x in executable.states]
+
+
+def dry_run(
+    method: Method, sizes: Mapping[str, int], states: Sequence[Sequence[int] | None] = ()
+) -> Run:
+    """A first call with these sizes, and states of these shapes.
+
+    Raises ShapeError where the runtime would.
+    """
     inputs = method.signature.inputs
     registers: list[int | None] = [*method.constants]
     registers += [None] * (method.scalars - len(registers))
@@ -88,6 +99,10 @@ def dry_run(method: Method, sizes: Mapping[str, int]) -> Run:
             numbers[a] = evaluate(inputs[b].value, sizes)
         elif opcode is Opcode.LENGTH:
             registers[a] = 0
+        elif opcode is Opcode.RANK:
+            registers[a] = NO_RANK if (shape := states[b]) is None else len(shape)
+        elif opcode is Opcode.EXTENT:
+            registers[a] = dict(enumerate(states[b] or ())).get(c)
         elif opcode is Opcode.LOAD:
             registers[a] = numbers.get(b)
         elif opcode is Opcode.CHECK and registers[a] == 0:

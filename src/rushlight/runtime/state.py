@@ -15,13 +15,17 @@ class _Tensor(NamedTuple):
     dtype: str
     shape: tuple[int, ...]  # at load
     grows: bool
+    resizable: bool
 
 
-class State(Mapping[str, Array]):
+class State(Mapping[str, Any]):
     """A model's state by name. Reading copies a tensor out, and assigning copies one in.
 
     A state that grows, as a key-value cache does, has any length along its first dimension. So
     `state[name] = state[name][:n]` for each name cuts a cache back to its first n tokens.
+
+    An attribute that the module resizes has the shape that it would have in the module, or is None.
+    It takes any shape, and the next call checks that.
     """
 
     def __init__(self, handle: _native.Handle) -> None:
@@ -31,7 +35,7 @@ class State(Mapping[str, Array]):
             for position, state in enumerate(handle.states())
         }
 
-    def __getitem__(self, name: str) -> Array:
+    def __getitem__(self, name: str) -> Any:
         return self._handle.read_state(self._tensors[name].position)
 
     def __setitem__(self, name: str, value: Any) -> None:
@@ -41,12 +45,17 @@ class State(Mapping[str, Array]):
         """Copy several tensors in. If any is refused, none is changed."""
         checked = [self._check(name, value) for name, value in values.items()]
         for position, stored in checked:
-            self._handle.write_state(position, stored)
+            if stored is None:
+                self._handle.clear_state(position)
+            else:
+                self._handle.write_state(position, stored)
 
-    def _check(self, name: str, value: Any) -> tuple[int, Array]:
-        position, dtype, shape, grows = self._tensors[name]
+    def _check(self, name: str, value: Any) -> tuple[int, Array | None]:
+        position, dtype, shape, grows, resizable = self._tensors[name]
+        if resizable and value is None:
+            return position, None
         array = arrays.as_array(value, name, dtype)
-        if array.ndim != len(shape) or array.shape[grows:] != shape[grows:]:
+        if not resizable and (array.ndim != len(shape) or array.shape[grows:] != shape[grows:]):
             raise ShapeError(
                 f"The value for {name} has shape {format_shape(array.shape)}, but that state has "
                 f"shape {format_shape(('any length', *shape[1:]) if grows else shape)}."
@@ -57,8 +66,10 @@ class State(Mapping[str, Array]):
         """Cut every state that grows back to at most `length`, with no copy."""
         self._handle.cut_state(length)
 
-    def _shape(self, name: str) -> tuple[int, ...]:
-        position, _, shape, grows = self._tensors[name]
+    def _shape(self, name: str) -> tuple[int | str, ...]:
+        position, _, shape, grows, resizable = self._tensors[name]
+        if resizable:
+            return ("...",)
         if grows and not self._handle.closed:
             return self._handle.state_length(position), *shape[1:]
         return shape

@@ -53,7 +53,7 @@ def command(
 
 def _page(name: str, program: "Bundle", dims: list[str]) -> str:
     from rushlight.profiling.synthetic_inputs import dimension_names, typical_sizes
-    from rushlight.report.dry_run import dry_run
+    from rushlight.report.dry_run import dry_run, first_shapes
     from rushlight.report.page import ReportedCall, page
 
     known = dimension_names(*(method.signature for method in program.executable.methods))
@@ -61,7 +61,8 @@ def _page(name: str, program: "Bundle", dims: list[str]) -> str:
     for method in program.executable.methods:
         sizes = typical_sizes(method.signature, given)
         try:
-            calls[method.name] = ReportedCall(sizes, dry_run(method, sizes))
+            run = dry_run(method, sizes, first_shapes(program.executable))
+            calls[method.name] = ReportedCall(sizes, run)
         except ShapeError as error:
             calls[method.name] = ReportedCall(sizes, None)
             refusals.append(error)

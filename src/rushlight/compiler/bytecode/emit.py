@@ -224,7 +224,8 @@ class Emitter:
         assert isinstance(state.op, ops.State)
         # The state may move, so its own register takes the new address.
         buffer = self.buffers[step.results[0]] = self.buffer_of(state)
-        length = self.size(step.node.shape[0])
+        is_flat = isinstance(state.op, ops.ResizableState)
+        length = self.size(step.node.type.elements if is_flat else step.node.shape[0])
         code.emit(Opcode.GROW, buffer, self.tables.states[state.op.path], length)
         tail = code.buffer_from(Opcode.OFFSET, buffer, self.size(state.type.bytes))
         code.emit(Opcode.COPY, tail, self.buffer_of(rows), self.size(rows.type.bytes))

@@ -56,7 +56,8 @@ class ExecutionPlan:
             for target, value in graph.updates.items()
             if not isinstance(value.op, ops.Append)
         }
-        lent = dict.fromkeys(self.overwrites, False) if lent is None else lent
+        if lent is None:
+            lent = {x: False for x in self.overwrites if not isinstance(x.op, ops.ResizableState)}
         self.steps: list[Step] = []
         self.storage: dict[Node, Storage] = {}
         self._origins = origins or Origins()

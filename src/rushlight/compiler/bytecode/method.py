@@ -2,13 +2,14 @@
 
 import dataclasses
 import operator
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import Any, NamedTuple
 
+from rushlight.compiler.bytecode import resizing
 from rushlight.compiler.bytecode.assembler import Assembler, Slot
 from rushlight.compiler.bytecode.emit import Emitter, MethodWriter, Tables
 from rushlight.compiler.bytecode.execution_plan import ExecutionPlan, Step, Storage
-from rushlight.compiler.bytecode.prologue import Prologue
+from rushlight.compiler.bytecode.prologue import MAX_LISTED, Prologue
 from rushlight.compiler.graph import Case, Function, Node, ops
 from rushlight.compiler.site import NOWHERE, Site
 from rushlight.compiler.symbolic.binding import Dimension
@@ -16,7 +17,7 @@ from rushlight.compiler.symbolic.expr import symbols_in
 from rushlight.errors import CompileError
 from rushlight.format.executable.abi import MAX_RANK
 from rushlight.format.executable.opcodes import Instruction, Opcode
-from rushlight.format.executable.program import Input, Message, Method, Output, Placement
+from rushlight.format.executable.program import Failure, Input, Message, Method, Output, Placement
 
 
 class WrittenMethod(NamedTuple):
@@ -27,7 +28,7 @@ class WrittenMethod(NamedTuple):
 
 
 def write_method(
-    function: Function, plans: Sequence[ExecutionPlan], tables: Tables
+    function: Function, plans: Sequence[ExecutionPlan], tables: Tables, resizable: Container[str]
 ) -> WrittenMethod:
     """There is one plan for each case."""
     code, graph = Assembler(len(tables.weights)), plans[-1].graph
@@ -42,22 +43,21 @@ def write_method(
         tables, code, Prologue(code), [[code.new_scalar() for _ in x.shape] for x in graph.outputs]
     )
     inputs = [code.buffer_from(Opcode.INPUT, position) for position in range(len(graph.inputs))]
+    sizes = _Sizes(writer, function, inputs, resizable)
     for case, plan in zip(function.cases, plans, strict=True):
         following = Slot()
         for position, axis, size in case.when:
-            given = (
-                code.result_of(Opcode.LOAD, inputs[position])
-                if axis is None
-                else _dimension(writer, function, position, axis)
-            )
+            given = sizes.read(position, axis)
             code.emit(
                 Opcode.JUMP_UNLESS,
                 code.result_of(Opcode.EQUAL, given, code.scalar(size)),
                 following,
             )
         with code.branch():
-            _write_case(writer, function, case, plan, inputs)
+            _write_case(sizes, case, plan)
         code.place(following)
+    if function.cases[-1].when:
+        _refuse_state(code, function)
     mutated = {
         node.op.position
         for s in plans
@@ -93,28 +93,66 @@ def write_method(
     return WrittenMethod(method, [site for _, _, site in code.code], writer.placed, placements)
 
 
-def _dimension(writer: MethodWriter, function: Function, position: int, axis: int) -> Slot:
-    """Of an input, or of one of the growing states that follow the inputs."""
-    if position < len(function.input_names):
-        return writer.code.result_of(Opcode.DIMENSION, position, axis)
-    path = function.growing[position - len(function.input_names)]
-    return writer.code.result_of(Opcode.LENGTH, writer.tables.states[path])
+class _Sizes(NamedTuple):
+    """Those of a method's inputs, and of the states that follow the inputs."""
+
+    writer: MethodWriter
+    function: Function
+    inputs: list[int]
+    resizable: Container[str]
+
+    def read(self, position: int, axis: int | None) -> Slot:
+        """With no axis, a number's value or a state's rank."""
+        code = self.writer.code
+        if position < len(self.inputs):
+            if axis is None:
+                return code.result_of(Opcode.LOAD, self.inputs[position])
+            return code.result_of(Opcode.DIMENSION, position, axis)
+        path = self.function.growing[position - len(self.inputs)]
+        state = self.writer.tables.states[path]
+        if axis is None:
+            return code.result_of(Opcode.RANK, state)
+        if path in self.resizable:
+            return code.result_of(Opcode.EXTENT, state, axis)
+        return code.result_of(Opcode.LENGTH, state)
+
+    def dimensions(self, case: Case) -> list[Dimension[Slot]]:
+        """The rows of a state that only grows have the shape that the runtime holds them to."""
+        names = [(name, None) for name in self.function.input_names] + [
+            (f'state["{path}"]', None if path in self.resizable else 1)
+            for path in self.function.growing
+        ]
+        return [
+            Dimension(f"{name}.shape[{axis}]", size, self.read(position, axis))
+            for position, ((name, count), shape) in enumerate(
+                zip(names, case.declared, strict=True)
+            )
+            for axis, size in enumerate(shape[:count])
+        ]
 
 
-def _write_case(
-    writer: MethodWriter, function: Function, case: Case, plan: ExecutionPlan, inputs: list[int]
-) -> None:
+def _refuse_state(code: Assembler, function: Function) -> None:
+    """For a call to which no case applies."""
+    listed = ", ".join(function.growing[:MAX_LISTED]) + (
+        " and more" if function.growing[MAX_LISTED:] else ""
+    )
+    code.site = NOWHERE
+    code.check(
+        False,
+        Failure.SHAPE,
+        f"{function.name} cannot run on the present state ({listed}): a tensor is None, or has "
+        "another rank, where the model needs otherwise. Call the method that fills it first, or "
+        "set all of its tensors together.",
+    )
+    code.emit(Opcode.RETURN)
+
+
+def _write_case(sizes: _Sizes, case: Case, plan: ExecutionPlan) -> None:
+    writer, function, inputs, _ = sizes
     code, graph = writer.code, plan.graph
     writer.prologue.origins.clear()
     code.site = NOWHERE
-    names = (*function.input_names, *(f'state["{path}"]' for path in function.growing))
-    writer.prologue.bind_dimensions(
-        [
-            Dimension(f"{name}.shape[{axis}]", size, _dimension(writer, function, position, axis))
-            for position, (name, shape) in enumerate(zip(names, case.declared, strict=True))
-            for axis, size in enumerate(shape if position < len(inputs) else shape[:1])
-        ]
-    )
+    writer.prologue.bind_dimensions(sizes.dimensions(case))
     # Numbers that are arguments are as good as dimensions: they are read before anything runs.
     for step in plan.steps:
         match step.node.op, step.reads:
@@ -141,7 +179,9 @@ def _write_case(
                 emitter.buffer_of(node),
                 emitter.size(node.type.bytes),
             )
+    resizing.make_room(emitter)
     emitter.write_back(plan.overwrites)
+    resizing.set_shapes(emitter, case.cleared)
     code.emit(Opcode.RETURN)
 
 

@@ -29,7 +29,7 @@ def _target(target: Target) -> tuple[Any, ...]:
 def _case(case: Case) -> tuple[Any, ...]:
     # A buffer is part of the program's state even where its node is dead.
     states = [node.op.key for node in case.graph.nodes if isinstance(node.op, ops.State)]
-    return case.graph, structure(case.declared), case.when, states
+    return case.graph, structure(case.declared), case.when, case.cleared, states
 
 
 def kernel_key(kernel: Kernel, target: Target) -> bytes:
@@ -48,4 +48,8 @@ def program_key(module: Module, targets: Sequence[Target], form: WeightForm | No
         for function in module.functions
     ]
     weights = form and form.value, sorted(module.unsaved)
-    return digest(_tools(), [*map(_target, targets)], functions, weights)
+    resizable = [
+        (path, str(state.initial), state.axis, state.starts_none)
+        for path, state in module.resizable.items()
+    ]
+    return digest(_tools(), [*map(_target, targets)], functions, weights, resizable)

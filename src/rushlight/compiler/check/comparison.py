@@ -100,7 +100,8 @@ class Trial:
                 raise RejectedError(f"ShapeError: {error}") from error
             raise CompileError(self.failure(turn, f"it raises {error}")) from error
         outputs = [np.asarray(leaf) for _, leaf in outputs_in(signature.result, result)]
-        return Outcome(outputs, [*map(np.asarray, inputs)], dict(self._model.state))
+        state = {name: np.asarray(value) for name, value in self._model.state.items()}
+        return Outcome(outputs, [*map(np.asarray, inputs)], state)
 
     def _named(self, outcome: Outcome) -> Iterator[tuple[str, Array]]:
         function, source = self._function, self._oracle.name

@@ -9,6 +9,6 @@ from rushlight.compiler.graph.graph import (
     subgraphs,
     written_paths,
 )
-from rushlight.compiler.graph.module import Case, Function, Module
+from rushlight.compiler.graph.module import Case, Function, Module, Resizable
 from rushlight.compiler.graph.operator import Operator
 from rushlight.compiler.graph.types import Array, DType, Shape, TensorType

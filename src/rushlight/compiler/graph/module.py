@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from rushlight.compiler.graph.graph import Graph
-from rushlight.compiler.graph.types import Array, Shape
+from rushlight.compiler.graph.types import Array, Shape, TensorType
 from rushlight.format.executable.signature import Signature
 
 
@@ -20,8 +20,10 @@ class Case:
 
     graph: Graph
     declared: tuple[Shape, ...]
-    # The case applies where each (input, axis, size) holds. An axis of None means a number's value.
+    # The case applies where each (input, axis, size) holds. An axis of None means a number's value,
+    # or a state's rank.
     when: tuple[tuple[int, int | None, int], ...] = ()
+    cleared: tuple[str, ...] = ()  # the resizable states that it sets to None
 
 
 @dataclass(frozen=True)
@@ -30,8 +32,8 @@ class Function:
 
     name: str
     signature: Signature
-    cases: tuple[Case, ...]  # the first that applies is taken; the last applies always
-    # The states that it appends to. In each case's `declared` and `when`, they follow the inputs.
+    cases: tuple[Case, ...]  # the first that applies is taken; only state can make none apply
+    # The states whose sizes vary. In each case's `declared` and `when`, they follow the inputs.
     growing: tuple[str, ...] = ()
 
     @cached_property
@@ -47,6 +49,15 @@ class Function:
 
 
 @dataclass(frozen=True)
+class Resizable:
+    """A state that a call may give any shape, or set to None."""
+
+    initial: TensorType
+    axis: int  # the one that calls append along, which comes first in memory
+    starts_none: bool
+
+
+@dataclass(frozen=True)
 class Module:
     functions: tuple[Function, ...]
     tensors: Mapping[str, Array]  # the value of every `Parameter` and `State`, by path
@@ -54,6 +65,7 @@ class Module:
     unsaved: frozenset[str] = field(default_factory=frozenset)
     # The other names under which a checkpoint may hold a tied tensor.
     aliases: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    resizable: Mapping[str, Resizable] = field(default_factory=dict)
 
     @property
     def graphs(self) -> list[Graph]:

@@ -3,15 +3,14 @@
 y = f(x, concat(past, rows)); return y, rows      ->      y = f(x, append(state, rows)); return y
 """
 
-from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
-from rushlight.compiler.graph import Function, Graph, Module, Node, ops
-from rushlight.compiler.graph.rewrite import Plan, rewrite
+from rushlight.compiler.graph import Function, Graph, Module, ops
 from rushlight.compiler.method import POSITION_AXIS, GrowingMethod
+from rushlight.compiler.passes.keep_state import keep_state
 from rushlight.compiler.passes.last_position import last_position
 from rushlight.errors import CompileError
 from rushlight.format.executable.signature import Flat
@@ -49,30 +48,12 @@ def _keeping_state(function: Function, names: tuple[str, ...]) -> Function:
 
 
 def _appending(graph: Graph, names: tuple[str, ...]) -> Graph:
-    pasts = graph.inputs[-len(names) :]
-    added = dict(zip(pasts, graph.outputs[1:], strict=True))
-
-    def state(past: Node, name: str, into: Graph, copies: Mapping[Node, Node]) -> Node:
-        return into.add(ops.State(past.type, name))
-
-    def append(node: Node, into: Graph, copies: Mapping[Node, Node]) -> Node:
-        return into.add(ops.Append(), *(copies[x] for x in node.operands))
-
-    def is_append(node: Node) -> bool:
-        match node.op, node.operands:
-            case ops.Concat(0), (past, rows):
-                return added.get(past) is rows
-        return False
-
-    plan: Plan = {past: partial(state, past, name) for past, name in zip(pasts, names, strict=True)}
-    plan |= {node: partial(append, node) for node in graph.nodes if is_append(node)}
-    new = rewrite(graph, plan=lambda _: plan)
-    with new.facts.trusting():
-        for past, rows in zip(new.inputs[-len(names) :], new.outputs[1:], strict=True):
-            with new.at(rows.site):
-                new.updates[past] = new.add(ops.Append(), past, rows)
-    new.inputs, new.outputs = new.inputs[: -len(names)], new.outputs[:1]
-    return new
+    before, after = dict(zip(names, graph.inputs[-len(names) :], strict=True)), {}
+    with graph.facts.trusting():
+        for name, rows in zip(names, graph.outputs[1:], strict=True):
+            with graph.at(rows.site):
+                after[name] = graph.add(ops.Concat(0), before[name], rows)
+    return keep_state(graph, len(graph.inputs) - len(names), 1, before, after, {})
 
 
 def _at_last_position(function: Function, name: str) -> Function:

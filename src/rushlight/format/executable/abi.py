@@ -14,6 +14,7 @@ from enum import IntEnum
 KERNEL_ABI_VERSION = 2  # it covers the instruction set too
 ALIGNMENT = 64
 MAX_RANK = 64
+NO_RANK = -1  # of a state that is None
 
 # Scratch always has this many bytes, so that a failing kernel can leave two int64 at its start.
 MIN_SCRATCH = 64

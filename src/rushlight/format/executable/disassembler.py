@@ -74,7 +74,7 @@ class _Listing:
                 return method.inputs[value].name
             case Operand.OUTPUT:
                 return method.outputs[value].name + self._shape(method.outputs[value].dimensions)
-            case Operand.STATE | Operand.GROWING:
+            case Operand.STATE | Operand.GROWING | Operand.RESIZABLE:
                 return executable.states[value].name
             case Operand.OPERATOR:
                 return executable.operators[value].name
@@ -86,6 +86,8 @@ class _Listing:
                 return json.dumps(message.text(holes), ensure_ascii=False)
             case Operand.TARGET:
                 return f"-> {value}"
+            case Operand.STATE_AXIS:
+                return f"axis {value}"
             case Operand.ARENA | Operand.AXIS:
                 return f"{kind.name.lower()} {value}"
             case _:

@@ -20,7 +20,9 @@ class Operand(Enum):
     AXIS = "axis of the input that the operand before names"
     OUTPUT = "output of the method"
     STATE = "state tensor"
-    GROWING = "state tensor that grows"
+    GROWING = "state tensor that grows, or a resizable one, whose rows are its elements"
+    RESIZABLE = "state tensor that is resizable"
+    STATE_AXIS = "axis of a resizable state"
     ARENA = "arena of the context"
     MESSAGE = "message of the method"
     TARGET = "instruction of the method"
@@ -80,6 +82,10 @@ class Opcode(IntEnum):
     GROW = 33, N, Operand.GROWING, R  # a = state b, moved if need be, with c rows as of RETURN
     EXTEND = 34, N, Operand.ARENA, R  # as RESERVE, but the arena keeps what this call put in it
     RANDOM_KEY = 35, B  # store two u64 at a: the model's seed, and the number of its next draw
+    RANK = 36, W, Operand.RESIZABLE  # a = the rank of state b when the call began; -1 for None
+    EXTENT = 37, W, Operand.RESIZABLE, Operand.STATE_AXIS  # a = its size along axis c, likewise
+    SET_EXTENT = 38, Operand.RESIZABLE, Operand.STATE_AXIS, R  # c is state a's next size along b
+    SET_RANK = 39, Operand.RESIZABLE, R  # as of RETURN, state a has its first b next sizes
 
 
 class Instruction(NamedTuple):

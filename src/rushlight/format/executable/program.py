@@ -154,11 +154,17 @@ class State:
 
     One that grows does so along axis 0, where its weight has size 0. GROW keeps the rows that it
     has, and the new length holds only once the call returns.
+
+    A resizable one has any shape, or is None. Its `axis`, where it has that many, comes first in
+    memory. Its weight is in the usual order, and is not used if it `starts_none`.
     """
 
     name: str
     weight: int
     grows: bool = False
+    resizable: bool = False
+    axis: int = 0
+    starts_none: bool = False
 
 
 @dataclass(frozen=True)

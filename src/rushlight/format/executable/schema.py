@@ -147,6 +147,15 @@ _OPERATOR = Table(
     buffers=U32,
     sizes=U32,
 )
+_STATE = Table(
+    program.State,
+    name=STRING,
+    weight=U32,
+    grows=_BOOLEAN,
+    resizable=_BOOLEAN,
+    axis=U32,
+    starts_none=_BOOLEAN,
+)
 _IMAGE = Table(_Image, target=STRING, features=_FEATURES, entries=Vector(U32), checksum=U32)
 _PROGRAM = Table(
     _Program,
@@ -154,7 +163,7 @@ _PROGRAM = Table(
     methods=Vector(_METHOD),
     operators=Vector(_OPERATOR),
     weights=Vector(Table(program.Weight, key=STRING, dtype=_DTYPE, shape=Vector(I32))),
-    states=Vector(Table(program.State, name=STRING, weight=U32, grows=_BOOLEAN)),
+    states=Vector(_STATE),
     images=Vector(_IMAGE),
     recipe_digest=STRING,
 )

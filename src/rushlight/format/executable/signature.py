@@ -75,10 +75,15 @@ class Signature:
     keyword_order: tuple[str, ...] = ()  # a call must name these parameters in this order
     contiguous: bool = False  # it depends on its inputs' strides, so a strided one is refused
 
+    @property
+    def is_ordered(self) -> bool:
+        """Whether a call must have its keys in the example's order."""
+        return bool(self.keyword_order) or any(_is_ordered(p.tree) for p in self.parameters)
+
     def describe(self) -> dict[str, Any]:
         """As `Model.describe` shows it."""
-        ordered = bool(self.keyword_order) or any(_is_ordered(p.tree) for p in self.parameters)
-        needs = ["contiguous inputs"] * self.contiguous + ["keys in the example's order"] * ordered
+        needs = ["contiguous inputs"] * self.contiguous
+        needs += ["keys in the example's order"] * self.is_ordered
         return {
             "inputs": [each.to_json() for each in self.inputs],
             "outputs": [each.to_json() for each in self.outputs],

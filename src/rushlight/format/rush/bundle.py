@@ -170,7 +170,9 @@ def describe(executable: Executable, attachment_sizes: Mapping[str, int]) -> dic
             {
                 "name": state.name,
                 "dtype": weights[state.weight].dtype,
-                "shape": ["length"] * state.grows + [*weights[state.weight].shape[state.grows :]],
+                "shape": ["..."]
+                if state.resizable
+                else ["length"] * state.grows + [*weights[state.weight].shape[state.grows :]],
             }
             for state in executable.states
         ],

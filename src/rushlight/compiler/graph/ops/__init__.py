@@ -37,6 +37,14 @@ from rushlight.compiler.graph.ops.quantised import (
 )
 from rushlight.compiler.graph.ops.random import RandomBits, RandomKey
 from rushlight.compiler.graph.ops.reductions import ArgSort, Normalize, Reduce, Scan, Softmax
-from rushlight.compiler.graph.ops.sources import Full, Input, Iota, Literal, Parameter, State
+from rushlight.compiler.graph.ops.sources import (
+    Full,
+    Input,
+    Iota,
+    Literal,
+    Parameter,
+    ResizableState,
+    State,
+)
 from rushlight.compiler.graph.ops.views import Expand, Permute, Reshape, Slice, View, Windows
 from rushlight.compiler.graph.ops.winograd import WinogradConv

@@ -37,6 +37,19 @@ class State(Source):
 
 
 @dataclass(frozen=True, eq=False)
+class ResizableState(State):
+    """A state whose update may have another shape. Its `axis` has been moved to the front.
+
+    It keeps its value until the call returns, so that one that fails changes nothing.
+    """
+
+    axis: int
+
+    def outermost(self, rank: int) -> int:
+        return self.axis if self.axis < rank else 0
+
+
+@dataclass(frozen=True, eq=False)
 class Literal(Source):
     """A small table that is part of the program, such as a transform's coefficients."""
 

@@ -1,0 +1,1 @@
+"""State whose shape changes, such as a hand-written key-value cache."""
