@@ -8,7 +8,6 @@ from functools import cached_property
 
 from rushlight.compiler.bytecode.sharing import share_kernels
 from rushlight.compiler.graph import Graph, Node, TensorType, nested_graphs, ops
-from rushlight.compiler.graph.ops.control import Check
 from rushlight.compiler.kernels.fusion import is_runtime_concat, plan_buffers
 from rushlight.compiler.kernels.in_place import Origins, appends_rows, bodies_of
 from rushlight.compiler.kernels.kernel import Launch, extract
@@ -168,7 +167,7 @@ class ExecutionPlan:
     def _has_assertions(self) -> bool:
         return any(
             any(c.message is not None for c in graph.facts.constraints)
-            or any(isinstance(node.op, Check) for node in graph.nodes)
+            or any(isinstance(node.op, ops.Check) for node in graph.nodes)
             for graph in nested_graphs(self.graph)
         )
 
