@@ -54,13 +54,32 @@ def cond(
 ) -> list[Node]:
     """A size that differs between the branches becomes a new symbol."""
     condition = graph.facts.simplify(condition)
-    scopes = []
-    for body, taken in ((then, condition), (otherwise, expr.negate(condition))):
-        scope = Scope(graph)
-        if isinstance(taken, Expr):
-            scope.graph.facts.assume(taken)
+    scopes = [_side(graph, taken) for taken in (condition, expr.negate(condition))]
+    for scope, body in zip(scopes, (then, otherwise), strict=True):
         scope.graph.outputs = list(body(scope))
-        scopes.append(scope)
+    return merge(graph, condition, *scopes)
+
+
+def _side(graph: Graph, taken: Condition) -> Scope:
+    scope = Scope(graph)
+    if isinstance(taken, Expr):
+        scope.graph.facts.assume(taken)
+    return scope
+
+
+def sides(graph: Graph, condition: Condition) -> list[Scope | None]:
+    """The empty bodies of a branch, for `merge`, with None for one that can never run."""
+    scopes: list[Scope | None] = []
+    for taken in map(graph.facts.simplify, (condition, expr.negate(condition))):
+        try:
+            scopes.append(None if taken is False else _side(graph, taken))
+        except ShapeError:
+            scopes.append(None)
+    return scopes
+
+
+def merge(graph: Graph, condition: Condition, *scopes: Scope) -> list[Node]:
+    """The results of a branch whose two bodies have their outputs."""
     first, second = (scope.graph for scope in scopes)
     inner = {s for g in (first, second) for node in g.nodes for s in node.op.bound_symbols}
     types, binds = [], []

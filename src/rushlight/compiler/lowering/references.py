@@ -6,6 +6,7 @@ the base holds now, and written by undoing them one after another.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 from rushlight.compiler.graph import DType, Graph, Node, build, ops
@@ -50,6 +51,22 @@ class Reference:
         view._value = value
         view.writes += 1
         self._value, self.writes = written, view.writes
+
+    def moved(
+        self, move: Callable[[Reference], Reference], capture: Callable[[Node], Node]
+    ) -> Reference:
+        """Its stand-in within a body, given those of other tensors and of nodes."""
+        if self._base is None:
+            return Reference(capture(self.read()))
+        base = move(self._base)
+        if self._steps is None:
+            view = Reference(capture(self.read()), base)
+            view.writes = 0  # so that it is known to be out of date after any write in the body
+            return view
+        value = base.read()
+        for step in self._steps:
+            value = value.graph.add(step.op, value, *map(capture, step.operands[1:]))
+        return Reference(value, base)
 
     def _known_steps(self) -> list[Node]:
         if self._steps is None:

@@ -10,7 +10,7 @@ import torch
 from rushlight.compiler.check.oracle import Outcome, RejectedError
 from rushlight.compiler.check.trials import trial_sizes
 from rushlight.compiler.frontends.torch import internals
-from rushlight.compiler.frontends.torch.fidelity import hazards
+from rushlight.compiler.frontends.torch.fidelity import endless, hazards
 from rushlight.compiler.frontends.torch.fidelity.our_draws import our_draws
 from rushlight.compiler.frontends.torch.fx import custom_operators
 from rushlight.compiler.frontends.torch.noise import RoundingNoise
@@ -53,6 +53,7 @@ class TorchOracle:
                 try:
                     with (
                         hazards.guarded(self._method),
+                        endless.bounded(self._method),
                         our_draws(self._method, turn),
                         mode or nullcontext(),
                     ):

@@ -5,9 +5,12 @@ import os
 import re
 import sys
 import sysconfig
+from argparse import Namespace
+from collections import ChainMap, UserDict, UserList
 from collections.abc import Iterable
 from functools import lru_cache
-from types import ModuleType
+from queue import Queue
+from types import ModuleType, SimpleNamespace
 
 import torch
 
@@ -16,6 +19,8 @@ from rushlight.compiler.site import Site
 
 Place = tuple[str, int]  # a file's whole path, and a line
 
+# The classes of PyTorch and the standard library whose attributes are a model's own.
+_HOLDERS = (torch.nn.Module, SimpleNamespace, Namespace, UserDict, UserList, ChainMap, Queue)
 _FRAME = re.compile(r'File "(.*)", line (\d+)')
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 _OURS = os.path.dirname(errors.__file__) + os.sep
@@ -53,6 +58,11 @@ def _file_of(kind: type) -> str:
 
 def is_users_class(kind: type) -> bool:
     return is_users(_file_of(kind)) and not issubclass(kind, ModuleType)
+
+
+def holds_models_values(kind: type) -> bool:
+    """Whether the attributes of its instances are the model's own."""
+    return issubclass(kind, _HOLDERS) or is_users_class(kind)
 
 
 def is_own_class(kind: type) -> bool:

@@ -53,7 +53,9 @@ SCALAR_FUNCTIONS: dict[str, Callable[..., Any]] = {
     "lshift": lambda a, b: a * FUNCTIONS["pow"](2, b),
     "rshift": lambda a, b: a // FUNCTIONS["pow"](2, b),
     "round": _round,
-    "sum": lambda *terms: reduce(expr.add, terms[0] if isinstance(terms[0], list) else terms),
+    "sum": lambda *terms: reduce(
+        expr.add, terms[0] if isinstance(terms[0], list | tuple) else terms
+    ),
     "bool": truth,
     "is_integer": lambda a: expr.equal(expr.call("floor", a), a),
 }

@@ -6,11 +6,13 @@ from collections.abc import Sequence
 
 from rushlight.compiler.frontends.torch import internals, sites
 from rushlight.compiler.frontends.torch.capture.source import Source
+from rushlight.compiler.frontends.torch.convert.flow.plan import Stuck
 from rushlight.compiler.frontends.torch.patches.hooks import DataAssignedError
 from rushlight.compiler.signature.declaration import Sizes
 from rushlight.errors import CompileError, RushlightError, ShapeError
 
 _MOST_LISTED = 3
+_MOST_PLACES = 8
 _THEIR_SYMBOL = re.compile(r"\b(s|u|zuf|zf)\d+\b")
 _ABOUT_SHAPES = re.compile(
     r"\b(shapes?|sizes?|dimensions?|dim|broadcast|channels)\b", re.IGNORECASE
@@ -85,6 +87,29 @@ def explain(error: Exception, source: Source, sizes: Sizes) -> RushlightError:
         f"torch.export cannot trace the model{at}.{line}\n{_summary(error)}\nA step that cannot be "
         "traced, such as a call into NumPy, can be wrapped with torch.library.custom_op."
     )
+
+
+def _told(stuck: Stuck) -> str:
+    places = list(dict.fromkeys(place for place in stuck.places if place[0]))
+    listed = "".join(f"\n  {sites.site_at(x)}{sites.quotation(x)}" for x in places[:_MOST_PLACES])
+    more = f"\n  and at {len(places) - _MOST_PLACES} more lines" if places[_MOST_PLACES:] else ""
+    return f"{stuck}.{' See:' if places else ''}{listed}{more}"
+
+
+def stuck(problem: Stuck, source: Source, sizes: Sizes) -> RushlightError:
+    error = problem.__cause__
+    if isinstance(error, RushlightError):
+        return error
+    if isinstance(error, Exception):
+        return explain(error, source, sizes)
+    return CompileError(f"The model {_told(problem)}")
+
+
+def unfollowed(problem: Stuck) -> str:
+    """Why a branch on sizes stays a constraint."""
+    error = problem.__cause__
+    detail = f"\n{_summary(error)}" if error else ""
+    return f"With both sides of that, the model {_told(problem)}{detail}"
 
 
 def caught(error: BaseException) -> CompileError:

@@ -19,6 +19,7 @@ import torch
 
 from rushlight.compiler.frontends.torch import internals, sites
 from rushlight.compiler.frontends.torch.capture import coverage
+from rushlight.compiler.frontends.torch.convert.flow.tracer import Tracer
 from rushlight.compiler.frontends.torch.patches.table import RECURRENT, Phase, applied
 from rushlight.compiler.frontends.torch.schemas import is_custom, is_only_composite
 from rushlight.compiler.site import Site
@@ -33,6 +34,7 @@ class Guard:
     site: Site
     required: bool  # the model fails without it; otherwise the model takes another path
     quotation: str = ""
+    reason: str = ""  # why the other path was not compiled, if that was tried
 
 
 class GuardQuery(NamedTuple):
@@ -60,6 +62,7 @@ class Recorder:
         self.has_read_strides = False
         self.questions: list[GuardQuery] = []
         self.model_caller: CodeType | None = None  # of the function that is calling the model now
+        self.tracer: Tracer | None = None  # if the trace follows every path, this answers instead
         self._paths = {id(child): path for path, child in module.named_modules()}
         self._operators: list[Any] = []
 
@@ -108,12 +111,17 @@ class Recorder:
         """The file and line that a new node is to remember."""
         return sites.innermost((f.f_code.co_filename, line) for f, line in self._frames()[::-1])
 
+    def codes(self) -> list[CodeType]:
+        """Of the model's frames, innermost first."""
+        return [frame.f_code for frame, _ in self._frames()]
+
+    def site(self) -> Site:
+        owners = (self._paths.get(id(frame.f_locals.get("self"))) for frame, _ in self._frames())
+        module = next((x for x in owners if x is not None), "")
+        operator = sites.operator_name(self._operators[-1]) if self._operators else ""
+        return sites.site_at(self.source_line(), operator, module)
+
     def guard(self, environment: object, condition: sympy.Basic, required: bool) -> None:
         """The trace now relies on a condition: one that was `required`, or an answer."""
-        owners = (self._paths.get(id(frame.f_locals.get("self"))) for frame, _ in self._frames())
-        module, place = next((x for x in owners if x is not None), ""), self.source_line()
-        operator = sites.operator_name(self._operators[-1]) if self._operators else ""
-        site = sites.site_at(place, operator, module)
-        self.questions.append(
-            GuardQuery(environment, condition, site, required, sites.quotation(place))
-        )
+        quotation = sites.quotation(self.source_line())
+        self.questions.append(GuardQuery(environment, condition, self.site(), required, quotation))

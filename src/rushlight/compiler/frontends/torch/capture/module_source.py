@@ -1,8 +1,8 @@
 """Traces an `nn.Module`, as often as its sizes call for, and leaves it as it was."""
 
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, replace
 from functools import partial
 from types import CodeType, FrameType, MethodType, ModuleType
 from typing import Any
@@ -12,11 +12,12 @@ from torch.export import Dim
 from torch.export.graph_signature import InputKind
 
 from rushlight.compiler.frontends.torch import internals, sites
-from rushlight.compiler.frontends.torch.capture import failures, training_mode
+from rushlight.compiler.frontends.torch.capture import every_path, failures, training_mode
 from rushlight.compiler.frontends.torch.capture.assignments import Assignments
 from rushlight.compiler.frontends.torch.capture.guards import Guard, Recorder
 from rushlight.compiler.frontends.torch.capture.python_state import MEMO, Snapshot
 from rushlight.compiler.frontends.torch.capture.source import CallRecord, Export, Source
+from rushlight.compiler.frontends.torch.convert.flow.plan import Plan
 from rushlight.compiler.frontends.torch.patches import attributes, hooks, randomness
 from rushlight.compiler.frontends.torch.patches.table import Phase, applied, quiet
 from rushlight.compiler.frontends.torch.sympy_translation import Translator
@@ -60,6 +61,7 @@ class ModuleSource(Source):
     ) -> None:
         self._module, self._function, self.declaration = module, function, declaration
         self.guards_strides = False  # whether `is_contiguous` leaves guards on the sizes
+        self.plan: Plan | None = None  # if it is traced on every path
         self._snapshots: list[Snapshot] = []  # those that are in use
         # For each of the user's functions that has run, its globals.
         self._globals: dict[CodeType, dict[str, Any]] = {}
@@ -82,6 +84,10 @@ class ModuleSource(Source):
         return self.export_as(Presentation(), sizes, fixed)
 
     def export_as(self, shown: Presentation, sizes: Sizes, fixed: Collection[Expr]) -> Export:
+        export = partial(self._export, shown, sizes, fixed)
+        return every_path.planned(self.plan, export, self, sizes) if self.plan else export()
+
+    def _export(self, shown: Presentation, sizes: Sizes, fixed: Collection[Expr]) -> Export:
         ports = self.declaration.ports
         settle = expr.Substitution({symbol: sizes[symbol] for symbol in fixed})
 
@@ -96,14 +102,23 @@ class ModuleSource(Source):
         assignments = Assignments(self._module)
         results: list[pytree.TreeSpec] = []
 
+        def call_once(inputs: list[Any]) -> tuple[list[Any], pytree.TreeSpec]:
+            leaves, tree = self._call(inputs, shown.order)
+            return assignments.end(leaves), tree
+
         def call_model(inputs: list[Any]) -> list[Any]:
             recorder.model_caller = call_model.__code__
+            call = partial(call_once, inputs)
+            if self.plan:
+                given = self.declaration, inputs, sizes, fixed, self._globals
+                session = every_path.start(self.plan, recorder, *given)
+                call = partial(session.run, self._module, call)
             try:
                 assignments.begin()
                 with self.watched(record):
-                    leaves, tree = self._call(inputs, shown.order)
+                    leaves, tree = call()
                 results.append(tree)
-                return assignments.end(leaves)
+                return leaves
             except internals.DataDependentError as error:
                 # Were it to reach PyTorch, that would print the graph so far.
                 raise failures.data_dependent(error) from error
@@ -120,6 +135,7 @@ class ModuleSource(Source):
                 hooks.reporting_to(recorder),
                 applied(Phase.EXPORT),
                 applied(Phase.TRACE),
+                applied(Phase.PATHS) if self.plan else nullcontext(),
             ):
                 program = torch.export.export(
                     _Flat(self._module, call_model),
@@ -136,7 +152,11 @@ class ModuleSource(Source):
         training_mode.mark(program, self._module, _PREFIX)
         record.contiguities = recorder.contiguities
         record.has_read_strides = recorder.has_read_strides
-        return self._translated(program, results[-1], recorder, record)
+        export = self._translated(program, results[-1], recorder, record)
+        if (tracer := recorder.tracer) is None:
+            return export
+        symbols, guards = every_path.symbols_of(tracer), every_path.guards_of(tracer)
+        return replace(export, symbols=symbols, guards=guards, events=tracer.graph.events)
 
     def _translated(
         self,

@@ -2,15 +2,13 @@
 
 import contextlib
 import threading
-from argparse import Namespace
-from collections import ChainMap, OrderedDict, UserDict, UserList, deque
+from collections import OrderedDict, deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from operator import is_, setitem
-from queue import Queue
 from random import Random
-from types import CellType, FunctionType, MemberDescriptorType, MethodType, SimpleNamespace
+from types import CellType, FunctionType, MemberDescriptorType, MethodType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,8 +21,6 @@ _ABSENT: Any = object()
 _ATOMS = frozenset((type(None), bool, int, float, complex, str, bytes, torch.dtype, torch.device))
 # They change as they are used, in a way that cannot be seen or undone.
 _OPAQUE = (Iterator, Random, np.random.Generator, np.random.RandomState, torch.Generator)
-# The classes of PyTorch and the standard library whose attributes are a model's own.
-_HOLDERS = (torch.nn.Module, SimpleNamespace, Namespace, UserDict, UserList, ChainMap, Queue)
 _REGISTRIES = ("_parameters", "_buffers", "_modules")
 
 
@@ -179,7 +175,7 @@ class Snapshot:
             self._mapping(place, vars(value), True)
         elif issubclass(kind, MEMO):
             self.memos.append(value)
-        elif issubclass(kind, _HOLDERS) or sites.is_users_class(kind):
+        elif sites.holds_models_values(kind):
             self._instance(place, value)
 
     def _function(self, function: FunctionType) -> None:

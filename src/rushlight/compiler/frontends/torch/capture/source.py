@@ -14,6 +14,7 @@ from rushlight.compiler.frontends.torch import internals
 from rushlight.compiler.frontends.torch.capture.coverage import Coverage
 from rushlight.compiler.frontends.torch.capture.guards import Guard
 from rushlight.compiler.frontends.torch.capture.private_generator import PrivateGenerator
+from rushlight.compiler.frontends.torch.events import Event
 from rushlight.compiler.frontends.torch.patches.table import quiet
 from rushlight.compiler.signature.declaration import Declaration, Sizes
 from rushlight.compiler.signature.pytree import TreeSpec
@@ -45,6 +46,7 @@ class Export:
     shapes_unguarded: bool = False
     record: CallRecord = field(default_factory=CallRecord)
     sees_strides: bool = False  # whether another trace has shown that the model does
+    events: Sequence[Event] | None = None  # if the trace followed every path
 
 
 class Source(ABC):

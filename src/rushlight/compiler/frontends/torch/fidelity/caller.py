@@ -11,8 +11,9 @@ from rushlight.compiler.check.agreement import agrees, describe_difference
 from rushlight.compiler.frontends.torch import internals
 from rushlight.compiler.frontends.torch.capture.module_source import ModuleSource
 from rushlight.compiler.frontends.torch.capture.source import Export
-from rushlight.compiler.frontends.torch.fidelity import hazards
+from rushlight.compiler.frontends.torch.fidelity import endless, hazards
 from rushlight.compiler.frontends.torch.fidelity.our_draws import our_draws
+from rushlight.compiler.frontends.torch.fidelity.playback import Playback
 from rushlight.compiler.frontends.torch.noise import RoundingNoise
 from rushlight.compiler.frontends.torch.specialise.cases import TracedMethod
 from rushlight.compiler.frontends.torch.tensors import TensorTable, visible
@@ -59,7 +60,8 @@ class Caller:
 
         def run(inputs: Sequence[Any]) -> Any:
             held = program.constants | program.state_dict
-            return program.graph_module(
+            module = program.graph_module if export.events is None else Playback(export, sizes)
+            return module(
                 *(
                     inputs[export.ports[spec.arg.name]]
                     if spec.kind is InputKind.USER_INPUT
@@ -80,6 +82,7 @@ class Caller:
         with internals.restored(self._state), contextlib.suppress(Exception):
             with (
                 hazards.guarded(self.method),
+                endless.bounded(self.method),
                 our_draws(self.method),
                 mode or contextlib.nullcontext(),
             ):

@@ -19,6 +19,7 @@ from rushlight.compiler.frontends.torch.capture import failures
 from rushlight.compiler.frontends.torch.capture.coverage import Coverage
 from rushlight.compiler.frontends.torch.capture.module_source import ModuleSource
 from rushlight.compiler.frontends.torch.capture.source import CallRecord
+from rushlight.compiler.frontends.torch.convert.flow.raising import is_the_traces
 from rushlight.compiler.frontends.torch.fidelity import carried_state
 from rushlight.compiler.frontends.torch.fidelity.caller import EXTREME_TURNS, Caller
 from rushlight.compiler.frontends.torch.patches.table import quiet
@@ -58,10 +59,13 @@ def _has_own_errors(variant: Variant, general: Variant) -> bool:
 
 def _verify_path(caller: Caller, variant: Variant) -> None:
     traced, eager = variant.export.record.coverage, CallRecord()
+    is_converted = variant.export.events is not None
     with caller.source.preserved(), caller.source.watched(eager):
         expected = caller.eager(variant.sizes)
     for error in _misled_by(traced, eager.coverage):
-        raise failures.caught(error)
+        # A trace of every path meets the errors that the model raises on the others.
+        if not is_converted or (isinstance(error, Exception) and is_the_traces(error, False)):
+            raise failures.caught(error)
     forks = traced.forks(eager.coverage)
     # A library that asks whether it is traced is tested in both states by its own authors.
     own = [code for code in forks if sites.is_own_code(code.co_filename)]
@@ -70,8 +74,8 @@ def _verify_path(caller: Caller, variant: Variant) -> None:
     around = (
         [] if variant.fixed else sizes_around(caller.method.size_space, _thresholds(caller, own))
     )
-    trials = [(variant.sizes, 0), *((sizes, 0) for sizes in around)]
-    trials += ((variant.sizes, turn) for turn in EXTREME_TURNS if own)
+    trials = [(variant.sizes, 0), *((sizes, 0) for sizes in (*around, *variant.side_sizes))]
+    trials += ((variant.sizes, turn) for turn in EXTREME_TURNS if own or is_converted)
     for at, (sizes, turn) in enumerate(trials):
         expected = caller.fresh(sizes, turn) if at else expected
         actual = expected and caller.traced(variant.export, sizes, turn)

@@ -109,18 +109,16 @@ def _inlined(graph: torch.fx.Graph) -> Iterator[tuple[torch.fx.Node, torch.fx.No
             yield node, None
 
 
-def follows_inputs(node: torch.fx.Node, held: Collection[torch.fx.Node]) -> bool:
-    """Whether the strides of the node's operand may depend on those of the caller's tensors."""
+def stride_sources(node: torch.fx.Node, held: Collection[torch.fx.Node]) -> Iterator[torch.fx.Node]:
+    """The nodes whose strides those of the node's operand may depend on."""
     pending, seen = node.all_input_nodes[:1], set(held)
     while pending:
         if (source := pending.pop()) in seen or schemas.name_of(source.target) in _ALWAYS_DENSE:
             continue
         seen.add(source)
         if not isinstance(source.meta.get("val"), (int, float, *internals.SYMBOLIC_NUMBERS)):
-            if source.op == "placeholder":
-                return True
+            yield source
             pending += source.all_input_nodes
-    return False
 
 
 def require_same_choice(

@@ -9,6 +9,7 @@ from torch.export.graph_signature import InputKind, InputSpec, OutputKind
 from rushlight.compiler.frontends.torch import internals
 from rushlight.compiler.frontends.torch.capture.guards import Guard
 from rushlight.compiler.frontends.torch.capture.source import Export
+from rushlight.compiler.frontends.torch.fx.blocks import BlockWalker
 from rushlight.compiler.frontends.torch.fx.walker import Walk, Walker
 from rushlight.compiler.frontends.torch.sympy_translation import Translator
 from rushlight.compiler.frontends.torch.tensors import TensorTable, dtype_of, has_values
@@ -38,6 +39,7 @@ class Imported(NamedTuple):
     output_names: tuple[str, ...]
     paths: set[str]  # of the tensors that it reads
     sees_strides: bool  # whether it holds only for contiguous inputs
+    choices: list[Guard]  # those of its constraints that make an operator copy, or not
 
 
 class Importer:
@@ -75,7 +77,9 @@ class Importer:
             {node for node in placeholders if node.name not in export.ports},
             sees_strides=export.sees_strides,
         )
-        returned = Walker(walk, graph).run(program.graph_module, values)
+        table = export.events
+        walker = Walker(walk, graph) if table is None else BlockWalker(walk, graph, table)
+        returned = walker.run(program.graph_module, values)
         if walk.refusals:
             raise walk.refusals.error()
         try:
@@ -92,7 +96,7 @@ class Importer:
         ]
         guards = [*export.guards, *(g for g in differences if not graph.facts.proves(g.condition))]
         real = split_complex(graph)
-        return Imported(real, guards, result, names, _paths(graph), walk.sees_strides)
+        return Imported(real, guards, result, names, _paths(graph), walk.sees_strides, walk.choices)
 
     def _dtype_of(self, port: Port) -> DType:
         example = self._declaration.interface.leaves[port.leaf].value

@@ -111,7 +111,9 @@ def may_be_view(node: torch.fx.Node) -> bool:
     return (declared or schemas.name_of(node.target) in _UNDECLARED_VIEWS) and not converts
 
 
-def viewed_operands(node: torch.fx.Node) -> list[torch.fx.Node | None]:
+def viewed_operands(
+    node: torch.fx.Node, example: Callable[[Any], Any] = internals.example_of
+) -> list[torch.fx.Node | None]:
     """For each result of an operator, the operand whose memory it shares. It may be cut short."""
     target: Any = node.target
     declared = schemas.returns_alias(target)
@@ -122,18 +124,18 @@ def viewed_operands(node: torch.fx.Node) -> list[torch.fx.Node | None]:
     if declared and not internals.has_kernel(target, "CompositeImplicitAutograd"):
         return first
     try:
-        return _probe(node)
+        return _probe(node, example)
     except (RuntimeError, IndexError, ValueError):  # it reads data, or sizes from data do not fit
         return first if declared else []
 
 
-def _probe(node: torch.fx.Node) -> list[torch.fx.Node | None]:
+def _probe(node: torch.fx.Node, example: Callable[[Any], Any]) -> list[torch.fx.Node | None]:
     """Runs an operator that copies or not, as `reshape` does, on tensors with no data."""
 
     def stand_in(value: Any) -> Any:
         if not torch.is_tensor(value):
-            return internals.example_of(value)
-        shape, strides = ([*map(internals.example_of, x)] for x in (value.shape, value.stride()))
+            return example(value)
+        shape, strides = ([*map(example, x)] for x in (value.shape, value.stride()))
         tensor = torch.empty_strided(shape, strides, dtype=value.dtype, device=value.device)
         # These marks decide whether `resolve_conj` and `resolve_neg` copy.
         tensor = tensor.conj() if value.is_conj() else tensor

@@ -11,6 +11,7 @@ import torch
 
 from rushlight.compiler.frontends.torch import internals, schemas, sites
 from rushlight.compiler.frontends.torch.capture import training_mode
+from rushlight.compiler.frontends.torch.capture.guards import Guard
 from rushlight.compiler.frontends.torch.fx import (
     aliasing,
     arbitrary_signs,
@@ -54,6 +55,7 @@ class Walk:
     literal: Callable[[Graph, torch.Tensor], Node]
     held: set[torch.fx.Node]  # the placeholders of the model's own tensors
     visible_choices: set[torch.fx.Node] = field(default_factory=set)
+    choices: list[Guard] = field(default_factory=list)
     sees_strides: bool = False
     refusals: Refusals = field(default_factory=Refusals)
     # Each pair of our size and PyTorch's that is not plainly equal, and where it first arose.
@@ -67,28 +69,32 @@ class Walker:
         self.walk, self.graph, self.autocast = walk, graph, autocast
 
     def run(self, module: torch.fx.GraphModule, inputs: Sequence[Any]) -> Any:
+        self.prepare(module)
         values: dict[torch.fx.Node, Any] = {}
         given, outer = iter(inputs), self.graph.facts.site
-        twins.restore(module.graph)
         ignored = _assertions_on_layout(module.graph)
-        if self.walk.follows_views:
-            self.walk.visible_choices |= aliasing.visible_choices(
-                module.graph, self.walk.sees_strides
-            )
         for node in module.graph.nodes:
             if node.op == "placeholder":
                 values[node] = next(given)
             elif node.op == "get_attr":
-                value: Any = reduce(getattr, node.target.split("."), module)
-                if torch.is_tensor(value):  # export leaves the constants of a body where they are
-                    value = Reference(self.walk.literal(self.graph, value))
-                values[node] = value
+                values[node] = self.attribute(node)
             elif node.op == "output":
                 return torch.fx.map_arg(node.args[0], values.__getitem__)
             elif node not in ignored:
                 with self.graph.at(sites.site_of(node, self.walk.prefix, outer)):
                     values[node] = self._visit(node, values)
         raise AssertionError("a graph ends with its output")
+
+    def prepare(self, module: torch.fx.GraphModule) -> None:
+        twins.restore(module.graph)
+        if self.walk.follows_views:
+            choices = aliasing.visible_choices(module.graph, self.walk.sees_strides)
+            self.walk.visible_choices |= choices
+
+    def attribute(self, node: torch.fx.Node) -> Any:
+        value: Any = reduce(getattr, str(node.target).split("."), node.graph.owning_module)
+        # Export leaves the constants of a body where they are.
+        return Reference(self.walk.literal(self.graph, value)) if torch.is_tensor(value) else value
 
     def call(self, module: torch.fx.GraphModule, inputs: Sequence[Any], graph: Graph) -> list[Any]:
         """Runs the body of a branch or a loop in `graph`, from nodes to nodes."""
@@ -155,12 +161,18 @@ class Walker:
                 self.graph.facts, node, args[0].read().shape, result.shape
             )
         if varies or node in self.walk.visible_choices or name.startswith("as_strided"):
-            self.walk.sees_strides |= aliasing.follows_inputs(node, self.walk.held)
+            sources = aliasing.stride_sources(node, self.walk.held)
+            self.walk.sees_strides |= any(x.op == "placeholder" for x in sources)
         if node in self.walk.visible_choices:
             strides = [*map(self.walk.translate, node.all_input_nodes[0].meta["val"].stride())]
             shape = args[0].read().shape
-            aliasing.require_same_choice(self.graph.facts, node, shape, strides, result.shape)
-        bases = mutation.viewed_operands(node) if self.walk.follows_views else []
+            facts = self.graph.facts
+            known = len(facts.constraints)
+            aliasing.require_same_choice(facts, node, shape, strides, result.shape)
+            self.walk.choices += (
+                Guard(x.condition, x.site, False) for x in facts.constraints[known:]
+            )
+        bases = mutation.viewed_operands(node, self._example) if self.walk.follows_views else []
         if not bases:
             return as_references(result)
         parts = result if isinstance(result, list | tuple) else [result]
@@ -169,6 +181,11 @@ class Walker:
             for part, base in zip(parts, bases, strict=True)
         ]
         return views if parts is result else views[0]
+
+    def _example(self, number: Any) -> Any:
+        """Its value at the sizes for which this graph was traced."""
+        value = self.graph.facts.examples(self.walk.translate.attempt(number))
+        return value if isinstance(value, int | float) else internals.example_of(number)
 
     def _lower(self, node: torch.fx.Node, args: list[Any], kwargs: dict[str, Any]) -> Any:
         if self.autocast and internals.has_kernel(node.target, "AutocastCPU"):

@@ -20,6 +20,7 @@ from rushlight.compiler.frontends.torch import internals, sites
 
 if TYPE_CHECKING:
     from rushlight.compiler.frontends.torch.capture.guards import Recorder
+    from rushlight.compiler.frontends.torch.convert.flow.tracer import Tracer
 
 
 class DataAssignedError(Exception):
@@ -100,13 +101,60 @@ def proxy_call(original: Any) -> Any:
             with _python_dispatch._disable_current_modes():
                 trace.undoing.enter_context(internals.restored([args[0]]))
         record = partial(original, mode, target, pre_dispatch, args, kwargs)
-        return trace.recorder.operator(target, record, inline)
+        run = partial(trace.recorder.operator, target, record, inline)
+        tracer = trace.recorder.tracer
+        is_ours = tracer is not None and mode.tracer is tracer.graph.tracer
+        return tracer.operator(target, args, kwargs, run) if tracer and is_ours else run()
 
     return call
 
 
+def _tracer_of(node: Any) -> "Tracer | None":
+    """What answers the questions about a number, if PyTorch is not to."""
+    tracer = _TRACE.get().recorder.tracer
+    return tracer if tracer and node.shape_env is tracer.graph.environment else None
+
+
+def _is_free(yes_or_no: bool) -> bool:
+    """Whether the question that is being asked may have the example's answer, with no guard."""
+    reasons, recorder = _TRACE.get().reasons, _TRACE.get().recorder
+    is_of_strides = all(reason is _Asked.OF_STRIDES for reason in reasons)
+    return is_of_strides and (bool(reasons) or recorder.answers_freely(yes_or_no))
+
+
 def expect_true(original: Any) -> Any:
-    return partial(_asking, _Asked.TO_REQUIRE, original)
+    def expect(node: Any, *args: Any) -> Any:
+        tracer = _tracer_of(node)
+        return tracer.expect(node) if tracer else _asking(_Asked.TO_REQUIRE, original, node, *args)
+
+    return expect
+
+
+def evaluate_on_path(original: Any) -> Any:
+    def evaluate(node: Any, *args: Any, **kwargs: Any) -> Any:
+        if (tracer := _tracer_of(node)) is None:
+            return original(node, *args, **kwargs)
+        return tracer.evaluate(node, _is_free(node.pytype is bool))
+
+    return evaluate
+
+
+def guess_on_path(original: Any) -> Any:
+    def guess(question: Any, default: bool) -> Any:
+        tracer = _tracer_of(question.node) if isinstance(question, torch.SymBool) else None
+        proven = tracer.proven(question.node) if tracer else None
+        return original(question, default) if proven is None else proven
+
+    return guess
+
+
+def example_on_path(original: Any) -> Any:
+    def example(number: Any) -> Any:
+        node = number.node if isinstance(number, internals.SYMBOLIC_NUMBERS) else None
+        tracer = node and _tracer_of(node)
+        return tracer.example(node) if tracer else original(number)
+
+    return example
 
 
 def evaluate_expr(original: Any) -> Any:
@@ -114,10 +162,7 @@ def evaluate_expr(original: Any) -> Any:
     may_be_oblivious = "size_oblivious" in inspect.signature(original).parameters  # as in 2.13
 
     def evaluate(env: Any, question: Any, hint: Any = None, *args: Any, **kwargs: Any) -> Any:
-        is_free = all(reason is _Asked.OF_STRIDES for reason in trace.reasons) and (
-            trace.reasons or trace.recorder.answers_freely(isinstance(hint, bool))
-        )
-        if hint is not None and is_free:
+        if hint is not None and _is_free(isinstance(hint, bool)):
             return sympy.sympify(hint)
         if hint is not None and may_be_oblivious and len(args) > 1:
             args = (args[0], False, *args[2:])  # it would take every size to be at least 2
@@ -139,8 +184,7 @@ def slice_index(original: Any) -> Any:
     def position(size: Any, index: Any) -> Any:
         if (result := original(size, index)) is not None or index.node.hint is None:
             return result
-        _asking(_Asked.TO_GUARD, bool, index >= 0)
-        counts_back = index.node.hint < 0
+        counts_back = not _asking(_Asked.TO_GUARD, bool, index >= 0)
         clamp: Any = torch.sym_max if counts_back else torch.sym_min
         return clamp(index + size, 0) if counts_back else clamp(index, size)
 

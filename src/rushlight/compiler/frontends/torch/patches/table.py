@@ -35,6 +35,7 @@ class Phase(Enum):
     FLAGS = "PyTorch would set its flags for an export"
     BUILTINS = "PyTorch would replace Python's built-in functions"
     TRACE = "a module is traced"
+    PATHS = "a module is traced on every path"
     RECURRENT = "a recurrent operator is recorded"
 
 
@@ -199,6 +200,19 @@ PATCHES: dict[Phase, list[Patch]] = {
         Patch("torch.nn.modules.transformer:_detect_is_causal_mask", "mask is_causal size",
               _with(substitutes.declared_causal),
               "It compares the mask's values, only to choose a kernel."),
+    ],
+    Phase.PATHS: [
+        Patch("torch.fx.experimental.sym_node:SymNode.evaluate", "self", hooks.evaluate_on_path,
+              "PyTorch would give the example's answer, and keep it for the other side."),
+        Patch(f"{_SHAPES}:_guard_or", "a default", hooks.guess_on_path,
+              "An operator must know what the branches around it have asked."),
+        Patch(f"{_SHAPES}:guarding_hint_or_throw", "a", hooks.example_on_path,
+              "Broadcasting goes by the example's sizes, which may not lead to this side."),
+        Patch("torch._export.verifier:Verifier.check", "self ep", _with(lambda *_: None),
+              "It refuses the logarithm of a size, which our graph can hold."),
+        Patch(f"{_EXPORT}:apply_runtime_assertion_pass", "gm graph_signature",
+              _with(lambda *given: given),
+              "It would move what a branch knows of a size from data out of the branch."),
     ],
     Phase.RECURRENT: [
         Patch(f"torch:ops.aten.{name}.input._op", None, _with(shapes),

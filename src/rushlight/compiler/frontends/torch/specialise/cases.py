@@ -11,7 +11,10 @@ from itertools import chain
 from rushlight.compiler.check.trials import SizeSpace
 from rushlight.compiler.frontends.torch.capture.module_source import ModuleSource
 from rushlight.compiler.frontends.torch.capture.source import Source
+from rushlight.compiler.frontends.torch.convert.flow.plan import Plan
+from rushlight.compiler.frontends.torch.convert.session import convert
 from rushlight.compiler.frontends.torch.fx.importer import Importer
+from rushlight.compiler.frontends.torch.specialise.escalation import Escalation
 from rushlight.compiler.frontends.torch.specialise.sensitivity import Sensitivity, probe
 from rushlight.compiler.frontends.torch.specialise.variants import (
     Tracer,
@@ -25,7 +28,7 @@ from rushlight.compiler.graph.simplify import canonical_form
 from rushlight.compiler.signature.declaration import Declaration, Sizes
 from rushlight.compiler.signature.describe import describe, stored_shape
 from rushlight.compiler.symbolic import Condition, Constraint, Expr, Facts, Op, expr
-from rushlight.errors import RushlightError, ShapeError
+from rushlight.errors import CompileError, RushlightError, ShapeError
 from rushlight.sizes.solver import move
 
 _LARGEST_STAND_IN = 64
@@ -50,6 +53,38 @@ class TracedMethod:
         self._sensitivity: Sensitivity | None = None
 
     def build(self) -> Function:
+        """From a plain trace if that will do, and else from one that follows every path."""
+        source, plain, plan = self.source, None, Plan(convert)
+        if not isinstance(source, ModuleSource):
+            return self._traced()
+        try:
+            plain = self._traced()
+        except (CompileError, ShapeError) as error:
+            failure: RushlightError = error
+        else:
+            if not self._escalation.is_needed:
+                return plain
+            plan.splits = self._escalation.splits
+        before = vars(self).copy()
+        source.plan, self._sensitivity = plan, None
+        self._tracer = Tracer(source, self._tracer.lower)
+        try:
+            function = self._traced()
+        except (CompileError, ShapeError) as error:
+            if plain is None:
+                raise (error if plan.is_used else failure) from error.__cause__
+            source.plan = None
+            vars(self).update(before)
+            self._escalation.warn(error)
+            return plain
+        self._escalation.warn(None)
+        return function
+
+    @property
+    def _escalation(self) -> Escalation:
+        return Escalation(self._declaration, self.variants, self.broken_by)
+
+    def _traced(self) -> Function:
         *stand_ins, example = _trace_sizes(self._declaration, self.source.can_retrace)
         for sizes in stand_ins:
             try:
@@ -119,7 +154,7 @@ class TracedMethod:
             self._declaration,
             general.sizes,
             general.facts,
-            [variant.sizes for variant in special],
+            [*(variant.sizes for variant in special), *general.side_sizes],
             lambda sizes: self.broken_by(sizes) is None,
         )
 

@@ -11,6 +11,7 @@ import torch
 
 from rushlight.compiler.frontends.torch.capture.guards import Guard
 from rushlight.compiler.frontends.torch.capture.source import Export, Source
+from rushlight.compiler.frontends.torch.events import Branch
 from rushlight.compiler.frontends.torch.fx.importer import Imported, Importer
 from rushlight.compiler.graph.simplify import canonical_form
 from rushlight.compiler.signature.declaration import Sizes
@@ -22,6 +23,7 @@ from rushlight.errors import RushlightError, ShapeError
 MAX_TRACES = 15
 _MOST_FIXED_AT_ONCE = 3
 _MOST_BOUNDS_TRIED = 2
+_MOST_SIDES_TRIED, _LARGEST_TRIED = 8, 1025
 # Besides the elementwise operators.
 _BROADCASTING = frozenset(
     (
@@ -56,6 +58,21 @@ class Variant:
         for guard in self.imported.guards:
             facts.require(guard.condition, guard.site)
         return facts
+
+    @cached_property
+    def side_sizes(self) -> list[Sizes]:
+        """Some other sizes, at which a call takes the other sides of its branches."""
+        branches = (event for event in self.export.events or () if isinstance(event, Branch))
+        found = {
+            tuple(x.items()): x for event in branches for x in event.examples if x != self.sizes
+        }
+
+        def is_modest(sizes: Sizes) -> bool:
+            return all(
+                n <= max(2 * self.sizes[symbol], _LARGEST_TRIED) for symbol, n in sizes.items()
+            )
+
+        return [*filter(is_modest, found.values())][:_MOST_SIDES_TRIED]
 
     def extends(self, other: Sizes) -> bool:
         return self.fixed.items() >= other.items()
@@ -306,13 +323,13 @@ def _result_types(variant: Variant) -> Any:
 
 
 def _fixed_message(symbol: Expr, place: str, value: int, guard: Guard) -> str:
+    reason = f"\n{guard.reason}" if guard.reason else ""
     advice = (
         ""
         if guard.required
-        else " Or keep the size symbolic there: len(x), int(n), range(n) and n == constant all fix "
-        "it, while x.shape[0] and torch.arange(n) do not."
+        else " Or write that step with operators of PyTorch, which take a dynamic size."
     )
     return (
         f"{symbol} ({place}) is declared dynamic, but the model fixes it at {value}.\n"
-        f"  Required by {guard.site}.{guard.quotation}\nDeclare it as {value}.{advice}"
+        f"  Required by {guard.site}.{guard.quotation}{reason}\nDeclare it as {value}.{advice}"
     )

@@ -1,0 +1,1 @@
+"""Follows every path through a call, within one trace."""

@@ -1,0 +1,115 @@
+"""One trace that follows every path: what converted code calls, and how the model is started."""
+
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
+from functools import cache
+from types import CodeType, FunctionType
+from typing import Any
+
+import torch
+
+from rushlight.compiler.frontends.torch import events
+from rushlight.compiler.frontends.torch.convert.flow.interpreter import Call
+from rushlight.compiler.frontends.torch.convert.flow.join import UnmergeableError
+from rushlight.compiler.frontends.torch.convert.flow.paths import Explorer, forks_of
+from rushlight.compiler.frontends.torch.convert.flow.plan import Retry, Stuck
+from rushlight.compiler.frontends.torch.convert.flow.tracer import Tracer
+from rushlight.compiler.frontends.torch.convert.syntax import rewriter, source_code
+from rushlight.compiler.frontends.torch.convert.syntax.statements import Body
+from rushlight.compiler.frontends.torch.convert.values import containers, sequences, text
+from rushlight.compiler.frontends.torch.convert.values.calls import Callees
+from rushlight.compiler.signature.pytree import TreeSpec
+
+_SESSION: ContextVar["Session | None"] = ContextVar("session", default=None)
+
+
+def convert(code: CodeType) -> CodeType | None:
+    node = source_code.definition(code)
+    return None if node is None else rewriter.converted(code, node, _Runtime)
+
+
+@cache
+def _converted(function: Any) -> FunctionType:
+    code = convert(function.__code__)
+    assert code is not None, "Rushlight's own source is installed"
+    return FunctionType(code, function.__globals__, None, function.__defaults__)
+
+
+_CALLEES = Callees(_converted)
+
+
+class _Runtime:
+    """What the code of one converted function finds in place of `expressions.RUNTIME`."""
+
+    callee, collect, generate = _CALLEES, _CALLEES.collect, _CALLEES.generate
+    container, unpack = staticmethod(containers.container), staticmethod(sequences.unpack)
+    percent, text = staticmethod(text.percent), staticmethod(text.interpolated)
+
+    def __init__(self, bodies: list[Body]) -> None:
+        self._bodies = bodies
+
+    def is_off(self) -> bool:
+        session = _SESSION.get()
+        return session is None or session.tracer.is_in_operator
+
+    def plain_flag(self, value: Any) -> Any:
+        return bool(value) if isinstance(value, torch.SymBool) else value
+
+    def run(self, position: int, thunks: Sequence[FunctionType]) -> Any:
+        session = _SESSION.get()
+        assert session is not None
+        session.calls.append(Call(session.tracer, self._bodies[position], thunks, session.globals))
+        try:
+            return session.calls[-1].run()
+        finally:
+            session.calls.pop()
+
+    def run_inner(self, position: int) -> None:
+        session = _SESSION.get()
+        assert session is not None
+        session.calls[-1].run_inner(position)
+
+
+class Session:
+    def __init__(self, tracer: Tracer, globals: Sequence[Any]) -> None:
+        """`globals` are the `Variables` that the model's own functions are known to name."""
+        self.tracer, self.globals = tracer, globals
+        self.calls: list[Call] = []
+
+    def run(
+        self, model: object, call: Callable[[], tuple[list[Any], TreeSpec]]
+    ) -> tuple[list[Any], TreeSpec]:
+        """The leaves of the model's result, and their tree."""
+        tracer, token = self.tracer, _SESSION.set(self)
+
+        def split_and_call() -> tuple[list[Any], TreeSpec]:
+            for condition in map(tracer.known.facts.simplify, tracer.plan.splits):
+                if not isinstance(condition, bool):
+                    tracer.decide(condition, condition)
+            return call()
+
+        try:
+            explorer = Explorer(tracer, {}, [model, *self.globals])
+            ends = explorer.attempt(explorer.here(), split_and_call)
+            if tracer.plan.is_outdated:
+                raise Retry
+            placeholders = tracer.graph.tracer.graph.find_nodes(op="placeholder")
+            for end, result in filter(lambda pair: pair[1], ends):
+                explorer.enter(end)
+                tracer.read([*result[0], *(x.meta.get("val") for x in placeholders)])
+            forks = forks_of([end for end, _ in ends if not end.is_fatal], 0)
+            trees = [result[1] for _, result in ends if result]
+            try:
+                if any(tree != trees[0] for tree in trees):
+                    raise UnmergeableError([])
+                leaves = [(end, result and tuple(result[0])) for end, result in ends]
+                _, merged = explorer.merged_values(leaves, 0)
+            except UnmergeableError as error:
+                what = error.description() if error.values else "the results are nested differently"
+                problem = f"branches, and then {what}. Every path must return like results"
+                tracer.give_up(Stuck(problem, [fork.place for fork in forks]), forks)
+        finally:
+            _SESSION.reset(token)
+        tracer.graph.finish()
+        tracer.graph.enter(events.METHOD)
+        return list(merged), trees[0]

@@ -1,0 +1,1 @@
+"""Does for dynamic numbers and lists what Python does for plain ones."""

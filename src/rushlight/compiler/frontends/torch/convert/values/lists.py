@@ -1,0 +1,180 @@
+"""Sequences whose length is dynamic: ranges, the pieces of a tensor, and lists that loops fill."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+NUMBER_TYPES = {bool: torch.bool, int: torch.int64, float: torch.float64}
+
+
+def as_index(value: Any) -> Any:
+    """An integer tensor of one element as a number. Anything else is left as it is."""
+    is_index = isinstance(value, Tensor) and not value.is_floating_point()
+    return value.item() if is_index else value
+
+
+class DynamicSequence:
+    """Converted code loops over it. To other code it must give a plain length."""
+
+    size: Any
+    kind: type = tuple  # what it is in an eager call
+
+    def item(self, position: Any) -> Any:
+        """At a position that is known to be in range."""
+        raise NotImplementedError
+
+    def __len__(self) -> int:
+        return int(self.size)
+
+    def __bool__(self) -> bool:
+        return bool(self.size > 0)
+
+    def __iter__(self) -> Iterator[Any]:
+        return map(self.item, range(len(self)))
+
+    def __getitem__(self, key: Any) -> Any:
+        if isinstance(key, slice):
+            positions = _positions(key, self.size)
+            return Computed(positions.size, lambda at: self.item(positions.item(at)), self.kind)
+        position = as_index(key)
+        if position < 0:
+            position = position + self.size
+        if position < 0 or position >= self.size:
+            raise IndexError(f"{self.kind.__name__} index out of range")
+        return self.item(position)
+
+
+class Computed(DynamicSequence):
+    def __init__(self, size: Any, item: Callable[[Any], Any], kind: type = tuple) -> None:
+        self.size, self._item, self.kind = size, item, kind
+
+    def item(self, position: Any) -> Any:
+        return self._item(position)
+
+
+def dynamic_range(start: Any, stop: Any, step: Any) -> Computed:
+    if step == 0:
+        raise ValueError("range() arg 3 must not be zero")
+    span, stride = (stop - start, step) if step > 0 else (start - stop, -step)
+    size = torch.sym_max((span + stride - 1) // stride, 0)
+    return Computed(size, lambda at: start + at * step, range)
+
+
+def _positions(key: slice, size: Any) -> Computed:
+    step = 1 if key.step is None else as_index(key.step)
+    low, high = (0, size) if step > 0 else (-1, size - 1)
+
+    def clamped(bound: Any, default: Any) -> Any:
+        if (bound := as_index(bound)) is None:
+            return default
+        return torch.sym_max(bound + size, low) if bound < 0 else torch.sym_min(bound, high)
+
+    first, last = (low, high) if step > 0 else (high, low)
+    return dynamic_range(clamped(key.start, first), clamped(key.stop, last), step)
+
+
+class Layout(NamedTuple):
+    """How the items of a list lie in one tensor."""
+
+    dtype: torch.dtype
+    shape: tuple[Any, ...]  # of an item, with None for the one size that differs between items
+    number: type | None  # if the items are Python's numbers
+
+    @property
+    def ragged_axis(self) -> int | None:
+        return next((axis for axis, size in enumerate(self.shape) if size is None), None)
+
+    @property
+    def row_shape(self) -> list[Any]:
+        return [size for size in self.shape if size is not None]
+
+
+class Packed(NamedTuple):
+    """Equal items are stacked. Ragged ones have that axis first, and are concatenated along it."""
+
+    layout: Layout
+    rows: Tensor
+    ends: Tensor | None  # of each ragged item, among the rows
+
+    @property
+    def size(self) -> Any:
+        return (self.rows if self.ends is None else self.ends).shape[0]
+
+    def item(self, position: Any) -> Any:
+        axis = self.layout.ragged_axis
+        if self.ends is None or axis is None:
+            row = self.rows.select(0, position)
+            return row.item() if self.layout.number else row
+        starts = torch.nn.functional.pad(self.ends, (1, 0))
+        start, end = (x.select(0, position).item() for x in (starts, self.ends))
+        for low, high in ((0, start), (start, end), (end, self.rows.shape[0])):
+            torch._check(low <= high)
+        return self.rows.narrow(0, start, end - start).movedim(0, axis)  # type: ignore[arg-type]
+
+    def stacked(self) -> Tensor:
+        axis = self.layout.ragged_axis
+        if self.ends is None or axis is None:
+            return self.rows
+        length = self.rows.shape[0] // self.size
+        if (self.ends != (torch.arange(self.size) + 1) * length).any():
+            raise RuntimeError("stack expects each tensor to be equal size")
+        return self.rows.reshape(self.size, length, *self.rows.shape[1:]).movedim(1, axis + 1)
+
+
+def pack(layout: Layout, head: Packed | None, tail: Sequence[Any]) -> Packed:
+    """All of `head`, whose layout may be less general, and then more items."""
+    axis, ends = layout.ragged_axis, None
+    rows = torch.zeros(0, *layout.row_shape, dtype=layout.dtype) if head is None else head.rows
+    if axis is not None and head is None:
+        ends = torch.zeros(0, dtype=torch.int64)
+    elif axis is not None and head is not None and (ends := head.ends) is None:
+        ends = (torch.arange(head.size) + 1) * rows.shape[axis + 1]
+        rows = rows.movedim(axis + 1, 1).flatten(0, 1)
+    if not tail:
+        return Packed(layout, rows, ends)
+    if layout.number:
+        tail = [torch.full((), x, dtype=layout.dtype) for x in tail]
+    if axis is None or ends is None:
+        return Packed(layout, torch.cat([rows, torch.stack(list(tail))]), None)
+    end, new_ends = rows.shape[0], []
+    for item in tail:
+        end = end + item.shape[axis]
+        new_ends.append(torch.full((1,), end, dtype=torch.int64))
+    new_rows = torch.cat([x.movedim(axis, 0) for x in tail])
+    return Packed(layout, torch.cat([rows, new_rows]), torch.cat([ends, torch.cat(new_ends)]))
+
+
+class TensorList(DynamicSequence):
+    """A list or tuple of tensors or numbers, whose length differs between paths."""
+
+    def __init__(self, head: Packed, tail: Iterable[Any], kind: type) -> None:
+        self.head, self.tail, self.kind = head, tuple(tail), kind
+
+    @property
+    def size(self) -> Any:
+        return self.head.size + len(self.tail)
+
+    def item(self, position: Any) -> Any:
+        for at, item in enumerate(reversed(self.tail)):
+            if position == self.size - 1 - at:
+                return item
+        return self.head.item(position)
+
+    def append(self, item: Any) -> None:
+        self.tail += (item,)
+
+    def extend(self, items: Iterable[Any]) -> None:
+        self.tail += tuple(items)
+
+    def copy(self) -> "TensorList":
+        return TensorList(self.head, self.tail, self.kind)
+
+    def __add__(self, items: Iterable[Any]) -> "TensorList":
+        return TensorList(self.head, (*self.tail, *items), self.kind)
+
+    def __iadd__(self, items: Iterable[Any]) -> "TensorList":
+        result = self if self.kind is list else self.copy()
+        result.extend(items)
+        return result
