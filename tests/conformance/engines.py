@@ -11,6 +11,8 @@ import rushlight
 from rushlight.compiler.graph.evaluation import evaluate
 from rushlight.compiler.symbolic import expr
 from rushlight.compiler.tracing import trace
+from rushlight.runtime.pairs import as_pairs
+from rushlight.runtime.trees import nested
 from tests.conformance.outcome import FOLDER
 
 # Takes each sample's arrays, and gives the outputs of all the samples in one flat list.
@@ -31,10 +33,10 @@ def compiled(program: ExportedProgram) -> Runner:
 def evaluated(program: ExportedProgram) -> Runner:
     """Tells a fault in an operator's rule from one in the passes or the kernels."""
     module = trace(rushlight.Method(program)).module
-    (case,) = module.functions[0].cases
+    (case,), signature = module.functions[0].cases, module.functions[0].signature
 
     def run(groups: list[list[np.ndarray]]) -> list[Any]:
-        arrays = [array for group in groups for array in group]
+        arrays = [as_pairs(x) if np.iscomplexobj(x) else x for group in groups for x in group]
         pairs = [
             pair
             for shape, array in zip(case.declared, arrays, strict=True)
@@ -47,7 +49,8 @@ def evaluated(program: ExportedProgram) -> Runner:
         count = len(case.graph.outputs)
         for target, value in zip(case.graph.updates, results[count:], strict=True):
             arrays[case.graph.inputs.index(target)][...] = value
-        return results[:count]
+        leaves = pytree.tree_leaves(nested(signature.result, results))
+        return [x for x in leaves if x is not None]
 
     return run
 

@@ -89,6 +89,7 @@ def samples_of(entry: Entry) -> list[Sample]:
 def tolerances(entry: Entry, dtype: torch.dtype) -> dict[str, float]:
     """`torch.testing`'s defaults, or what the entry itself declares for the CPU."""
     rtol, atol = torch.testing._comparison.default_tolerances(dtype)
+    dtype = dtype.to_real()  # what holds for floats holds for the parts of a complex result
     for item in entry.info.decorators:
         applies = getattr(item, "device_type", None) in (None, "cpu")
         if not applies or getattr(item, "active_if", True) is False:

@@ -12,12 +12,13 @@ from rushlight.runtime.pairs import as_pairs, from_pairs
 
 def arguments_of(signature: Signature, inputs: Sequence[Any]) -> tuple[list[Any], dict[str, Any]]:
     """The arguments of the call that has these flat inputs."""
-    values = [(p, _nested(p.tree, inputs)) for p in signature.parameters]
+    values = [(p, nested(p.tree, inputs)) for p in signature.parameters]
     args = [value for p, value in values if not p.keyword_only]
     return args, {p.name: value for p, value in values if p.keyword_only}
 
 
-def _nested(tree: Tree, inputs: Sequence[Any]) -> Any:
+def nested(tree: Tree, inputs: Sequence[Any]) -> Any:
+    """The value that these flat tensors stand for."""
     if isinstance(tree, Constant):
         return tree.value
     if isinstance(tree, Flat):
@@ -25,7 +26,7 @@ def _nested(tree: Tree, inputs: Sequence[Any]) -> Any:
         if tree.is_complex:
             return from_pairs(np.asarray(value))
         return np.asarray(value).item() if tree.is_number and np.size(value) == 1 else value
-    items = [_nested(child, inputs) for child in tree.children]
+    items = [nested(child, inputs) for child in tree.children]
     if tree.kind == "dict":
         return dict(zip(tree.keys, items, strict=True))
     if tree.kind == "namedtuple":

@@ -7,11 +7,9 @@ import math
 
 from rushlight.compiler.graph import DType, Graph, Node, build, ops
 from rushlight.compiler.graph.build import apply, cast
-from rushlight.compiler.graph.ops.fourier import SMALL_PRIMES, TABLE_MARGIN
+from rushlight.compiler.graph.ops.fourier import LARGER_PRIMES, SMALL_PRIMES, TABLE_MARGIN
 from rushlight.compiler.symbolic import Condition, Scalar, Size, expr
 
-# A fixed length gets butterflies for these too.
-_LARGER_PRIMES = (11, 13)
 # A dynamic length is transformed directly if it divides this, which fits an int64.
 _SMOOTH = math.prod(p**n for p, n in zip(SMALL_PRIMES, (26, 8, 6, 3), strict=True))
 _FINE_STEPS = 64
@@ -39,7 +37,7 @@ def transform(signal: str, length: Size, scale: Scalar, *parts: Node) -> Node:
 def _is_smooth(count: Size) -> Condition:
     if not isinstance(count, int):
         return expr.equal(_SMOOTH % expr.maximum(count, 1), 0)
-    return math.prod((*SMALL_PRIMES, *_LARGER_PRIMES)) ** count.bit_length() % count == 0
+    return math.prod((*SMALL_PRIMES, *LARGER_PRIMES)) ** count.bit_length() % count == 0
 
 
 def _smooth_size(least: Size) -> Size:

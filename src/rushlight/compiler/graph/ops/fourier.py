@@ -8,8 +8,9 @@ from rushlight.compiler.graph.operator import Operator
 from rushlight.compiler.graph.types import Array, TensorType
 from rushlight.compiler.symbolic import Condition, Facts, Scalar, Size
 
-# The prime factors that the kernel has butterflies for, if it does not know the length.
+# The prime factors that the kernel has butterflies for, and those that it adds for a fixed length.
 SMALL_PRIMES = (2, 3, 5, 7)
+LARGER_PRIMES = (11, 13)
 # The kernel reads this far past the last entry of its table.
 TABLE_MARGIN = 8
 

@@ -13,7 +13,7 @@ convolution, which runs the passes twice at a larger size.
 from collections.abc import Callable
 
 from rushlight.compiler.graph import ops
-from rushlight.compiler.graph.ops.fourier import SMALL_PRIMES
+from rushlight.compiler.graph.ops.fourier import LARGER_PRIMES, SMALL_PRIMES
 from rushlight.compiler.kernels.elementwise.index_functions import Body, Tiling
 from rushlight.compiler.kernels.elementwise.pointwise import grain
 from rushlight.compiler.kernels.fourier.butterflies import Complex, butterfly
@@ -56,14 +56,9 @@ def _radices(size: Size) -> list[int]:
     """Those of the passes that a transform of this size may need, in order."""
     if not isinstance(size, int):
         return [4, *SMALL_PRIMES]
-    found, radix = [], 4
-    while size > 1:
-        if size % radix == 0:
-            found.append(radix)
-        while size % radix == 0:
-            size //= radix
-        radix = {4: 2, 2: 3}.get(radix, radix + 2)
-    return found
+    twos = (size & -size).bit_length() - 1
+    odd = [prime for prime in (*SMALL_PRIMES, *LARGER_PRIMES) if prime > 2 and size % prime == 0]
+    return [4] * (twos > 1) + [2] * (twos % 2) + odd
 
 
 class _Transform:
