@@ -262,8 +262,28 @@ def skips_the_first_call(self, x):
     return joined(self, x) * first
 
 
-def counts(self, x):
+def counts_rows(self, x):
+    y = joined(self, x + torch.arange(self.length, self.length + x.shape[0])[:, None])
     self.length += x.shape[0]
+    return y
+
+
+def test_a_count_that_is_the_length_of_the_cache_is_read_from_it():
+    eager = Stepping(counts_rows, seen=None, length=0)
+    model = compiled(eager, rand(3, 4), shapes={"x": "n, 4"})
+    assert list(model.state) == ["seen"]
+    for length in (2, 5, 1, 4):
+        assert_matches(model, eager, rand(length, 4))
+
+
+def counts_past_a_window(self, x):
+    y = counts_rows(self, x)
+    self.seen = self.seen[-1000:]
+    return y
+
+
+def counts(self, x):
+    self.length += 1
     return joined(self, x) + self.length
 
 
@@ -302,6 +322,7 @@ def changes_type(self, x):
         (remembers_a_size, {}, "A call changes first"),
         (remembers_a_size, {"first": 3}, "A call changes first"),
         (skips_the_first_call, {"seen": torch.empty(0, 4), "first": True}, "A call changes first"),
+        (counts_past_a_window, {"length": 0}, "A call changes length, which"),
         (collects, {"seen": []}, "A call changes seen, which gains tensors"),
         (counts_in_a_tuple, {"seen": (torch.empty(0, 4), 0)}, r"A call changes seen\[1\], which"),
         (writes_through_an_alias, {"other": None}, "seen shares memory with other"),

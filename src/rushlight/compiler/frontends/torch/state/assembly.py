@@ -66,8 +66,7 @@ def describe_state(
 
 def with_state(module: Module, state: Mapping[str, Resizable], store: Store) -> Module:
     """The module, with the value that each state has when the model is loaded."""
-    layout, tensors = store.initial
-    given = {leaf.name: x for leaf, x in zip(layout.leaves, tensors, strict=True) if x.numel()}
+    given = {name: x for name, x in store.initial.by_name().items() if x.numel()}
     initial = {
         name: to_numpy(given[name])
         if name in given

@@ -5,7 +5,7 @@ comes from an input or from earlier state. So a log is not, which no call reads,
 table that is cached by size, which comes from sizes and weights alone.
 
 What is set along with such state is a part of it too: a flag that only says whether the state is
-None, and a table that a later call would not make again.
+None, a count that is one of its sizes, and a table that a later call would not make again.
 """
 
 import contextlib
@@ -19,11 +19,14 @@ import torch
 
 from rushlight.compiler.frontends.torch import internals, schemas
 from rushlight.compiler.frontends.torch.capture.module_source import ModuleSource
-from rushlight.compiler.frontends.torch.state.layout import Store
+from rushlight.compiler.frontends.torch.capture.private_generator import PrivateGenerator
+from rushlight.compiler.frontends.torch.capture.python_state import has_same_value
+from rushlight.compiler.frontends.torch.fidelity import hazards
+from rushlight.compiler.frontends.torch.state.layout import Length, Store
 from rushlight.compiler.frontends.torch.state.slots import (
     ABSENT,
     Slot,
-    objects_in,
+    parts_of,
     slots_in,
     tensors_in,
 )
@@ -59,11 +62,14 @@ def agreed(sizes: Sizes, earlier: Sizes) -> Sizes:
 
 def runs(source: ModuleSource, sizes: Sizes) -> bool:
     """Makes an eager call, and says whether it returned."""
-    try:
-        source.run(source.inputs(sizes))
-    except Exception:
-        return False
-    return True
+    return _result(source, source.inputs(sizes)) is not None
+
+
+def _result(source: ModuleSource, inputs: Sequence[Any]) -> list[Any] | None:
+    """None if the call fails. No trace has shown yet which operators need care."""
+    with contextlib.suppress(Exception), hazards._Guard(), PrivateGenerator():
+        return source.run(inputs)
+    return None
 
 
 def find_store(sources: Sequence[ModuleSource]) -> Store | None:
@@ -78,7 +84,8 @@ def find_store(sources: Sequence[ModuleSource]) -> Store | None:
                     if not search.repeat(source, own) and agreed(own, earlier) != own:
                         search.repeat(source, agreed(own, earlier))
                     earlier = own
-    if not (found := search.found()):
+    found, lengths = search.found()
+    if not found:
         return None
     with undone(sources):
         for slot in found:
@@ -89,7 +96,7 @@ def find_store(sources: Sequence[ModuleSource]) -> Store | None:
         return any(snapshot.reaches(value) for snapshot in outside)
 
     # An object that only the state leads to is a part of the state, along with its own slots.
-    return Store([slot for slot in found if is_permanent(slot.owner)], is_permanent)
+    return Store([slot for slot in found if is_permanent(slot.owner)], is_permanent, lengths)
 
 
 class _Search:
@@ -98,26 +105,47 @@ class _Search:
         self._first = {slot.identity: (slot, slot.read()) for slot in slots_in(self._modules)}
         self._owners = {id(x) for module in self._modules for x in module.modules()}
         self._owners |= {id(slot.owner) for slot, _ in self._first.values()}
-        self._owners |= {id(x) for _, value in self._first.values() for x in objects_in(value)}
+        self._owners |= {id(x) for _, value in self._first.values() for _, x in parts_of("", value)}
         self._changed: dict[Hashable, Slot] = {}
         self._derived: set[Slot] = set()
         # A tensor that several slots hold does not show through which of them it was read.
         self._read: set[Slot] = set()
         self._perhaps_read: set[Slot] = set()
         self._dropped_unread: set[Slot] = set()
-        self._needed: dict[Slot, bool] = {}  # whether a call fails without what it holds
+        self._needed: dict[Slot, bool] = {}  # whether a call needs what it holds
+        # After each call, the integers and the shapes in each slot, by name.
+        self._sizes: list[dict[Slot, dict[str, int | tuple[int, ...]]]] = []
+        self._counts: dict[Slot, list[str]] = {}  # the slots that hold integers and no tensor
         self._history: list[dict[Slot, Hashable]] = [{}]  # `_outline` of each slot, after each call
 
-    def found(self) -> list[Slot]:
+    def found(self) -> tuple[list[Slot], dict[str, Length]]:
+        """The slots of the state, and the integers in them that seem to be sizes of its tensors."""
         state = self._derived & (self._read | self._perhaps_read - self._dropped_unread)
-        if not state:
-            return []
         tensors = [slot for slot in self._changed.values() if slot in state]
-        return [
-            slot
-            for slot in self._changed.values()
-            if slot in state or self._needed.get(slot) or self._is_flag_of(slot, tensors)
-        ]
+        lengths = self._lengths(tensors)
+
+        def belongs(slot: Slot) -> bool:
+            if slot in self._counts:
+                return self._needed.get(slot, False) and any(
+                    x in lengths for x in self._counts[slot]
+                )
+            return self._needed.get(slot, False) or self._is_flag_of(slot, tensors)
+
+        found = [slot for slot in self._changed.values() if slot in state or belongs(slot)]
+        return found if state else [], lengths
+
+    def _lengths(self, state: Sequence[Slot]) -> dict[str, Length]:
+        fitting: dict[str, list[Length]] = {}
+        for sizes in self._sizes:
+            by_size: dict[int, list[Length]] = {}
+            for name, shape in (x for slot in state for x in sizes.get(slot, {}).items()):
+                for axis, size in enumerate(shape if isinstance(shape, tuple) else ()):
+                    by_size.setdefault(size, []).append(Length(name, axis))
+            for name, value in (x for parts in sizes.values() for x in parts.items()):
+                if isinstance(value, int) and value:  # 0 may stand beside None
+                    equal = by_size.get(value, [])
+                    fitting[name] = [x for x in fitting.get(name, equal) if x in equal]
+        return {name: lengths[0] for name, lengths in fitting.items() if lengths}
 
     def _is_flag_of(self, flag: Slot, state: Sequence[Slot]) -> bool:
         values: dict[Hashable, Hashable] = {}
@@ -140,20 +168,29 @@ class _Search:
                 return turn > 0
             if len(self._changed) == count and (not count or turn >= 2):
                 break
-        for slot in self._read - self._derived - self._needed.keys():
-            with undone([source]):
-                slot.write(self._first_value(slot))
-                self._needed[slot] = not runs(source, sizes)
+        for slot in (self._read - self._derived | self._counts.keys()) if self._derived else ():
+            if not self._needed.get(slot) and not slot.holds(self._first_value(slot)):
+                self._needed[slot] = self._is_needed(slot, source, sizes)
         return True
+
+    def _is_needed(self, slot: Slot, source: ModuleSource, sizes: Sizes) -> bool:
+        """Whether the next call fails with the slot as it first was, or for a count, differs."""
+        with undone([source]):
+            usual = _result(source, source.inputs(sizes, turn=1))
+        with undone([source]):
+            slot.write(self._first_value(slot))
+            other = _result(source, source.inputs(sizes, turn=1))
+        if usual is None or other is None:
+            return usual is not None
+        return slot in self._counts and not has_same_value(usual, other)
 
     def _call(self, source: ModuleSource, inputs: list[Any]) -> bool:
         before = {slot: tensors_in(slot.read()) for slot in self._changed.values()}
         flow = _Flow([*inputs, *(x for tensors in before.values() for x in tensors)])
-        try:
-            with flow:
-                flow.use(source.run(inputs))
-        except Exception:
-            return False
+        with flow:
+            if (result := _result(source, inputs)) is None:
+                return False
+        flow.use(result)
         for slot in slots_in(self._modules):
             slot, value = self._first.get(slot.identity, (slot, ABSENT))
             if id(slot.owner) in self._owners and not slot.holds(value):
@@ -166,6 +203,8 @@ class _Search:
             if any(map(flow.is_derived, arrived)) or any(map(flow.is_written, tensors)):
                 self._derived.add(slot)
         self._history.append({slot: _outline(slot.read()) for slot in after})
+        self._sizes.append({slot: _sizes_in(slot) for slot in after})
+        self._counts |= {slot: [*x] for slot, x in self._sizes[-1].items() if x and not after[slot]}
         holders = Counter(id(x) for tensors in before.values() for x in tensors)
         for slot, tensors in before.items():
             used = [x for x in tensors if flow.is_used(x)]
@@ -175,6 +214,15 @@ class _Search:
             elif tensors and after[slot] and {*map(id, tensors)}.isdisjoint(map(id, after[slot])):
                 self._dropped_unread.add(slot)
         return True
+
+
+def _sizes_in(slot: Slot) -> dict[str, int | tuple[int, ...]]:
+    parts = parts_of(slot.name, slot.read())
+    return {
+        k: x if type(x) is int else tuple(x.shape)
+        for k, x in parts
+        if type(x) is int or torch.is_tensor(x)
+    }
 
 
 def _outline(value: object) -> Hashable:

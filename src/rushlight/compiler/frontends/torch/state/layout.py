@@ -1,9 +1,10 @@
 """Takes a model's state apart into its tensors and all the rest, and puts it together again."""
 
 import copy
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from itertools import chain, count
 from typing import Any, NamedTuple, TypeAlias
 
 import torch
@@ -53,7 +54,14 @@ class _Again:
     name: str
 
 
-_Tree: TypeAlias = Leaf | _Constant | _Whole | _Again
+class Length(NamedTuple):
+    """An integer that is a size of one of the state's tensors, as a count of cached tokens is."""
+
+    tensor: str
+    axis: int
+
+
+_Tree: TypeAlias = Leaf | Length | _Constant | _Whole | _Again
 
 
 @dataclass(frozen=True)
@@ -73,6 +81,9 @@ class Held(NamedTuple):
     layout: Layout
     tensors: tuple[torch.Tensor, ...]
 
+    def by_name(self) -> dict[str, torch.Tensor]:
+        return {leaf.name: x for leaf, x in zip(self.layout.leaves, self.tensors, strict=True)}
+
     def copy(self) -> "Held":
         return Held(self.layout, tuple(x.detach().clone() for x in self.tensors))
 
@@ -80,15 +91,27 @@ class Held(NamedTuple):
 class Store:
     """The slots that hold a model's state."""
 
-    def __init__(self, slots: Sequence[Slot], is_permanent: Callable[[object], bool]) -> None:
-        """A permanent object is one that the model holds elsewhere too, so it is never rebuilt."""
-        self.slots, self.is_permanent = slots, is_permanent
+    def __init__(
+        self,
+        slots: Sequence[Slot],
+        is_permanent: Callable[[object], bool],
+        lengths: Mapping[str, Length],
+    ) -> None:
+        """A permanent object is one that the model holds elsewhere too, so it is never rebuilt.
+
+        `lengths` are guesses, by the integer's name. One that is wrong gives another layout.
+        """
+        self.slots, self.is_permanent, self._lengths = slots, is_permanent, lengths
         self.initial = self.read()
 
     def is_within(self, snapshot: Snapshot) -> bool:
         return any(snapshot.reaches(slot.owner) for slot in self.slots)
 
     def read(self) -> Held:
+        held = self._read({})
+        return self._read(held.by_name()) if self._lengths else held
+
+    def _read(self, known: Mapping[str, torch.Tensor]) -> Held:
         tensors: dict[Leaf, torch.Tensor] = {}
         names: dict[int, str] = {}
         taken: set[str] = set()
@@ -101,6 +124,8 @@ class Store:
                 leaf = Leaf(unique(name), value.dtype, value.dim() + value.is_complex())
                 tensors[leaf] = value
                 return leaf
+            if (length := self._lengths.get(name)) and _is_length(value, length, known):
+                return length
             if not isinstance(value, tuple) and (not is_mutable or self.is_permanent(value)):
                 return _constant(value)
             name = names[id(value)] = unique(name, ":")
@@ -111,9 +136,9 @@ class Store:
             return _Whole(name, type(value), parts, empty)
 
         def unique(name: str, kind: str = "") -> str:
-            """Two methods' modules may each have an attribute of one name."""
-            while kind + name in taken:
-                name += "_"
+            """Two keys of a dict may have one name, and so may attributes of two modules."""
+            names = chain([name], (f"{name}_{number}" for number in count(2)))
+            name = next(x for x in names if kind + x not in taken)
             taken.add(kind + name)
             return name
 
@@ -124,13 +149,15 @@ class Store:
     @contextmanager
     def holding(self, held: Held) -> Iterator[None]:
         """Within, the model has this state."""
-        tensors = dict(zip(held.layout.leaves, held.tensors, strict=True))
+        tensors = held.by_name()
         made: dict[str, Any] = {}
 
         def build(tree: _Tree) -> Any:
             match tree:
                 case Leaf():
-                    return tensors[tree]
+                    return tensors[tree.name]
+                case Length(name, axis):
+                    return tensors[name].shape[axis]
                 case _Constant(value=value):
                     return value
                 case _Again(name):
@@ -171,6 +198,14 @@ class Store:
 
         trees = zip(self.slots, first.trees, second.trees, strict=True)
         return next(within(slot.name, a, b) for slot, a, b in trees if a != b)
+
+
+def _is_length(value: Any, length: Length, tensors: Mapping[str, torch.Tensor]) -> bool:
+    """In a trace, whether it is so at every size."""
+    shape = tensors[length.tensor].shape if length.tensor in tensors else ()
+    if type(value) not in (int, torch.SymInt) or length.axis >= len(shape):
+        return False
+    return bool(internals.settled_formula(value) == internals.settled_formula(shape[length.axis]))
 
 
 def _constant(value: Any) -> _Constant:

@@ -8,6 +8,7 @@ import torch
 from rushlight.compiler.check.oracle import Outcome
 from rushlight.compiler.check.trials import trial_sizes
 from rushlight.compiler.frontends.torch.capture.module_source import ModuleSource
+from rushlight.compiler.frontends.torch.fidelity.our_draws import OurDraws, our_draws
 from rushlight.compiler.frontends.torch.oracle import TorchOracle
 from rushlight.compiler.frontends.torch.state.forms import STATE
 from rushlight.compiler.frontends.torch.state.layout import Held, Store
@@ -33,7 +34,9 @@ class SequenceOracle(TorchOracle):
         state: Collection[str],
         resizable: Collection[str],
     ) -> None:
-        super().__init__(stages[-1].method, table, state)
+        # PyTorch is given our random numbers if this one draws any, as the first call alone may.
+        methods = (stage.method for stage in reversed(stages))
+        super().__init__(max(methods, key=lambda x: type(our_draws(x)) is OurDraws), table, state)
         self._source, self._stages, self._store, self._resizable = source, stages, store, resizable
 
     def trials(self) -> list[Sizes]:
@@ -65,5 +68,5 @@ class SequenceOracle(TorchOracle):
         yield from ((name, visible(x)) for name, x in self._named(self._store.read()))
 
     def _named(self, held: Held) -> Iterator[tuple[str, torch.Tensor | None]]:
-        tensors = {leaf.name: x for leaf, x in zip(held.layout.leaves, held.tensors, strict=True)}
+        tensors = held.by_name()
         return ((name, tensors.get(name)) for name in self._resizable)

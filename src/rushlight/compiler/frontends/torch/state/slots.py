@@ -138,21 +138,24 @@ def items_of(value: object) -> dict[Any, Any]:
 
 
 def part_name(name: str, key: object) -> str:
-    return f"{name}.{key}".lstrip(".") if isinstance(key, str) else f"{name}[{key!r}]"
+    if isinstance(key, str):
+        return f"{name}.{key}".lstrip(".")
+    return f"{name}[{key if isinstance(key, int) else type(key).__name__}]"
 
 
-def objects_in(value: object) -> list[Any]:
-    """It and its parts at any depth, but not those of a module."""
-    found, pending = {}, [value]
+def parts_of(name: str, value: object) -> Iterator[tuple[str, Any]]:
+    """It and its parts at any depth, each with its name, but not those of a module."""
+    seen, pending = set(), [(name, value)]
     while pending:
-        if id(value := pending.pop()) not in found:
-            found[id(value)] = value
-            pending += items_of(value).values()
-    return [*found.values()]
+        name, value = pending.pop()
+        yield name, value
+        if id(value) not in seen:
+            seen.add(id(value))
+            pending += reversed([(part_name(name, key), x) for key, x in items_of(value).items()])
 
 
 def tensors_in(value: object) -> list[torch.Tensor]:
-    return [x for x in objects_in(value) if isinstance(x, torch.Tensor)]
+    return [x for _, x in parts_of("", value) if isinstance(x, torch.Tensor)]
 
 
 def slots_in(modules: Iterable[torch.nn.Module]) -> Iterator[Slot]:

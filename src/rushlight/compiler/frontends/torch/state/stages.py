@@ -157,7 +157,9 @@ class Explorer:
         if self._form_of(stage.after) is None:
             self._call(plain, form.at(held, general.sizes), general.sizes)
         if (after := self._form_of(stage.after)) is None:
-            raise refusals.not_a_tensor(self._store.differing(form.layout, stage.after))
+            alike = (x.layout for x in self.forms if x.layout.ranks == stage.after.ranks)
+            name = self._store.differing(next(alike, form.layout), stage.after)
+            raise refusals.not_a_tensor(name)
         for case in function.cases:
             simplify, nodes = case.graph.facts.simplify, stage.after_in(case.graph).values()
             pairs = zip(nodes, after.shapes, strict=True)  # a complex node has one more axis
@@ -194,7 +196,7 @@ class Explorer:
     def _note_sharing(self, held: Held) -> None:
         modules = [source.module for source in self._sources.values()]
         ours = {slot.identity for slot in self._store.slots}
-        named = [(leaf.name, x) for leaf, x in zip(held.layout.leaves, held.tensors, strict=True)]
+        named = held.by_name().items()
         others = [pair for module in modules for pair in module.named_parameters()]
         others += (
             (slot.name, slot.read())
