@@ -66,7 +66,7 @@ def operators():
 
             @torch.library.register_fake("torchvision::nms", lib=library)
             def _(boxes, scores, threshold):
-                count = torch.library.get_ctx().new_dynamic_size()
+                count = torch.library.get_ctx().new_dynamic_size(min=2)  # as torchvision says
                 return boxes.new_empty(count, dtype=torch.int64)
 
             @torch.library.register_fake("torchvision::roi_align", lib=library)
@@ -96,13 +96,13 @@ def test_boxes_are_suppressed_best_first(operators):
 @pytest.mark.parametrize(("samples", "aligned"), [(2, False), (-1, True)])
 def test_regions_are_pooled(operators, samples, aligned):
     def function(x, boxes):
-        return operators.roi_align(x, boxes, 0.5, 3, 2, samples, aligned)
+        return operators.roi_align(x, boxes, x.shape[3] / 16, 3, 2, samples, aligned)
 
     def regions(count, batch):
         return torch.cat([torch.arange(count)[:, None] % batch, random_boxes(count)], 1)
 
     shapes = {"x": "batch, c, h, w", "boxes": "n, 5"}
-    model = compiled(function, rand(2, 3, 8, 9), regions(4, 1), shapes=shapes)
+    model = compiled(function, rand(2, 3, 8, 9), regions(4, 2), shapes=shapes)
     for shape, count in [((1, 1, 1, 1), 5), ((3, 19, 12, 7), 40), ((2, 8, 5, 5), 0)]:
         assert_matches(model, function, rand(*shape), regions(count, shape[0]))
     with pytest.raises(rushlight.RunError, match="out of range"):

@@ -65,3 +65,12 @@ def test_lengths_that_cannot_be_packed_are_an_error():
     for lengths in ([3, 0], [2, 3], [5, 1]):
         with pytest.raises(rushlight.RunError):
             model(rand(4, 2), torch.tensor(lengths))
+
+
+def test_lengths_may_pass_through_numpy():
+    def function(x, lengths):
+        return pack_padded_sequence(x, lengths.numpy(), enforce_sorted=False).data
+
+    shapes = {"x": "t, batch", "lengths": "batch"}
+    model = compiled(function, rand(4, 2), torch.tensor([4, 2]), shapes=shapes)
+    assert_matches(model, function, rand(6, 3), torch.tensor([2, 6, 3]))

@@ -67,6 +67,15 @@ CALLS = {
     "nan_to_num": lambda x, h, w: x.log().nan_to_num(nan=h / 2),
     "vander": lambda x, h, w: torch.linalg.vander(x[0, 0, 0].tanh(), N=h),
     "variance": lambda x, h, w: x.var(3, correction=w // 2),
+    "tensor_as_count": lambda x, h, w: torch.linspace(0, 1, (x > 0).sum()),
+    "diagflat": lambda x, h, w: torch.diagflat(x[0, 0], w - h),
+    "groups": lambda x, h, w: F.conv2d(
+        x.view(1, -1, h, w), x[:, :, :3, :3].repeat(3, 1, 1, 1), groups=x.size(0)
+    ),
+    "depthwise_groups": lambda x, h, w: F.conv1d(x[0], x[0, 0, :, None, :3], padding=1, groups=h),
+    "transposed_groups": lambda x, h, w: F.conv_transpose2d(
+        x.view(1, -1, h, w), x.view(-1, 1, h, w)[..., :3, :3], stride=2, groups=x.size(0)
+    ),
     "tensorinv": lambda x, h, w: torch.linalg.tensorinv(torch.eye(h * 2).view(h, 2, h * 2) * w),
 }
 QUICK = 8

@@ -77,7 +77,9 @@ def by_rows(x, index, weights):
     rows, order = index[0].sort()
     starts = torch.searchsorted(rows, torch.arange(x.size(0) + 1))
     a = torch.sparse_csr_tensor(starts, index[1][order], weights[order], (x.size(0), x.size(0)))
-    return a @ x, x.relu().to_sparse() @ x.T
+    stack = torch.stack([x, -x]).relu()
+    halved = (x.relu().to_sparse() / 2).double()
+    return a @ x, halved @ x.T.double(), torch.bmm(stack.to_sparse(), stack.mT)
 
 
 @pytest.mark.parametrize(

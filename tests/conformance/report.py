@@ -60,6 +60,7 @@ from a fault in a kernel.
 | `split`, `chunk` and `unbind` along a dynamic dimension | The number of results is that of the example, and other sizes raise `ShapeError`. |
 | Antialiased interpolation of an image one pixel wide | The result is that of the transposed image, which PyTorch's is not. |
 | Nearest interpolation by a factor such as 1.1 that leaves a size unchanged, or such as 2.1 that doubles it | PyTorch's result depends on the image's strides, so only a contiguous one is accepted. |
+| Singular matrices | Where the result is decided by rounding, as are the factors of `qr` and `lu`, it differs: see [Linear algebra](linear-algebra.md). |
 | `embedding_bag` | Its three results that serve the backward pass may differ. If the last offset is included, it must be the number of indices. |
 """  # noqa: E501
 

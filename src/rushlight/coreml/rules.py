@@ -284,6 +284,7 @@ def _convolution(op: ops.Conv, taps: Node, x: Var, weight: Var, bias: dict[str, 
     if not x.dtype.is_float:
         raise UnsupportedError("Core ML convolves only floats")
     _constant(taps.shape, "shape of the weight")
+    _constant([op.groups], "number of groups")
     if not taps.is_fixed and (max(op.dilation) > 1 or taps.rank > 4):
         raise UnsupportedError("Core ML needs a constant weight with dilation or in 3 dimensions")
     options = {"dilations": op.dilation, "groups": op.groups, **_window_attributes(op), **bias}

@@ -68,13 +68,13 @@ def _windows(op: Sliding, x: Node, window: Shape, fill: float) -> Node:
 def _conv(wide: bool, op: ops.Conv, x: Node, weight: Node) -> Node:
     """The result is channels-last."""
     channels, group_inputs, *window = weight.shape
-    rank, group_outputs = len(window), channels // op.groups
+    rank, group_outputs = len(window), x.graph.facts.simplify(channels // op.groups)
     if wide and _suits_winograd(op, x, weight):
         return _winograd(op, x, weight)
     windows = _windows(op, x, tuple(window), 0)
     outer = windows.shape[: rank + 1]
     filters = build.permute(weight, (*range(2, rank + 2), 1, 0))
-    if group_inputs == 1 and op.groups > 1 and group_outputs == 1:
+    if group_inputs == 1 and op.groups != 1 and group_outputs == 1:
         dtype = x.dtype.computed
         filters = build.cast(build.reshape(filters, (*window, channels)), dtype)
         return build.reduce(

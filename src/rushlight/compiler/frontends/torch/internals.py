@@ -75,6 +75,11 @@ def is_operator(target: object) -> bool:
     return isinstance(target, torch._ops.OpOverload)
 
 
+def is_packet(target: object) -> bool:
+    """Whether it stands for all the overloads of an operator."""
+    return isinstance(target, torch._ops.OpOverloadPacket)
+
+
 def is_higher_order(target: object) -> bool:
     return isinstance(target, torch._ops.HigherOrderOperator)
 

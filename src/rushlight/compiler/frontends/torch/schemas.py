@@ -9,12 +9,13 @@ from rushlight.compiler.lowering.registry import RULES
 STORAGE_ARGUMENTS = frozenset(
     ("layout", "device", "pin_memory", "memory_format", "non_blocking", "requires_grad")
 )
+OWN_NAMESPACES = ("aten", "prims", "rushlight")
 _OPAQUE_KERNELS = ("CPU", "CompositeExplicitAutograd", "Meta")
 
 
 def is_custom(target: Any) -> bool:
     """Whether the host must supply it. A few of other libraries' operators have rules."""
-    if not internals.is_operator(target) or target.namespace in ("aten", "prims", "rushlight"):
+    if not internals.is_operator(target) or target.namespace in OWN_NAMESPACES:
         return False
     return target.name() not in RULES
 

@@ -219,7 +219,7 @@ class Orthogonalise(Operator):
                 order[places], order[places + 1] = right, left
                 p, q = a[:, left], a[:, right]
                 pp, qq, pq = (
-                    (u * v)[..., : self.width].sum(2, keepdims=True)  # type: ignore[misc]
+                    (u * v)[..., : self.width].sum(2, keepdims=True)
                     for u, v in ((p, p), (q, q), (p, q))
                 )
                 turns = abs(pq) > ORTHOGONAL * np.sqrt(pp) * np.sqrt(qq) + 1e-150

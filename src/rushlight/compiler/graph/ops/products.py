@@ -98,10 +98,11 @@ class Sliding(Operator):
 class Conv(Sliding):
     """Convolution by `[out channels, channels / groups, *window]`, in any number of dimensions."""
 
-    groups: int = 1
+    groups: Size = 1
 
     def infer(self, facts: Facts, x: TensorType, weight: TensorType) -> TensorType:
         assert x.dtype is weight.dtype and x.rank == weight.rank == len(self.stride) + 2
+        facts.require(expr.at_most(1, self.groups))
         facts.unify(x.shape[1], weight.shape[1] * self.groups)
         facts.unify(weight.shape[0] % self.groups, 0)
         return x.with_shape(
@@ -109,6 +110,7 @@ class Conv(Sliding):
         )
 
     def evaluate(self, result: TensorType, x: Array, weight: Array) -> Array:
+        assert isinstance(self.groups, int)
         batch, channels, *spatial = result.static_shape
         windows = self.windows(widened(x), weight.shape[2:], 0)
         taps = math.prod(weight.shape[2:])

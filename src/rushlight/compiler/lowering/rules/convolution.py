@@ -44,7 +44,7 @@ def convolve(
             (p, p) for p in per_axis([0] if isinstance(padding, str) else padding, count)
         )
     batched = build.with_rank(x, weight.rank)
-    op = ops.Conv(per_axis(stride, count), widths, spacing, fixed(groups, "the number of groups"))
+    op = ops.Conv(per_axis(stride, count), widths, spacing, groups)
     return _finish(x.graph.add(op, batched, weight), bias, x.rank)
 
 
@@ -128,7 +128,6 @@ def convolve_transposed(
     would make NaN of an infinite input. Each tap is then a channel, and the products are added.
     """
     count, batched, facts = weight.rank - 2, build.with_rank(x, weight.rank), x.graph.facts
-    groups = fixed(groups, "the number of groups")
     steps, spacing = (
         _constants(stride, count, "the stride"),
         _constants(dilation, count, "the dilation"),

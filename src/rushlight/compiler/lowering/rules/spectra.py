@@ -139,7 +139,8 @@ def eigenpairs_or_values(a: Node, triangle: str, has_vectors: bool) -> list[Node
 
 
 def _usual_share(a: Node) -> Operand:
-    return expr.multiply(expr.maximum(*a.shape[-2:]), float(np.finfo(a.dtype.numpy).eps))
+    share: Operand = expr.multiply(expr.maximum(*a.shape[-2:]), float(np.finfo(a.dtype.numpy).eps))
+    return share
 
 
 def _significant(a: Node, values: Node, absolute: Operand | None, share: Operand | None) -> Node:

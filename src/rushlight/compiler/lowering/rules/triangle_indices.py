@@ -13,8 +13,8 @@ from rushlight.compiler.symbolic import Size, expr
 def _lower_count(rows: Size, columns: Size, offset: Size) -> Size:
     def ramp(last: Size) -> Size:
         """1 + 2 + ... + last."""
-        last = expr.maximum(last, 0)
-        return last * (last + 1) // 2
+        count: Size = expr.maximum(last, 0)
+        return count * (count + 1) // 2
 
     whole_rows = ramp(rows + offset) - ramp(offset)
     return whole_rows - ramp(rows + offset - columns) + ramp(offset - columns)

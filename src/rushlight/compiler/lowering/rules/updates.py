@@ -122,6 +122,11 @@ def to_or_from_diagonal(x: Node, offset: Size) -> Node:
     return (embed_diagonal if x.rank == 1 else diagonal)(x, offset, 0, 1)
 
 
+@rule("diagflat")
+def flat_to_diagonal(x: Node, offset: Size) -> Node:
+    return embed_diagonal(build.reshape(x, [x.type.elements]), offset, 0, 1)
+
+
 @rule("index_put _unsafe_index_put _index_put_impl")
 def index_put(
     x: Node, given: Sequence[Node | None], values: Node, accumulate: bool, unsafe: bool = False

@@ -1,12 +1,15 @@
 """Traces packed sequences, for which PyTorch reads `batch_sizes` as Python's integers."""
 
+import sys
+import traceback
 from functools import partial
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
 from torch.nn.utils.rnn import PackedSequence
 
+from rushlight.compiler.frontends.torch import sites
 from rushlight.compiler.frontends.torch.patches.twins import twin_of
 
 # An attribute of the tensor `batch_sizes`: its first element, as the trace knows it.
@@ -34,8 +37,31 @@ def _pad(data: Tensor, batch_sizes: Tensor, batch_first: bool, value: float, len
     return padded, lengths
 
 
-def replacement(function: Any) -> Any:
+class _Lengths:
+    """`lengths.numpy()`, which a trace can pack and do nothing else with."""
+
+    def __init__(self, tensor: Tensor) -> None:
+        self.tensor = tensor.clone()
+
+    def _refuse(self, *_: object) -> NoReturn:
+        raise TypeError("lengths.numpy() can only be passed to pack_padded_sequence")
+
+    __bool__ = __eq__ = __ne__ = __getitem__ = __len__ = __array__ = _refuse
+
+
+def _is_about_to_pack() -> bool:
+    """Whether the innermost of the model's running functions names the function that packs."""
+    codes = (frame.f_code for frame, _ in traceback.walk_stack(sys._getframe(1)))
+    code = next((code for code in codes if sites.is_users(code.co_filename)), None)
+    return code is not None and "pack_padded_sequence" in (*code.co_names, *code.co_freevars)
+
+
+def replacement(function: Any, args: Any) -> Any:
     """What is to be called in place of one of PyTorch's functions."""
+    if function is Tensor.numpy and _is_about_to_pack():
+        return lambda tensor, **_: _Lengths(tensor)
+    if function is torch.as_tensor and args and isinstance(args[0], _Lengths):
+        return lambda lengths, *rest, **named: function(lengths.tensor, *rest, **named)
     if function is torch._pack_padded_sequence:
         return _pack
     return _pad if function is torch._pad_packed_sequence else function

@@ -93,10 +93,18 @@ def restore(graph: torch.fx.Graph) -> None:
             node.target = _ORIGINALS[node.target]
 
 
+def _is_count(value: Any) -> bool:
+    """Whether it is a tensor that PyTorch would take for an integer."""
+    if not isinstance(value, torch.Tensor):
+        return False
+    with torch._C.DisableTorchFunction():
+        return value.dim() == 0 and value.dtype in (torch.int64, torch.int32)
+
+
 def _examples(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [_examples(item) for item in value]
-    return internals.example_of(value)
+    return 1 if _is_count(value) else internals.example_of(value)
 
 
 def _dynamic_call(name: str, args: Any, kwargs: dict[str, Any]) -> Callable[[], Any] | None:
@@ -105,6 +113,10 @@ def _dynamic_call(name: str, args: Any, kwargs: dict[str, Any]) -> Callable[[], 
     samples = {key: _examples(x) for key, x in kwargs.items()}
     target = internals.overload_for(name, _examples(args), samples)
     arguments = schemas.named_arguments(target, args, kwargs)
+    counts = [key for key, value in arguments.items() if _is_count(value)]
+    if not set(counts) <= {*_plain_parameters(target)}:
+        return None  # it may be another overload's tensor
+    arguments |= {key: arguments[key].item() for key in counts}
     is_needed = name in _UNTRACEABLE or is_dynamic(arguments[x] for x in _plain_parameters(target))
     if not is_needed or internals.schema(target).is_mutable:
         return None
@@ -143,10 +155,20 @@ def _enter(mode: Any, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         return torch.overrides.redispatch_function(function, (), args, kwargs)
 
 
+def _foreign_with_rule(function: Any) -> Any:
+    """Another library's shapes may be less general: torchvision's `nms` keeps at least 2 boxes."""
+    target: Any = getattr(function, "default", None) if internals.is_packet(function) else function
+    is_foreign = internals.is_operator(target) and target.namespace not in schemas.OWN_NAMESPACES
+    return target if is_foreign and target.name() in RULES else None
+
+
 def replacement(mode: Any, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     """What is to be called in place of one of PyTorch's functions."""
+    if (foreign := _foreign_with_rule(function)) is not None:
+        return twin_of(foreign)
     name = getattr(function, "__name__", "")
-    if name not in _UNTRACEABLE and not (is_dynamic(args) or is_dynamic(kwargs.values())):
+    given = (*args, *kwargs.values())
+    if name not in _UNTRACEABLE and not is_dynamic(given) and not any(map(_is_count, given[1:])):
         return function
     if type(function) is FunctionType and function.__module__.startswith("torch.nn.functional"):
         return partial(_enter, mode, function)
