@@ -207,3 +207,26 @@ def test_bad_parameters_in_the_data_are_errors():
 def test_fractional_pooling_is_pytorchs(function, shape, sizes):
     model, x = compiled(function, rand(2, 3, 9, 8), shapes={"x": shape}), rand(*sizes)
     assert_matches_with_our_draws(model, function, x.where(x < 1, torch.nan))
+
+
+def test_a_model_may_sample_in_a_python_loop_and_keep_what_it_drew():
+    class Walk(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.past = None
+
+        def forward(self, x):
+            steps = []
+            for row in x:
+                if torch.rand(()) < 0.5:
+                    row = torch.distributions.Normal(row, 1.0).sample()
+                steps.append(row)
+            new = torch.stack(steps)
+            self.past = new if self.past is None else torch.cat([self.past, new])
+            return self.past.sum(0)
+
+    walk, before = Walk(), torch.get_rng_state()
+    model = compiled(walk, rand(3, 2), shapes={"x": "n, 2"}, where="n > 1")
+    assert torch.get_rng_state().equal(before)
+    for length in (9, 4):
+        assert_matches_with_our_draws(model, walk, rand(length, 2))

@@ -8,6 +8,7 @@ from rushlight.compiler.frontends.torch.capture.requests import sources_of
 from rushlight.compiler.frontends.torch.capture.source import Source
 from rushlight.compiler.frontends.torch.fidelity import verification
 from rushlight.compiler.frontends.torch.oracle import GrowingOracle, TorchOracle
+from rushlight.compiler.frontends.torch.patches.randomness import SeedingError
 from rushlight.compiler.frontends.torch.patches.table import quiet
 from rushlight.compiler.frontends.torch.specialise.cases import TracedMethod
 from rushlight.compiler.frontends.torch.state import assembly
@@ -30,6 +31,8 @@ def trace(request: Method) -> tuple[Module, list[Oracle]]:
     modules = {k: x for k, x in sources.items() if type(x) is ModuleSource and not x.is_ours}
     try:
         return _trace(request, sources)
+    except SeedingError:
+        raise
     except (CompileError, ShapeError):
         with quiet():
             store = find_store([*modules.values()]) if modules else None

@@ -16,6 +16,10 @@ from rushlight.compiler.site import NOWHERE
 from rushlight.errors import CompileError
 
 
+class SeedingError(CompileError):
+    """The model seeds the global generator, so the compiler must not call it again."""
+
+
 def shape_of_sample(*tensors: torch.Tensor, generator: object = None) -> torch.Tensor:
     given = (x for x in tensors if torch.is_tensor(x))
     return tensors[0].new_empty(torch.broadcast_shapes(*(x.shape for x in given)))
@@ -50,7 +54,7 @@ def _places() -> list[sites.Place]:
 
 def refuse(*_: object, **__: object) -> NoReturn:
     place = sites.innermost(reversed(_places()))
-    raise CompileError(
+    raise SeedingError(
         f"The model seeds or rewinds PyTorch's random generator in {sites.site_at(place)}, which "
         f"a compiled model cannot follow.{sites.quotation(place)}\nRemove that, and call seed() on "
         "the loaded model. Or keep numbers that must never change in a buffer."

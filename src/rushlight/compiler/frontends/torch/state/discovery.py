@@ -38,13 +38,14 @@ _MOST_REPEATS = 8  # of one method, while each call changes a slot that none bef
 
 @contextlib.contextmanager
 def undone(sources: Sequence[ModuleSource]) -> Iterator[None]:
-    """A context after which the model's attributes and tensors are as they were before it."""
+    """A context after which the model, and PyTorch's generator, are as they were before it."""
     with contextlib.ExitStack() as stack:
         for source in sources:
             stack.enter_context(source.preserved())
         held = (x for slot in slots_in(x.module for x in sources) for x in tensors_in(slot.read()))
         buffers = {id(x): x for x in held if not isinstance(x, torch.nn.Parameter)}
         stack.enter_context(internals.restored([*filter(has_values, buffers.values())]))
+        stack.enter_context(PrivateGenerator())
         yield
 
 
