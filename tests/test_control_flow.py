@@ -101,10 +101,14 @@ def test_what_is_stated_of_an_item_is_checked():
             model(rand(7), torch.tensor(count))
 
 
-def test_a_python_branch_on_data_is_refused_with_the_way_out(capfd):
-    with pytest.raises(rushlight.CompileError, match=r"(?s)test_control_flow\.py:\d+.*torch\.cond"):
-        program(lambda x: x if x.sum() > 0 else -x, rand(3))
+def test_a_python_branch_on_data_compiles_in_silence(capfd):
+    def function(x):
+        return x if x.sum() > 0 else -x
+
+    model = compiled(function, rand(3))
     assert capfd.readouterr() == ("", "")
+    for sign in (1, -1):
+        assert_matches(model, function, sign * rand(3))
 
 
 def test_autocast_regions_narrow_what_pytorch_narrows():

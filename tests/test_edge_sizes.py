@@ -57,24 +57,17 @@ def test_a_question_behind_a_harmless_one_is_still_asked():
         return x * 2 if x.shape[0] == 1 and not 1 < x.shape[1] < 7 else x * 3
 
     model = compiled(net, rand(2, 3), shapes={"x": "a, b"})
-    for shape in ((1, 1), (1, 2), (2, 1), (2, 7)):
+    for shape in ((1, 1), (1, 2), (2, 1), (2, 7), (1, 7)):
         assert_matches(model, net, rand(*shape))
-    with pytest.raises(rushlight.ShapeError):
-        model(rand(1, 7))
 
 
-def test_past_the_limit_of_traces_a_size_is_refused():
+def test_past_the_limit_of_traces_the_branches_are_compiled():
     def net(x):
         return x + sum(2**axis for axis in range(5) if x.shape[axis] == 1)
 
     model = compiled(net, rand(2, 2, 2, 2, 2), shapes={"x": "a, b, c, d, e"}, check=False)
-    refused = 0
     for shape in itertools.product((1, 2), repeat=5):
-        try:
-            assert_matches(model, net, rand(*shape))
-        except rushlight.ShapeError:
-            refused += 1
-    assert refused == 2**5 - 16
+        assert_matches(model, net, rand(*shape))
 
 
 def test_a_size_at_which_the_result_changes_rank_is_refused():
@@ -139,9 +132,13 @@ def test_a_harmless_question_about_a_size_inside_the_model_limits_nothing():
     assert_matches(model, net, rand(9))
 
 
-def test_one_that_matters_does():
-    model = compiled(lambda x: centre(x.unfold(0, 8, 4)), rand(20), shapes={"x": "samples"})
-    assert described(model)["constraints"] == ["samples >= 12"]
+def test_one_that_matters_is_a_branch():
+    def net(x):
+        return centre(x.unfold(0, 8, 4))
+
+    model = compiled(net, rand(20), shapes={"x": "samples"})
+    for samples in (8, 11, 12, 31):
+        assert_matches(model, net, rand(samples))
 
 
 def test_a_single_size_that_the_trace_excludes_gets_its_own():

@@ -338,8 +338,7 @@ def test_a_size_is_an_int(kind):
     module = Holder(lambda _, x: x * (2 if isinstance(n := x.shape[0], kind) and n > 64 else 1))
     model = unchecked(module)
     np.testing.assert_array_equal(model(np.ones(64, "f")), np.ones(64))
-    with pytest.raises(rushlight.ShapeError, match="at most 64"):
-        model(np.ones(100, "f"))
+    np.testing.assert_array_equal(model(np.ones(100, "f")), np.full(100, 2))
     assert_right(Holder(lambda _, x: x * (2 if isinstance(x.shape[0] / 2, float) else 1)))
 
 
@@ -405,10 +404,11 @@ def test_inputs_that_are_told_apart_by_identity_are_refused():
     rushlight.compile(Function(lambda q, k: q * 2 if q is k else q + k), (X, X))
 
 
-def test_a_size_may_be_printed_but_not_looked_up_as_text():
+def test_a_size_may_be_printed_and_looked_up_as_text():
     assert_right(Holder(lambda _, x: print(f"{x.shape[0]} rows", str(x.shape[0])) or x + 1))
-    with pytest.raises(rushlight.ShapeError, match="fixes it at 20"):
-        unchecked(Holder(lambda _, x: x * {"100": 2}.get(f"{x.shape[0]}", 1)))
+    model = unchecked(Holder(lambda _, x: x * {"100": 2}.get(f"{x.shape[0]}", 1)))
+    for size, factor in ((100, 2), (10, 1), (101, 1)):
+        np.testing.assert_array_equal(model(np.ones(size, "f")), np.full(size, factor))
 
 
 @functools.lru_cache

@@ -139,17 +139,13 @@ def test_sizes_are_divided_by_floats_as_in_python():
 @pytest.mark.parametrize(
     "asks", [lambda n: n % 1.5 > 0.6, lambda n: n / 2 % 1 == 0.5, lambda n: n // 0.1 < 30]
 )
-def test_branch_on_a_division_of_floats_accepts_the_sizes_that_take_it(asks):
+def test_branch_on_a_division_of_floats_takes_pythons_side(asks):
     def branch(x):
         return x + 1 if asks(x.shape[0]) else x - 1
 
     model = compiled(branch, rand(12), shapes={"x": "n"})
     for n in range(2, 20):  # 1 may have a trace of its own
-        if asks(n) == asks(12):
-            assert_matches(model, branch, rand(n))
-        else:
-            with pytest.raises(rushlight.ShapeError):
-                model(rand(n))
+        assert_matches(model, branch, rand(n))
 
 
 @pytest.mark.parametrize(

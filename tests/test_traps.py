@@ -106,8 +106,7 @@ def test_a_branch_on_a_size_is_never_taken_wrongly():
 
     model = compiled(by_parity, rand(4), shapes={"x": "N"})
     assert_matches(model, by_parity, rand(6))
-    with pytest.raises(rushlight.ShapeError, match=r"(?s)x\.shape\[0\].*test_traps\.py"):
-        model(np.ones(3, np.float32))
+    assert_matches(model, by_parity, rand(3))
 
 
 def test_size_one_takes_its_own_path():

@@ -112,9 +112,9 @@ def chunk(input: Tensor, chunks: Any, dim: int = 0) -> Any:
     size = input.shape[dim]
     if not any(map(_is_dynamic, (size, chunks))) or chunks <= 0:
         return NotImplemented
-    step = torch.sym_max((size + chunks - 1) // chunks, 1)
+    step = (size + chunks - 1) // chunks
     when_empty = chunks * (1 - torch.sym_min(size, 1))
-    count = torch.sym_max((size + step - 1) // step, when_empty)
+    count = torch.sym_max((size + step - 1) // torch.sym_max(step, 1), when_empty)
     return _pieces(input, dim, torch.sym_min(count, chunks), step)
 
 
