@@ -52,6 +52,18 @@ def test_views_and_writes_share_memory_as_in_pytorch():
     assert_matches(model, function, rand(9, 4, 2))
 
 
+def test_a_complex_number_may_come_from_a_size():
+    def function(x):
+        step = -2j * math.pi / x.shape[0]
+        z = torch.exp(step * torch.arange(x.shape[0]))
+        alias = z[1:]
+        z *= 1 / (1 - step) - step * step
+        return alias, x.double() * -step, x / step
+
+    model = compiled(function, rand(4), shapes={"x": "n"})
+    assert_matches(model, function, rand(11))
+
+
 def test_rotary_positions_read_a_complex_buffer():
     class Rotary(torch.nn.Module):
         def __init__(self):

@@ -22,6 +22,7 @@ _REASONS = {
     ops.While: "a loop at run time, as in a recurrent layer, is not exported",
     ops.Check: "Core ML cannot raise an error at run time",
     ops.RandomBits: "random numbers are not exported",
+    ops.Fourier: "MIL has no Fourier transform",
     ops.HostCall: "Core ML cannot call a custom operator",
     ops.Bitcast: "MIL cannot read the bits of one type as another",
     ops.SparseAttention: "MIL has no sparse attention",

@@ -1,6 +1,8 @@
 """For each patch, a use of the compiler that goes wrong without it."""
 
+import itertools
 import math
+import operator
 import queue
 import random
 from concurrent.futures import ThreadPoolExecutor
@@ -261,6 +263,18 @@ right_at("SymInt.__floordiv__", lambda x: x * (x.shape[0] // 0.1), 3, 7)
 right_at("SymInt.__rfloordiv__", lambda x: x * (-5e-324 // x.shape[0]), 3, 5)
 right_at("SymFloat.__floordiv__", lambda x: x * (x.shape[0] / 1 // 0.1), 3, 7)
 right_at("SymFloat.__rfloordiv__", lambda x: x * (3.0 // (x.shape[0] / 50)), 5, 10)
+
+
+def _with_complex(kind, name, side):
+    def function(x):
+        operands = x.shape[0] if kind == "SymInt" else x.shape[0] / 2, 1 + 2j
+        return x * getattr(operator, name)(*(reversed(operands) if side else operands))
+
+    right_at(f"{kind}.__{side}{name}__", function, 3, 5)
+
+
+for _case in itertools.product(("SymInt", "SymFloat"), ("add", "sub", "mul", "truediv"), ("", "r")):
+    _with_complex(*_case)
 right_or_refused("SymNode.mod", lambda x: x * (x.shape[0] % 1.5 <= 0.5 and 2), rand(7, 3))
 right_or_refused("python_mod", lambda x: x * (int((x.shape[0] - 9) % 1.5) == 0 and 2), rand(7, 3))
 right_at("_merge_output", lambda x: torch.cond(x.sum() > 0, lambda: x[:1] * 2, lambda: x.cos()))

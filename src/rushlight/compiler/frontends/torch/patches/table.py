@@ -15,6 +15,7 @@ from rushlight.compiler.frontends.torch.patches import (
     attributes,
     calls,
     constructors,
+    dynamic_complex,
     float_division,
     hooks,
     isolation,
@@ -173,6 +174,12 @@ PATCHES: dict[Phase, list[Patch]] = {
                 "PyTorch traces `a // b` as `floor(a / b)`, which makes `3 // 0.1` 30, not 29.")
           for kind in ("SymInt", "SymFloat")
           for name, flag in (("__floordiv__", False), ("__rfloordiv__", True))),
+        *(Patch(f"torch:{kind}.__{side}{name}__", None,
+                partial(dynamic_complex.arithmetic, name=name, reflected=bool(side)),
+                "PyTorch has no complex number that comes from a size, as `2j / n` does.")
+          for kind in ("SymInt", "SymFloat")
+          for name in dynamic_complex.OPERATIONS
+          for side in ("", "r")),
         Patch("torch.fx.experimental.sym_node:SymNode.mod", "self other",
               float_division.float_remainder, "PyTorch simplifies `%` as if on integers."),
         Patch("torch.utils._sympy.value_ranges:SymPyValueRangeAnalysis.python_mod", None,
