@@ -276,6 +276,69 @@ def test_a_count_that_is_the_length_of_the_cache_is_read_from_it():
         assert_matches(model, eager, rand(length, 4))
 
 
+def starts_again(self, x):
+    if x.sum() > 0:
+        self.seen = None
+    return joined(self, x)
+
+
+@pytest.mark.parametrize("sign", [1, slow(-1)])
+def test_a_branch_on_data_may_start_the_cache_again(sign):
+    eager = Stepping(starts_again, seen=None)
+    model = compiled(eager, sign * torch.ones(3, 4), shapes={"x": "n, 4"})
+    for length, shift in [(2, -3), (5, -3), (1, 3), (4, -3)]:
+        assert_matches(model, eager, rand(length, 4) + shift)
+
+
+def logs_beside_a_branch(self, x):
+    self.calls += 1
+    self.mean = 0.9 * self.mean + 0.1 * x.mean()
+    if x.min() > 100:
+        self.log.append(x.shape[0])
+        self.last, x = x, x * 2
+    if self.calls % 100 == 0:
+        print(self.calls, x.shape)
+    return x + 1
+
+
+def test_a_log_beside_a_branch_on_data_is_no_state():
+    eager = Stepping(logs_beside_a_branch, calls=0, mean=0.0, log=[], last=None)
+    model = compiled(eager, rand(3, 4), shapes={"x": "n, 4"})
+    assert not model.state
+    for shift in (0, 200):
+        assert_matches(model, eager, rand(2, 4) + shift)
+
+
+def branches_on_a_count_on_other_data(self, x):
+    self.length += 1
+    return x * 2 if x.min() > 100 and self.length > 5 else x
+
+
+def counts_rare_data(self, x):
+    if x[0, 0] == 0.125:
+        self.length += 1
+    return x * 2 if self.length > 3 else x
+
+
+def reads_a_count_on_other_data(self, x):
+    self.length += 1
+    return x * self.length if x.min() > 100 else x
+
+
+def remembers_a_long_input(self, x):
+    y = x * 2 if self.was_long else x
+    if x.shape[0] > 1_000_000:
+        self.was_long = True
+    return y
+
+
+def forgets_on_some_data(self, x):
+    y = joined(self, x)
+    if x.sum() < 100:
+        self.seen = None
+    return y
+
+
 def counts_past_a_window(self, x):
     y = counts_rows(self, x)
     self.seen = self.seen[-1000:]
@@ -323,6 +386,11 @@ def changes_type(self, x):
         (remembers_a_size, {"first": 3}, "A call changes first"),
         (skips_the_first_call, {"seen": torch.empty(0, 4), "first": True}, "A call changes first"),
         (counts_past_a_window, {"length": 0}, "A call changes length, which"),
+        (counts_rare_data, {"length": 0}, "A call changes length"),
+        (reads_a_count_on_other_data, {"length": 0}, "A call changes length"),
+        (remembers_a_long_input, {"was_long": False}, "A call changes was_long"),
+        (forgets_on_some_data, {}, "leaves seen as None on one side"),
+        (branches_on_a_count_on_other_data, {"length": 0}, "A call changes length"),
         (collects, {"seen": []}, "A call changes seen, which gains tensors"),
         (counts_in_a_tuple, {"seen": (torch.empty(0, 4), 0)}, r"A call changes seen\[1\], which"),
         (writes_through_an_alias, {"other": None}, "seen shares memory with other"),

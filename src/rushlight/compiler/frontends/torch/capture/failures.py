@@ -131,8 +131,8 @@ def python_state(names: Sequence[str], read: BaseException | None) -> CompileErr
     listed = ", ".join(names[:_MOST_LISTED]) + (" and more" if names[_MOST_LISTED:] else "")
     return CompileError(
         f"A call changes {listed}, and a later call reads that{at}.{line}\nA compiled model keeps "
-        "only buffers between calls. Hold it in a tensor of fixed shape that is declared with "
-        "register_buffer, and test that with torch.where, or pass it in and return it."
+        "only tensors between calls. Hold it in a buffer that is declared with register_buffer, "
+        "read it from the shape of a cache, or pass it in and return it."
     )
 
 

@@ -104,6 +104,8 @@ class ModuleSource(Source):
 
         def call_once(inputs: list[Any]) -> tuple[list[Any], pytree.TreeSpec]:
             leaves, tree = self._call(inputs, shown.order)
+            for change in self._snapshots[-1].changes() if self.plan else ():
+                record.changed_on_paths.setdefault(change.place.name, set()).add(type(change.new))
             return assignments.end(leaves), tree
 
         def call_model(inputs: list[Any]) -> list[Any]:
@@ -262,7 +264,8 @@ class ModuleSource(Source):
             )
             record.memos += ran
         changed = [change.place for change in before.changes()]
-        record.changed = [place.name for place in (*changed, *before.opaque)]
+        names = (place.name for place in (*changed, *before.opaque))
+        record.changed = [*dict.fromkeys((*names, *record.changed_on_paths))]
 
 
 def _memos_of(frame: FrameType) -> list[Any]:

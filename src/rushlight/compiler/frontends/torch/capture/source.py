@@ -27,6 +27,8 @@ class CallRecord:
 
     coverage: Coverage = field(default_factory=Coverage)
     changed: list[str] = field(default_factory=list)  # the names of Python's variables
+    # In a trace of every path, those that any path changes, each with the types of its new values.
+    changed_on_paths: dict[str, set[type]] = field(default_factory=dict)
     memos: list[Any] = field(default_factory=list)  # the functions under `lru_cache` that ran
     contiguities: set[bool] = field(default_factory=set)  # what `is_contiguous` told it
     has_read_strides: bool = False

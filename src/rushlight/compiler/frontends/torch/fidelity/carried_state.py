@@ -7,9 +7,12 @@ by an `Unknown`, and calls are made in different orders.
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache, partial
+from itertools import product
+from operator import eq
 from typing import Any
 
 import torch
+from torch.fx import map_arg
 
 from rushlight.compiler.check.trials import trial_sizes
 from rushlight.compiler.frontends.torch import internals, schemas
@@ -20,8 +23,9 @@ from rushlight.compiler.frontends.torch.capture.python_state import (
     Snapshot,
     has_same_value,
 )
+from rushlight.compiler.frontends.torch.events import Branch, Loop
 from rushlight.compiler.frontends.torch.fidelity import hazards
-from rushlight.compiler.frontends.torch.fidelity.caller import Caller
+from rushlight.compiler.frontends.torch.fidelity.caller import EXTREME_TURNS, Caller
 from rushlight.compiler.frontends.torch.fidelity.our_draws import our_draws
 from rushlight.compiler.frontends.torch.fidelity.unknown import (
     Unknown,
@@ -34,6 +38,7 @@ from rushlight.compiler.signature.declaration import Sizes
 
 _MOST_CALLS = 32  # that follow one unknown value from variable to variable
 _MOST_PATHS = 16  # through the branches on one unknown value
+_MOST_QUESTIONS = 1000  # about it in one trace
 
 Plant = Callable[[Unknown], object]  # puts it into the model
 
@@ -41,18 +46,39 @@ Plant = Callable[[Unknown], object]  # puts it into the model
 def verify(writer: Caller, variant: Variant, reader: Caller, names: list[str]) -> None:
     """`names` are those of what `writer` changed when it was traced."""
     sizes = variant.sizes if reader is writer else reader.method.variants[0].sizes
-    with writer.source.preserved(), reader.source.preserved():
-        for name, plant in _moving(writer, variant.sizes):
-            if name not in writer.state_paths and (error := _shown_by(plant, reader, sizes)):
-                raise failures.python_state([name], error)
+    writes = _other_ways(writer, variant)
+    general = reader.method.variants[0]
+    reads = writes if reader is writer else _other_ways(reader, general)
+    tested = set(writer.state_paths)
 
-    def compare(prepare: Callable[[], object], then: Sizes) -> None:
-        expected = reader.fresh(then, turn=1)
+    def test(plants: Iterable[tuple[str, Plant]]) -> None:
+        plants = [(name, plant) for name, plant in plants if name not in tested]
+        for (name, plant), way in product(plants, [(sizes, 1), *reads]):
+            if error := _shown_by(plant, reader, *way):
+                raise failures.python_state([name], error)
+        if plants and _has_branches(general) and (error := _shown_in_traces(plants, reader)):
+            raise failures.python_state([*dict(plants)], error)
+        tested.update(name for name, _ in plants)
+
+    unseen = _hard_to_reach(variant)
+    for way in [(variant.sizes, 0), *writes]:
+        with writer.source.preserved(), reader.source.preserved():
+            fresh = writer.source.snapshot()
+            test(_moving(writer, *way))
+            unseen -= {change.place.name for change in fresh.changes()}
+    with writer.source.preserved(), reader.source.preserved():
+        places = {x.name: x for x, _ in writer.source.snapshot().values()} if unseen else {}
+        if absent := sorted(unseen - places.keys() - tested):
+            raise failures.python_state(absent, None)
+        test((name, partial(_assign, x)) for name, x in places.items() if name in unseen)
+
+    def compare(prepare: Callable[[], object], then: Sizes, turn: int = 1) -> None:
+        expected = reader.fresh(then, turn)
         with writer.source.preserved(), reader.source.preserved():
             prepare()
-            actual = reader.eager(then, turn=1)
+            actual = reader.eager(then, turn)
         # A model that fails on its second call has no other answer to give.
-        if actual and expected and reader.mismatch(actual, expected, then, turn=1):
+        if actual and expected and reader.mismatch(actual, expected, then, turn):
             raise failures.python_state(names, None)
 
     trials = [variant.sizes, *(x for x in trial_sizes(writer.method.size_space) if all(x.values()))]
@@ -60,8 +86,43 @@ def verify(writer: Caller, variant: Variant, reader: Caller, names: list[str]) -
         compare(partial(writer.eager, first, turn=2), sizes)
     for then in trials[1:] if reader is writer else ():
         compare(partial(writer.eager, variant.sizes, turn=2), then)
+    for way in writes:
+        compare(partial(writer.eager, *way), sizes)
+    for way in reads:
+        compare(partial(writer.eager, variant.sizes, turn=2), *way)
     # A record, such as the longest length so far, may grow only at sizes too large to try.
     compare(partial(_raise_records, writer, variant.sizes, names), sizes)
+
+
+def _has_branches(variant: Variant) -> bool:
+    return any(isinstance(event, Branch | Loop) for event in variant.export.events or ())
+
+
+def _turns_on_data(variant: Variant) -> bool:
+    """A branch on data has the same sizes as the example of both its sides."""
+    return any(
+        isinstance(event, Loop) or (isinstance(event, Branch) and eq(*event.examples))
+        for event in variant.export.events or ()
+    )
+
+
+def _other_ways(caller: Caller, variant: Variant) -> list[tuple[Sizes, int]]:
+    """Sizes and turns at which a call may take other sides of its branches than at the example."""
+    ways = [(sizes, 0) for sizes in variant.side_sizes]
+    ways += ((variant.sizes, turn) for turn in EXTREME_TURNS if _turns_on_data(variant))
+    return [way for way in ways if caller.fresh(*way) is not None]
+
+
+def _hard_to_reach(variant: Variant) -> set[str]:
+    """What some path changes, to be taken for state unless an eager call shows what it is.
+
+    Where only sizes lead there, a tensor or a size is taken for a cache that is made larger.
+    """
+    cached = () if _turns_on_data(variant) else (torch.Tensor, torch.SymInt)
+    changed = variant.export.record.changed_on_paths
+    return {
+        name for name, kinds in changed.items() if not all(issubclass(x, cached) for x in kinds)
+    }
 
 
 def verify_timeless(caller: Caller) -> None:
@@ -89,9 +150,9 @@ def _raise_records(writer: Caller, sizes: Sizes, names: list[str]) -> None:
             _assign(place, 2 * value + 1)
 
 
-def _moving(writer: Caller, sizes: Sizes) -> Iterator[tuple[str, Plant]]:
+def _moving(writer: Caller, sizes: Sizes, turn: int) -> Iterator[tuple[str, Plant]]:
     """Makes two calls, and gives what holds their inputs' values, or changes in the second too."""
-    fresh, inputs = writer.source.snapshot(), writer.inputs(sizes)
+    fresh, inputs = writer.source.snapshot(), writer.inputs(sizes, turn)
     taint = _Taint(inputs)
 
     def run(inputs: Sequence[Any]) -> Any:
@@ -101,7 +162,7 @@ def _moving(writer: Caller, sizes: Sizes) -> Iterator[tuple[str, Plant]]:
     writer.call(run, inputs, None)
     kept = [change for change in fresh.changes() if taint.reaches(change.new)]
     settled = writer.source.snapshot()
-    writer.eager(sizes, turn=1)
+    writer.eager(sizes, turn or 1)
     again = [change for change in settled.changes() if not has_same_value(change.old, change.new)]
     grown = {x.place.name for x in again if x.container is not None and len(x.old) != len(x.new)}
     for change in (*kept, *again):
@@ -121,7 +182,7 @@ def _fill(change: Change, unknown: Unknown) -> None:
             change.container[key] = unknown
 
 
-def _shown_by(plant: Plant, reader: Caller, sizes: Sizes) -> BaseException | None:
+def _shown_by(plant: Plant, reader: Caller, sizes: Sizes, turn: int = 1) -> BaseException | None:
     """None if the results come from the same operators and operands, whatever the unknown is."""
     source = reader.source
 
@@ -129,7 +190,7 @@ def _shown_by(plant: Plant, reader: Caller, sizes: Sizes) -> BaseException | Non
         listings = []
         with source.preserved(), internals.restored(source.buffers()):
             for _ in calls:
-                inputs = reader.inputs(sizes, turn=1)
+                inputs = reader.inputs(sizes, turn)
                 with (
                     hazards.guarded(reader.method),
                     our_draws(reader.method),
@@ -169,6 +230,36 @@ def _shown_by(plant: Plant, reader: Caller, sizes: Sizes) -> BaseException | Non
         if not pending:
             return None
     return unknown.branch
+
+
+def _shown_in_traces(plants: Sequence[tuple[str, Plant]], reader: Caller) -> BaseException | None:
+    """As `_shown_by`, also on the paths that no made-up input takes.
+
+    A trace is slow, so every question about the unknown is answered no, and then every one yes.
+    """
+    source, sizes = reader.source, reader.method.variants[0].sizes
+    graphs: set[str] = set()
+    for unknown in (Unknown(()), Unknown([True] * _MOST_QUESTIONS)):
+        with source.preserved():
+            for _, plant in plants:
+                plant(unknown)
+            try:
+                graphs.add(_spelled(source.export(sizes, {}).program.graph))
+            except (Exception, WasRead) as error:
+                return error
+        if not unknown.asked:
+            break
+    return unknown.branch if len(graphs) > 1 else None
+
+
+def _spelled(graph: torch.fx.Graph) -> str:
+    """The calls that its results come from. A line that is only printed makes others too."""
+    live = set(graph.find_nodes(op="output"))
+    for node in reversed(graph.nodes):
+        if node in live or (node.op == "call_function" and node.is_impure()):
+            live.update((node, *node.all_input_nodes))
+    numbers = {node: at for at, node in enumerate(x for x in graph.nodes if x in live)}
+    return repr([(x.target, map_arg((x.args, x.kwargs), numbers.get)) for x in numbers])
 
 
 class _Listing(internals.Interceptor):

@@ -17,9 +17,13 @@ MOST_ITERATIONS = 10_000
 def bounded(method: TracedMethod) -> AbstractContextManager[None]:
     """Within, a function whose `while` loops go on for too long raises TimeoutError."""
     events = (event for variant in method.variants for event in variant.export.events or ())
+    return always() if any(isinstance(event, Loop) for event in events) else nullcontext()
+
+
+def always() -> AbstractContextManager[None]:
+    """As `bounded`, for a model whose loops are not known yet."""
     # A trace function that is there already records the example's path, or is a debugger's.
-    has_loops = any(isinstance(event, Loop) for event in events) and sys.gettrace() is None
-    return _counting() if has_loops else nullcontext()
+    return _counting() if sys.gettrace() is None else nullcontext()
 
 
 @contextmanager

@@ -22,10 +22,12 @@ def guarded(method: TracedMethod) -> AbstractContextManager[object]:
     programs = (variant.export.program for variant in method.variants)
     names = {schemas.name_of(x) for program in programs for x in internals.targets_of(program)}
     is_exposed = any(word in name for name in names for word in _TRUSTING)
-    return _Guard() if is_exposed else nullcontext()
+    return Guard() if is_exposed else nullcontext()
 
 
-class _Guard(internals.Interceptor):
+class Guard(internals.Interceptor):
+    """As `guarded`, for a model whose operators are not known yet."""
+
     def intercept(self, target: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         name = schemas.name_of(target)
         if any(word in name for word in _TRUSTING) and not _is_valid(

@@ -21,7 +21,7 @@ from rushlight.compiler.frontends.torch import internals, schemas
 from rushlight.compiler.frontends.torch.capture.module_source import ModuleSource
 from rushlight.compiler.frontends.torch.capture.private_generator import PrivateGenerator
 from rushlight.compiler.frontends.torch.capture.python_state import has_same_value
-from rushlight.compiler.frontends.torch.fidelity import hazards
+from rushlight.compiler.frontends.torch.fidelity import endless, hazards
 from rushlight.compiler.frontends.torch.state.layout import Length, Store
 from rushlight.compiler.frontends.torch.state.slots import (
     ABSENT,
@@ -68,7 +68,7 @@ def runs(source: ModuleSource, sizes: Sizes) -> bool:
 
 def _result(source: ModuleSource, inputs: Sequence[Any]) -> list[Any] | None:
     """None if the call fails. No trace has shown yet which operators need care."""
-    with contextlib.suppress(Exception), hazards._Guard(), PrivateGenerator():
+    with contextlib.suppress(Exception), hazards.Guard(), endless.always(), PrivateGenerator():
         return source.run(inputs)
     return None
 
@@ -169,6 +169,8 @@ class _Search:
                 return turn > 0
             if len(self._changed) == count and (not count or turn >= 2):
                 break
+        for sign in (1, -1, 1):  # a branch on data may decide whether the state is kept or read
+            self._call(source, [_far_out(x, sign) for x in source.inputs(sizes)])
         for slot in (self._read - self._derived | self._counts.keys()) if self._derived else ():
             if not self._needed.get(slot) and not slot.holds(self._first_value(slot)):
                 self._needed[slot] = self._is_needed(slot, source, sizes)
@@ -217,12 +219,16 @@ class _Search:
         return True
 
 
+def _far_out(value: Any, sign: int) -> Any:
+    is_float = torch.is_tensor(value) and value.is_floating_point()
+    return (value.abs() + 1) * sign * 8 if is_float else value
+
+
 def _sizes_in(slot: Slot) -> dict[str, int | tuple[int, ...]]:
-    parts = parts_of(slot.name, slot.read())
     return {
-        k: x if type(x) is int else tuple(x.shape)
-        for k, x in parts
-        if type(x) is int or torch.is_tensor(x)
+        name: tuple(x.shape) if isinstance(x, torch.Tensor) else x
+        for name, x in parts_of(slot.name, slot.read())
+        if isinstance(x, torch.Tensor) or type(x) is int
     }
 
 

@@ -23,6 +23,15 @@ def endless(name: str) -> CompileError:
     )
 
 
+def set_on_some_paths(name: str, cause: CompileError) -> CompileError:
+    _, _, places = str(cause).partition("\n")
+    return CompileError(
+        f"A call leaves {name} as None on one side of a branch and as a tensor on the other, or "
+        "with two ranks. Leave a tensor of one rank on both, such as x[:, :0] for an empty one."
+        f"\n{places}".rstrip()
+    )
+
+
 def several_types(name: str, types: Sequence[str]) -> CompileError:
     return CompileError(
         f"The model's state {name} is {' in one call and '.join(types)} in another, but a "

@@ -23,6 +23,7 @@ from rushlight.compiler.frontends.torch.tensors import TensorTable
 from rushlight.compiler.graph import Function, Graph, Node, Shape
 from rushlight.compiler.signature.declaration import Sizes
 from rushlight.compiler.symbolic import Expr, expr
+from rushlight.errors import CompileError
 from rushlight.format.executable.signature import Constant, Nested
 
 MOST_FORMS = 8
@@ -57,7 +58,6 @@ class Explorer:
     ) -> None:
         self._sources, self._store, self._table = sources, store, table
         self.forms: list[Form] = []  # the first is that of the model as it was given
-        self._layouts: list[Layout] = []
         # For a tensor of the state, the others that it was seen to share its memory with.
         self._sharing: dict[str, dict[str, None]] = {}
         self._record(store.initial, {})
@@ -147,12 +147,18 @@ class Explorer:
             return None
         held, sizes = found
         shapes = form.shapes
-        source = source_in(form, self._store, self._layouts, plain, held, sizes)
+        layouts: list[Layout] = []
+        source = source_in(form, self._store, layouts, plain, held, sizes)
         if form is not self.forms[0]:  # it may take just one token, once it has a cache
             source.declaration.optional |= {s for s, size in sizes.items() if size == 1}
         method = TracedMethod(name, source, self._table)
-        function = method.build()
-        stage = Stage(form, shapes, method, function, self._layout_after(function))
+        try:
+            function = method.build()
+        except CompileError as error:
+            if len({layout.ranks for layout in layouts}) < 2:
+                raise
+            raise refusals.set_on_some_paths(self._store.differing(*layouts[:2]), error) from None
+        stage = Stage(form, shapes, method, function, layouts[_layout_number(function)])
         general = method.variants[0]
         if self._form_of(stage.after) is None:
             self._call(plain, form.at(held, general.sizes), general.sizes)
@@ -166,13 +172,6 @@ class Explorer:
             after.widen([tuple(map(simplify, x.shape[: len(shape)])) for x, shape in pairs])
         _check_growth(stage)
         return stage
-
-    def _layout_after(self, function: Function) -> Layout:
-        result = function.signature.result
-        assert isinstance(result, Nested)
-        number = dict(result.items())[LAYOUT]
-        assert isinstance(number, Constant) and isinstance(number.value, str)
-        return self._layouts[int(number.value)]
 
     def _examples(self, plain: ModuleSource, form: Form) -> Iterator[tuple[Held, Sizes]]:
         """State and sizes that the method may accept, the best for a trace first."""
@@ -226,6 +225,14 @@ class Explorer:
             for other in others:
                 if name in written or other in written:
                     raise refusals.shared(name, other)
+
+
+def _layout_number(function: Function) -> int:
+    result = function.signature.result
+    assert isinstance(result, Nested)
+    number = dict(result.items())[LAYOUT]
+    assert isinstance(number, Constant) and isinstance(number.value, str)
+    return int(number.value)
 
 
 def _example_sizes(source: ModuleSource) -> set[int]:
