@@ -105,3 +105,8 @@ def test_another_operation_on_a_sparse_tensor_is_refused_by_name():
     module = Holder(lambda a, x: torch.sparse.softmax(a, 1) @ x, adjacency(5, 9))
     with pytest.raises(rushlight.CompileError, match=r"softmax on a sparse tensor.*to_dense"):
         program(module, rand(5, 2))
+
+
+def test_a_sparse_input_is_refused():
+    with pytest.raises(rushlight.CompileError, match="indices and its values"):
+        program(lambda a, x: a @ x, adjacency(5, 9), rand(5, 2))

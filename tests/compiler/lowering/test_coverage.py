@@ -6,6 +6,7 @@ import pytest
 import torch
 import torch._prims
 
+import rushlight.nn  # noqa: F401 (it defines an operator that has a rule)
 from rushlight.compiler.frontends.torch.fx import dispatch, mutation
 from rushlight.compiler.frontends.torch.schemas import STORAGE_ARGUMENTS
 from rushlight.compiler.graph import DType, Graph, TensorType, ops

@@ -19,6 +19,7 @@ from rushlight.compiler.frontends.torch.patches.table import quiet
 from rushlight.compiler.signature.declaration import Declaration, Sizes
 from rushlight.compiler.signature.pytree import TreeSpec
 from rushlight.compiler.symbolic import Expr, Scalar, expr
+from rushlight.errors import CompileError
 
 
 @dataclass
@@ -128,6 +129,11 @@ def resized(example: torch.Tensor, shape: list[int]) -> torch.Tensor:
     if example.is_complex():
         pairs = torch.view_as_real(example.detach().resolve_conj())
         return torch.view_as_complex(resized(pairs, [*shape, 2])).clone()  # a view traces its base
+    if example.layout is not torch.strided:
+        raise CompileError(
+            "A sparse tensor cannot be an input. Pass its indices and its values, and build it in "
+            "the model with torch.sparse_coo_tensor."
+        )
     if example.numel() == 0:
         return torch.zeros(shape, dtype=example.dtype, device=example.device)
     tensor = example.detach()

@@ -12,6 +12,7 @@ from rushlight.compiler.frontends.torch.specialise.cases import TracedMethod
 _TRUSTING = (
     *("embedding_bag", "sparse_coo_tensor", "segment_reduce", "ctc_loss", "pack_padded_sequence"),
     *("inverse", "linalg_inv", "linalg_solve", "cholesky", "sparse_tensor", "sparse_compressed"),
+    "roi_align",
 )
 # Of a singular value to the largest. Only rounding lets PyTorch invert a matrix with a lesser one.
 _SINGULAR = 2.0**-44
@@ -49,6 +50,10 @@ def _is_valid(name: str, given: dict[str, Any]) -> bool:
     if name in ("linalg_inv_ex", "_linalg_solve_ex"):
         values = torch.linalg.svdvals(given["A"].double())
         return not (values < values[..., :1] * _SINGULAR).any()
+    if name == "roi_align":
+        images, regions = given["input"], given["rois"]
+        has_pixels = 0 not in images.shape[2:] and bool(regions.isfinite().all())
+        return has_pixels and _are_below(regions[:, 0], len(images))
     if "ctc_loss" in name:
         return _are_below(given["targets"], given["log_probs"].shape[-1])
     if name == "segment_reduce":
