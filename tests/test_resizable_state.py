@@ -45,13 +45,13 @@ def slow(*values):
         (models.Keys, (torch.zeros(1, 0, WIDTH),), 1),
         slow(models.Keys, (torch.empty(0),), "b"),
         slow(models.Keys, (rand(1, 5, WIDTH),), 1),
-        (models.Prefix, (rand(1, 2, WIDTH),), "b"),
+        slow(models.Prefix, (rand(1, 2, WIDTH),), "b"),
         slow(models.Attention, (5,), "b"),
         (models.Helpers, (), "b"),
         slow(models.Sharing, (), "b"),
-        (models.Average, (), "b"),
+        slow(models.Average, (), "b"),
         slow(models.Streaming, (), "b"),
-        (models.Recent, (), "b"),
+        slow(models.Recent, (), "b"),
         (models.Swapping, (), "b"),
     ],
 )
@@ -411,3 +411,11 @@ def test_the_check_covers_a_first_call_and_later_ones():
     compared = [entry["sizes"] for entry in program.report["check"]["compared"]]
     assert compared[0] == {"n": 3}
     assert {0, 1} < {sizes.get("self_seen_dim0") for sizes in compared}
+
+
+def test_core_ml_refuses_it_by_name(tmp_path):
+    pytest.importorskip("coremltools")
+    with pytest.raises(CompileError, match="keeps seen between calls"):
+        rushlight.export_coreml(
+            Stepping(joined, seen=None), tmp_path / "a.mlpackage", (rand(3, 4),)
+        )

@@ -63,6 +63,7 @@ def test_what_padding_and_striding_give_is_shown_plainly(raw, plain):
     assert str(Facts().simplify(read(raw))) == plain
 
 
+@pytest.mark.slow
 def test_windows_over_a_padded_image_need_no_constraint_but_a_pixel():
     def windows(x):
         b, h, w, c = x.shape
