@@ -12,19 +12,6 @@ from rushlight.compiler.frontends.torch import internals, sites
 Instruction = tuple[CodeType, int]  # with the offset of an instruction
 
 
-@contextmanager
-def paused() -> Iterator[None]:
-    """For PyTorch's own code, which runs half as fast under a trace function."""
-    recording = sys.gettrace()
-    # From Python 3.12, switching it instruments every function anew, which is slower still.
-    if sys.version_info < (3, 12):
-        sys.settrace(None)
-    try:
-        yield
-    finally:
-        sys.settrace(recording)
-
-
 class Coverage:
     def __init__(self) -> None:
         self.raised: dict[

@@ -18,10 +18,10 @@ import sympy  # type: ignore[import-untyped]
 import torch
 
 from rushlight.compiler.frontends.torch import internals, sites
-from rushlight.compiler.frontends.torch.capture import coverage
 from rushlight.compiler.frontends.torch.convert.flow.tracer import Tracer
 from rushlight.compiler.frontends.torch.patches.table import RECURRENT, Phase, applied
 from rushlight.compiler.frontends.torch.schemas import is_custom, is_only_composite
+from rushlight.compiler.frontends.torch.trace_function import tracing_with
 from rushlight.compiler.site import Site
 from rushlight.compiler.symbolic import Condition
 
@@ -72,7 +72,7 @@ class Recorder:
             return inline()
         self._operators.append(target)
         try:
-            with applied(Phase.RECURRENT) if target in RECURRENT else coverage.paused():
+            with applied(Phase.RECURRENT) if target in RECURRENT else tracing_with(None):
                 return record()
         except Exception as error:
             error.__dict__.setdefault("failed_operator", sites.operator_name(target))

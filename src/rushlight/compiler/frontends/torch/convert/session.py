@@ -1,5 +1,6 @@
 """One trace that follows every path: what converted code calls, and how the model is started."""
 
+import sys
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from functools import cache
@@ -81,6 +82,7 @@ class Session:
     ) -> tuple[list[Any], TreeSpec]:
         """The leaves of the model's result, and their tree."""
         tracer, token = self.tracer, _SESSION.set(self)
+        tracer.recording = sys.gettrace()
 
         def split_and_call() -> tuple[list[Any], TreeSpec]:
             for condition in map(tracer.known.facts.simplify, tracer.plan.splits):

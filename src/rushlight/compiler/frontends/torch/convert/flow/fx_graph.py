@@ -12,6 +12,7 @@ from torch.utils._sympy import numbers as _numbers
 
 from rushlight.compiler.frontends.torch import events, internals
 from rushlight.compiler.frontends.torch.events import Event
+from rushlight.compiler.frontends.torch.sites import Place
 from rushlight.compiler.symbolic import Expr
 
 # Export would move what lies between them into a graph of its own. A node's tag says the same.
@@ -24,6 +25,7 @@ class FxGraph:
         self.tracer = mode.tracer
         self._fake_mode: Any = torch._guards.detect_fake_mode()
         self.environment: Any = self._fake_mode.shape_env
+        self.tracer.record_stack_traces = False  # `locate` is much quicker
         self.events: list[Event] = []
         self.block = events.METHOD
         self._births: dict[sympy.Basic, int] = {}  # each symbol's block
@@ -47,6 +49,13 @@ class FxGraph:
             if symbol in self._births:
                 break
             self._births[symbol] = block
+
+    def locate(self, place: Place) -> None:
+        """Gives a source line to the nodes that have no block yet."""
+        for node in reversed(self.tracer.graph.nodes):
+            if events.BLOCK in node.meta:
+                break
+            node.stack_trace = 'File "{}", line {}'.format(*place)
 
     def slot(self, value: Any) -> Any:
         """How the tracer knows a tensor or a number, or None if it does not."""

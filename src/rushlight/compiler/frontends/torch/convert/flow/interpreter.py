@@ -25,6 +25,7 @@ from rushlight.compiler.frontends.torch.convert.syntax.statements import (
 )
 from rushlight.compiler.frontends.torch.convert.values.lists import DynamicSequence, dynamic_range
 from rushlight.compiler.frontends.torch.convert.values.sequences import iterable
+from rushlight.compiler.frontends.torch.trace_function import tracing_with
 
 # With more iterations left, a fixed range that is left early on some path becomes a loop.
 _MOST_UNROLLED = 8
@@ -56,7 +57,7 @@ class Call:
             self._scope(self._body.inner[position])
 
     def _scope(self, suite: Suite) -> None:
-        with self._tracer.journal.running(None):
+        with self._tracer.journal.running(None), tracing_with(None):
             paths = self._suite(suite, self._explorer.here())
         self._explorer.hand_over(paths)
 

@@ -17,7 +17,7 @@ from rushlight.compiler.frontends.torch import events
 from rushlight.compiler.frontends.torch.convert.flow.join import Join, Leaf, UnmergeableError
 from rushlight.compiler.frontends.torch.convert.flow.knowledge import is_of_inputs
 from rushlight.compiler.frontends.torch.convert.flow.paths import Explorer, Path, hides_strides
-from rushlight.compiler.frontends.torch.convert.flow.plan import Stuck
+from rushlight.compiler.frontends.torch.convert.flow.plan import Retry, Stuck
 from rushlight.compiler.frontends.torch.convert.syntax.statements import Exit
 from rushlight.compiler.frontends.torch.sites import Place
 from rushlight.compiler.symbolic import expr
@@ -59,6 +59,8 @@ class DynamicLoop:
             for _ in range(_MOST_TRIALS):
                 form, body = self._form(joins), tracer.new_block()
                 inputs, ends = self._trial(replace(inside, block=body), joins)
+                if tracer.plan.is_outdated:
+                    raise Retry
                 joins = self._joins()
                 if self._form(joins) == form:
                     break

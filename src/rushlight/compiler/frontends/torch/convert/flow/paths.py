@@ -20,6 +20,7 @@ from rushlight.compiler.frontends.torch.convert.flow.questions import Fork, Turn
 from rushlight.compiler.frontends.torch.convert.flow.tracer import Tracer
 from rushlight.compiler.frontends.torch.convert.syntax.statements import Exit
 from rushlight.compiler.frontends.torch.sites import Place
+from rushlight.compiler.frontends.torch.trace_function import tracing_with
 from rushlight.compiler.symbolic import expr, interval
 from rushlight.sizes.size_text import ParseError
 
@@ -80,7 +81,8 @@ class Explorer:
             value, is_fatal = None, False
             with self.tracer.journal.running(owner):
                 try:
-                    value = action()
+                    with tracing_with(self.tracer.recording):
+                        value = action()
                 except Exception as error:
                     self.exit, self.result.cell_contents = Exit.RAISE, error
                     is_fatal = not raising.is_caught(error)

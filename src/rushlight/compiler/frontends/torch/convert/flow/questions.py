@@ -153,6 +153,8 @@ class Questions:
         if any(code.co_filename in _LOGGERS for code in outside):
             return self.example(node)
         if self._wants_conversion():
+            if is_of_inputs(value) and abs(self.example(node)) > _MOST_VALUES:
+                raise Retry  # a loop of that length would take long to trace
             return self._guess(lambda _: self.example(node) if is_of_inputs(value) else 2)
         self.keep_plain(self.merged_at[x] for x in node.expr.free_symbols & self.merged_at.keys())
         low, high = self.known.facts.bounds(value) if node.pytype is int else interval.UNBOUNDED

@@ -39,7 +39,7 @@ def is_the_traces(error: BaseException, is_fatal: bool) -> bool:
     while last is not None and last.tb_next is not None:
         last = last.tb_next
     is_explicit = last and frame.f_code.co_code[last.tb_lasti] == dis.opmap["RAISE_VARARGS"]
-    if is_explicit and is_models(frame.f_code.co_filename):
+    if (is_explicit and is_models(frame.f_code.co_filename)) or "NoneType" in str(error):
         return False
     is_special = type(error).__module__.startswith(("torch.", "rushlight.", "sympy."))
     is_internal = isinstance(error, NotImplementedError | RecursionError | AssertionError)

@@ -13,6 +13,7 @@ from rushlight.compiler.frontends.torch.convert.flow.plan import Plan, Retry, St
 from rushlight.compiler.frontends.torch.convert.flow.questions import Caller, Questions
 from rushlight.compiler.frontends.torch.convert.flow.sharing import Sharing
 from rushlight.compiler.frontends.torch.sympy_translation import Translator
+from rushlight.compiler.frontends.torch.trace_function import tracing_with
 
 _NO_BUFFER = (
     "writes, within a branch or a loop, to a tensor that is no buffer. Declare it with "
@@ -50,6 +51,7 @@ class Tracer(Questions):
     def __init__(self, plan: Plan, caller: Caller, known: Knowledge, translate: Translator) -> None:
         super().__init__(plan, caller, known, translate)
         self.sharing = Sharing()
+        self.recording: Any = None  # the trace function, under which only the model's code runs
         self.reads: list[tuple[int, int]] = []  # a storage, and the block that made the tensor
         self._answers: dict[Any, Any] | None = None  # for the operator that is running, if any
         self._checks: list[Callable[[], None]] = []
@@ -79,6 +81,12 @@ class Tracer(Questions):
     ) -> Any:
         if self._answers is not None:
             return record()
+        with tracing_with(None):
+            return self._operator(target, args, kwargs, record)
+
+    def _operator(
+        self, target: Any, args: Sequence[Any], kwargs: Mapping[str, Any], record: Callable[[], Any]
+    ) -> Any:
         if schemas.name_of(target) in ("squeeze", "squeeze_", "squeeze_copy"):
             self._ask_for_ones(*args, **kwargs)
         operands, answers = _tensors([args, kwargs]), dict[Any, Any]()
@@ -152,6 +160,7 @@ class Tracer(Questions):
             graph.set_slot(operand, replace(slot, constant=graph.slot(operand).constant))
         for tensor in () if self.plan.folds_constants else _tensors(result):
             tensor.constant = graph.slot(tensor).constant = None  # type: ignore[attr-defined]
+        graph.locate(self.caller.source_line())
         for check in self._checks:
             check()
         graph.tag(graph.block)
