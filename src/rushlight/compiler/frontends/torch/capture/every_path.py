@@ -1,6 +1,7 @@
 """Traces a model on every path through it, as often as it takes to find out what to convert."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import replace
 from types import CodeType
 from typing import Any
 
@@ -58,17 +59,16 @@ def start(
     return Session(recorder.tracer, [Variables(held, tuple(used)) for held, used in names.values()])
 
 
-def symbols_of(tracer: Tracer) -> dict[Any, Any]:
-    """PyTorch's symbols that the sizes of the inputs decide."""
+def completed(export: Export, tracer: Tracer) -> Export:
+    """With what the tracer has recorded in PyTorch's place."""
     known = tracer.translate.values.items()
-    return {theirs: ours for theirs, ours in known if theirs.is_Symbol and is_of_inputs(ours)}
-
-
-def guards_of(tracer: Tracer) -> list[Guard]:
-    guards = []
-    for condition, site, required, place in dict.fromkeys(tracer.guards):
-        why = (
-            failures.unfollowed(tracer.plan.guarded[place]) if place in tracer.plan.guarded else ""
-        )
-        guards.append(Guard(condition, site, required, sites.quotation(place), why))
-    return guards
+    symbols = {theirs: ours for theirs, ours in known if theirs.is_Symbol and is_of_inputs(ours)}
+    reasons = {place: failures.unfollowed(stuck) for place, stuck in tracer.plan.guarded.items()}
+    guards = [
+        Guard(condition, site, required, sites.quotation(place), reasons.get(place, ""))
+        for condition, site, required, place in dict.fromkeys(tracer.guards)
+    ]
+    problems = [*map(failures.told, tracer.problems)]
+    return replace(
+        export, symbols=symbols, guards=guards, events=tracer.graph.events, problems=problems
+    )

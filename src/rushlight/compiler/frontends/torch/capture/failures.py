@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from rushlight.compiler.frontends.torch import internals, sites
 from rushlight.compiler.frontends.torch.capture.source import Source
 from rushlight.compiler.frontends.torch.convert.flow.plan import Stuck
+from rushlight.compiler.frontends.torch.convert.values.lists import DynamicSequence
 from rushlight.compiler.frontends.torch.patches.hooks import DataAssignedError
 from rushlight.compiler.signature.declaration import Sizes
 from rushlight.errors import CompileError, RushlightError, ShapeError
@@ -17,10 +18,28 @@ _THEIR_SYMBOL = re.compile(r"\b(s|u|zuf|zf)\d+\b")
 _ABOUT_SHAPES = re.compile(
     r"\b(shapes?|sizes?|dimensions?|dim|broadcast|channels)\b", re.IGNORECASE
 )
+# What the model does with one of the trace's stand-ins, and the way out.
+_STAND_INS = {
+    "TensorList|Computed": (
+        "uses a list of dynamic length where only a plain list will do",
+        "Such a list can be appended to, indexed, looped over, stacked or concatenated. Make it a "
+        "tensor with torch.stack or torch.cat, and go on with that.",
+    ),
+    "Sym(Int|Float|Bool)": (
+        "needs a dynamic size as a plain number",
+        "A size works with Python's operators and built-ins, math, NumPy's functions of numbers, "
+        "and torch. Write that step with those, or declare the size as fixed.",
+    ),
+}
 
 
 def unknown_result(name: str, value: object) -> CompileError:
     kind = type(value).__name__
+    if isinstance(value, DynamicSequence):
+        return CompileError(
+            f"The model returns a list of dynamic length as {name}, but the number of its results "
+            "must be fixed. Return torch.stack or torch.cat of it."
+        )
     if any(base.__name__.endswith("Cache") for base in type(value).__mro__):
         return CompileError(
             f"The model returns its cache, a {kind}, as {name}. Compile it with use_cache=False: "
@@ -57,9 +76,9 @@ def data_dependent(error: Exception) -> CompileError:
     at, line = _where(error)
     return CompileError(
         f"What the model does{at} depends on the values in a tensor, which a trace cannot "
-        f"see.{line}\nFor a branch use torch.cond or torch.where, and for a loop "
-        "torch.while_loop. For a size that comes from item(), state what holds with "
-        "torch._check(...)."
+        f"see.{line}\nWithin the body of torch.cond or torch.while_loop, and in code that has no "
+        "source, branch with torch.cond or torch.where. For a size that comes from item(), state "
+        "what holds with torch._check(...)."
     )
 
 
@@ -77,16 +96,25 @@ def explain(error: Exception, source: Source, sizes: Sizes) -> RushlightError:
         kind = ShapeError if _ABOUT_SHAPES.search(str(eager)) else CompileError
         at = at if at.endswith(eager_at.removeprefix(" at ")) else eager_at
         return kind(f"The model itself fails on the example inputs{at}.{line}\n{_summary(eager)}")
-    if "SymInt" in str(error):
-        return CompileError(
-            f"The model needs a dynamic size as a plain number{at}.{line}\n{_summary(error)}\n"
-            "A size works with Python's operators, math and torch, but not with NumPy or divmod, "
-            "nor as the key of a cache. Rewrite that step, or declare the size as fixed."
-        )
+    for pattern, (problem, advice) in _STAND_INS.items():
+        if re.search(pattern, str(error)):
+            return CompileError(f"The model {problem}{at}.{line}\n{_summary(error)}\n{advice}")
     return CompileError(
-        f"torch.export cannot trace the model{at}.{line}\n{_summary(error)}\nA step that cannot be "
-        "traced, such as a call into NumPy, can be wrapped with torch.library.custom_op."
+        f"torch.export cannot trace the model{at}.{line}\n{_summary(error)}\nA step that needs the "
+        "values or the memory of a tensor can be wrapped with torch.library.custom_op."
     )
+
+
+def told(stuck: Stuck) -> str:
+    return f"The model {_told(stuck)}"
+
+
+def together(problems: Sequence[str]) -> str:
+    problems = list(dict.fromkeys(problems))
+    if len(problems) == 1:
+        return problems[0]
+    numbered = (f"{at}. {problem}" for at, problem in enumerate(problems, 1))
+    return "\n\n".join([f"The model cannot be compiled, for {len(problems)} reasons.", *numbered])
 
 
 def _told(stuck: Stuck) -> str:
@@ -102,7 +130,7 @@ def stuck(problem: Stuck, source: Source, sizes: Sizes) -> RushlightError:
         return error
     if isinstance(error, Exception):
         return explain(error, source, sizes)
-    return CompileError(f"The model {_told(problem)}")
+    return CompileError(together([*map(told, (*problem.earlier, problem))]))
 
 
 def unfollowed(problem: Stuck) -> str:

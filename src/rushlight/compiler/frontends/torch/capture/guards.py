@@ -18,12 +18,15 @@ import sympy  # type: ignore[import-untyped]
 import torch
 
 from rushlight.compiler.frontends.torch import internals, sites
+from rushlight.compiler.frontends.torch.convert.flow.plan import Retry
 from rushlight.compiler.frontends.torch.convert.flow.tracer import Tracer
 from rushlight.compiler.frontends.torch.patches.table import RECURRENT, Phase, applied
 from rushlight.compiler.frontends.torch.schemas import is_custom, is_only_composite
 from rushlight.compiler.frontends.torch.trace_function import tracing_with
 from rushlight.compiler.site import Site
 from rushlight.compiler.symbolic import Condition
+
+_LONGEST_UNROLLED = 16
 
 
 @dataclass(frozen=True)
@@ -62,6 +65,7 @@ class Recorder:
         self.has_read_strides = False
         self.questions: list[GuardQuery] = []
         self.model_caller: CodeType | None = None  # of the function that is calling the model now
+        self.is_impatient = False  # whether the trace ends where it might unroll a long loop
         self.tracer: Tracer | None = None  # if the trace follows every path, this answers instead
         self._paths = {id(child): path for path, child in module.named_modules()}
         self._operators: list[Any] = []
@@ -89,6 +93,11 @@ class Recorder:
         # a size and returns a list, as `unbind` does, may return that many tensors.
         returns_list = any("List" in str(entry.type) for entry in internals.schema(target).returns)
         return not is_custom(target) and (yes_or_no or not returns_list)
+
+    def fixes(self, number: object) -> None:
+        """The model is about to get a dynamic integer as a plain one."""
+        if self.is_impatient and type(number) is int and number > _LONGEST_UNROLLED:
+            raise Retry
 
     def is_at_top_level(self) -> bool:
         """Whether the model's own code is running, and not an operator or the tracer."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from types import CodeType, FrameType, MethodType, ModuleType
 from typing import Any
@@ -61,6 +61,7 @@ class ModuleSource(Source):
     ) -> None:
         self._module, self._function, self.declaration = module, function, declaration
         self.guards_strides = False  # whether `is_contiguous` leaves guards on the sizes
+        self.is_impatient = False  # whether a plain trace raises Retry rather than unroll a loop
         self.plan: Plan | None = None  # if it is traced on every path
         self._snapshots: list[Snapshot] = []  # those that are in use
         # For each of the user's functions that has run, its globals.
@@ -98,6 +99,7 @@ class ModuleSource(Source):
         recorder = Recorder(
             self._module, shown.contiguity, self.guards_strides, shown.always_copies
         )
+        recorder.is_impatient = self.is_impatient and not self.plan
         record = CallRecord()
         assignments = Assignments(self._module)
         results: list[pytree.TreeSpec] = []
@@ -155,10 +157,7 @@ class ModuleSource(Source):
         record.contiguities = recorder.contiguities
         record.has_read_strides = recorder.has_read_strides
         export = self._translated(program, results[-1], recorder, record)
-        if (tracer := recorder.tracer) is None:
-            return export
-        symbols, guards = every_path.symbols_of(tracer), every_path.guards_of(tracer)
-        return replace(export, symbols=symbols, guards=guards, events=tracer.graph.events)
+        return every_path.completed(export, recorder.tracer) if recorder.tracer else export
 
     def _translated(
         self,

@@ -50,6 +50,7 @@ class Export:
     record: CallRecord = field(default_factory=CallRecord)
     sees_strides: bool = False  # whether another trace has shown that the model does
     events: Sequence[Event] | None = None  # if the trace followed every path
+    problems: Sequence[str] = ()  # why it cannot be compiled: it went on with made-up values
 
 
 class Source(ABC):

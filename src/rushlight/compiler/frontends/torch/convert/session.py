@@ -43,6 +43,7 @@ class _Runtime:
     """What the code of one converted function finds in place of `expressions.RUNTIME`."""
 
     callee, collect, generate = _CALLEES, _CALLEES.collect, _CALLEES.generate
+    map, repeat = staticmethod(sequences.mapped), staticmethod(sequences.repeated)
     container, unpack = staticmethod(containers.container), staticmethod(sequences.unpack)
     percent, text = staticmethod(text.percent), staticmethod(text.interpolated)
 
@@ -107,6 +108,9 @@ class Session:
                 leaves = [(end, result and tuple(result[0])) for end, result in ends]
                 _, merged = explorer.merged_values(leaves, 0)
             except UnmergeableError as error:
+                if tracer.empty_loops - tracer.plan.nonempty:
+                    tracer.plan.nonempty |= tracer.empty_loops
+                    raise Retry from None
                 what = error.description() if error.values else "the results are nested differently"
                 problem = f"branches, and then {what}. Every path must return like results"
                 tracer.give_up(Stuck(problem, [fork.place for fork in forks]), forks)

@@ -12,11 +12,13 @@ from enum import Enum
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import sympy  # type: ignore[import-untyped]
 import torch
 from torch.utils import _python_dispatch
 
 from rushlight.compiler.frontends.torch import internals, sites
+from rushlight.compiler.frontends.torch.tensors import dtype_of
 
 if TYPE_CHECKING:
     from rushlight.compiler.frontends.torch.capture.guards import Recorder
@@ -157,6 +159,17 @@ def example_on_path(original: Any) -> Any:
     return example
 
 
+def to_numpy(tensor: Any, **_: Any) -> Any:
+    tracer = _TRACE.get().recorder.tracer
+    assert tracer is not None
+    tracer.refuse(
+        "takes the values of a tensor into NumPy, which a trace cannot follow. Use PyTorch's "
+        "operators there, or wrap that step with torch.library.custom_op and supply it at load"
+    )
+    shape = [tracer.example(n.node) if isinstance(n, torch.SymInt) else n for n in tensor.shape]
+    return np.ones(shape, dtype_of(tensor.dtype).numpy)
+
+
 def evaluate_expr(original: Any) -> Any:
     trace = _TRACE.get()
     may_be_oblivious = "size_oblivious" in inspect.signature(original).parameters  # as in 2.13
@@ -164,6 +177,8 @@ def evaluate_expr(original: Any) -> Any:
     def evaluate(env: Any, question: Any, hint: Any = None, *args: Any, **kwargs: Any) -> Any:
         if hint is not None and _is_free(isinstance(hint, bool)):
             return sympy.sympify(hint)
+        if getattr(question, "free_symbols", None):
+            trace.recorder.fixes(hint)
         if hint is not None and may_be_oblivious and len(args) > 1:
             args = (args[0], False, *args[2:])  # it would take every size to be at least 2
         answer = original(env, question, hint, *args, **kwargs)

@@ -215,6 +215,8 @@ PATCHES: dict[Phase, list[Patch]] = {
               "An operator must know what the branches around it have asked."),
         Patch(f"{_SHAPES}:guarding_hint_or_throw", "a", hooks.example_on_path,
               "Broadcasting goes by the example's sizes, which may not lead to this side."),
+        Patch(f"{_FAKE}.numpy", None, _with(hooks.to_numpy),
+              "The trace would end there, and the model's other problems go unreported."),
         Patch("torch._export.verifier:Verifier.check", "self ep", _with(lambda *_: None),
               "It refuses the logarithm of a size, which our graph can hold."),
         Patch(f"{_EXPORT}:apply_runtime_assertion_pass", "gm graph_signature",

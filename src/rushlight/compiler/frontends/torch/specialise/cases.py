@@ -11,7 +11,7 @@ from itertools import chain
 from rushlight.compiler.check.trials import SizeSpace
 from rushlight.compiler.frontends.torch.capture.module_source import ModuleSource
 from rushlight.compiler.frontends.torch.capture.source import Source
-from rushlight.compiler.frontends.torch.convert.flow.plan import Plan
+from rushlight.compiler.frontends.torch.convert.flow.plan import Plan, Retry
 from rushlight.compiler.frontends.torch.convert.session import convert
 from rushlight.compiler.frontends.torch.fx.importer import Importer
 from rushlight.compiler.frontends.torch.specialise.escalation import Escalation
@@ -53,32 +53,53 @@ class TracedMethod:
         self._sensitivity: Sensitivity | None = None
 
     def build(self) -> Function:
-        """From a plain trace if that will do, and else from one that follows every path."""
-        source, plain, plan = self.source, None, Plan(convert)
-        if not isinstance(source, ModuleSource):
+        if not isinstance(source := self.source, ModuleSource):
             return self._traced()
+        source.is_impatient = True
+        try:
+            return self._escalating(source)
+        except Retry:
+            source.is_impatient = False
+        try:
+            return self._on_every_path(source, Plan(convert))
+        except (CompileError, ShapeError):
+            if not self._declaration.optional and source.plan and source.plan.is_used:
+                raise
+        source.plan = None
+        self._start_again()
+        return self._escalating(source)
+
+    def _escalating(self, source: ModuleSource) -> Function:
+        """From a plain trace if that will do, and else from one that follows every path."""
+        plan = Plan(convert)
         try:
             plain = self._traced()
-        except (CompileError, ShapeError) as error:
-            failure: RushlightError = error
-        else:
-            if not self._escalation.is_needed:
-                return plain
-            plan.splits = self._escalation.splits
-        before = vars(self).copy()
-        source.plan, self._sensitivity = plan, None
-        self._tracer = Tracer(source, self._tracer.lower)
+        except (CompileError, ShapeError) as failure:
+            try:
+                return self._on_every_path(source, plan)
+            except (CompileError, ShapeError) as error:
+                shown = error if plan.is_used else failure
+                raise shown from shown.__cause__
+        if not (escalation := self._escalation).is_needed:
+            return plain
+        plan.splits, before = escalation.splits, vars(self).copy()
         try:
-            function = self._traced()
+            return self._on_every_path(source, plan)
         except (CompileError, ShapeError) as error:
-            if plain is None:
-                raise (error if plan.is_used else failure) from error.__cause__
             source.plan = None
             vars(self).update(before)
-            self._escalation.warn(error)
+            escalation.warn(error)
             return plain
+
+    def _on_every_path(self, source: ModuleSource, plan: Plan) -> Function:
+        source.plan = plan
+        self._start_again()
+        function = self._traced()
         self._escalation.warn(None)
         return function
+
+    def _start_again(self) -> None:
+        self._tracer, self._sensitivity = Tracer(self.source, self._tracer.lower), None
 
     @property
     def _escalation(self) -> Escalation:

@@ -1,6 +1,6 @@
 """Traces a method in general, and again at each size of 0 or 1 where that trace does not hold."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from rushlight.compiler.frontends.torch.capture import failures
 from rushlight.compiler.frontends.torch.capture.guards import Guard
 from rushlight.compiler.frontends.torch.capture.source import Export, Source
 from rushlight.compiler.frontends.torch.events import Branch
@@ -17,12 +18,14 @@ from rushlight.compiler.graph.simplify import canonical_form
 from rushlight.compiler.signature.declaration import Sizes
 from rushlight.compiler.site import NOWHERE
 from rushlight.compiler.symbolic import Condition, Expr, Facts, Op, expr, is_fresh
-from rushlight.errors import RushlightError, ShapeError
+from rushlight.errors import CompileError, RushlightError, ShapeError
 
 # Beyond the general one. It allows every combination of four dimensions being 1.
 MAX_TRACES = 15
 _MOST_FIXED_AT_ONCE = 3
 _MOST_BOUNDS_TRIED = 2
+_MOST_LINES_SHOWN = 8
+_FIXES = "is declared dynamic, but the model fixes it at"
 _MOST_SIDES_TRIED, _LARGEST_TRIED = 8, 1025
 # Besides the elementwise operators.
 _BROADCASTING = frozenset(
@@ -101,7 +104,11 @@ class Tracer:
         failures: list[Sizes] = []  # the sizes that have no variant
         if not self._source.can_retrace:
             return variants
-        self._settled_symbols([*general.requirements, *general.imported.guards], sizes, {})
+        settled = self._settled_symbols(
+            [*general.requirements, *general.imported.guards], sizes, {}
+        )
+        if problems := self._fixings(settled, ()):
+            raise ShapeError(failures.together(problems))
         examples = self._declaration.examples
         pending = list(self._edges(general))
         if not _holds(general, examples):
@@ -129,7 +136,16 @@ class Tracer:
     def _variant(self, sizes: Sizes, fixed: Sizes) -> Variant:
         export = self.export(sizes, fixed)
         settled = self._settled_symbols(export.guards, sizes, fixed)
-        variant = Variant(sizes, fixed, export, self.lower(export, sizes, fixed, settled))
+        problems = [*export.problems, *(() if fixed else self._fixings(settled, export.guards))]
+        try:
+            variant = Variant(sizes, fixed, export, self.lower(export, sizes, fixed, settled))
+        except (CompileError, ShapeError) as error:
+            if not problems:
+                raise
+            problems += [str(error)] if isinstance(error, CompileError) else []
+        if problems:
+            is_of_sizes = all(_FIXES in problem for problem in problems)
+            raise (ShapeError if is_of_sizes else CompileError)(failures.together(problems))
         return self._without_idle_bounds(variant) if self._source.can_retrace else variant
 
     def _without_idle_bounds(self, variant: Variant) -> Variant:
@@ -187,13 +203,23 @@ class Tracer:
             for symbol in (s for s in expr.symbols_in(guard.condition) if s in free):
                 if isinstance(value := facts.simplify(symbol), Expr):
                     continue
-                if not fixed and symbol not in declaration.optional and self._source.can_retrace:
-                    raise ShapeError(
-                        _fixed_message(symbol, declaration.place(symbol), value, guard)
-                    )
                 free.remove(symbol)
-                settled.append(Guard(expr.equal(symbol, value), guard.site, guard.required))
+                settled.append(replace(guard, condition=expr.equal(symbol, value)))
         return settled
+
+    def _fixings(self, settled: Sequence[Guard], guards: Sequence[Guard]) -> list[str]:
+        """A message for each declared size that is settled, with all the lines that fix it."""
+        declaration, messages = self._declaration, []
+        for first in settled if self._source.can_retrace else ():
+            (symbol,) = expr.symbols_in(first.condition)
+            if symbol not in declaration.optional:
+                value = _value_under(first.condition, symbol)
+                others = (x for x in guards if _value_under(x.condition, symbol) == value)
+                places = {(x.site.file, x.site.line): x for x in (first, *others)}
+                messages.append(
+                    _fixed_message(symbol, declaration.place(symbol), value, [*places.values()])
+                )
+        return messages
 
     def _edges(self, variant: Variant) -> Iterator[tuple[int, Sizes]]:
         """Sizes at which another trace may hold where this one does not, each after its urgency."""
@@ -322,14 +348,20 @@ def _result_types(variant: Variant) -> Any:
     return variant.imported.result, [(x.dtype, x.rank) for x in variant.imported.graph.outputs]
 
 
-def _fixed_message(symbol: Expr, place: str, value: int, guard: Guard) -> str:
-    reason = f"\n{guard.reason}" if guard.reason else ""
+def _value_under(condition: Condition, symbol: Expr) -> Any:
+    facts = Facts()
+    with suppress(ShapeError):
+        facts.assume(condition)
+    return facts.simplify(symbol)
+
+
+def _fixed_message(symbol: Expr, place: str, value: int, guards: Sequence[Guard]) -> str:
+    lines = "".join(f"\n  Required by {x.site}.{x.quotation}" for x in guards[:_MOST_LINES_SHOWN])
+    reasons = "".join(f"\n{guard.reason}" for guard in guards if guard.reason)
     advice = (
         ""
-        if guard.required
-        else " Or write that step with operators of PyTorch, which take a dynamic size."
+        if all(guard.required for guard in guards)
+        else " Or keep it dynamic there: torch.arange(n) and torch.zeros(n) do, where NumPy's "
+        "arrays and code that has no source need a plain number."
     )
-    return (
-        f"{symbol} ({place}) is declared dynamic, but the model fixes it at {value}.\n"
-        f"  Required by {guard.site}.{guard.quotation}{reason}\nDeclare it as {value}.{advice}"
-    )
+    return f"{symbol} ({place}) {_FIXES} {value}.{lines}{reasons}\nDeclare it as {value}.{advice}"

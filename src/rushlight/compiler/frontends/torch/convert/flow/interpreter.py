@@ -175,11 +175,14 @@ class Call:
         self, loop: Repeat, items: DynamicSequence | None, paths: Sequence[Path], depth: int
     ) -> list[Path]:
         """The rest of a loop that could also be unrolled, as it is if this fails."""
+        outer, self._tracer.may_unroll = self._tracer.may_unroll, True
         try:
             return self._advanced(paths, partial(self._dynamic, loop, items), depth)
         except Stuck:
             self._tracer.plan.unrolled.add(loop)
             raise Retry from None
+        finally:
+            self._tracer.may_unroll = outer
 
     def _while(self, loop: Repeat, start: Path) -> list[Path]:
         def run(path: Path) -> list[Path]:

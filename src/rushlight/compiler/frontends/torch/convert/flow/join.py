@@ -19,16 +19,16 @@ from rushlight.compiler.frontends.torch.convert.flow.heap import Contents, Heap,
 from rushlight.compiler.frontends.torch.convert.flow.knowledge import Knowledge
 from rushlight.compiler.frontends.torch.convert.flow.tracer import Tracer
 from rushlight.compiler.frontends.torch.convert.values import lists
-from rushlight.compiler.frontends.torch.convert.values.lists import Layout, Packed, TensorList
+from rushlight.compiler.frontends.torch.convert.values.lists import (
+    Layout,
+    Packed,
+    TensorList,
+    number_kind,
+)
 from rushlight.compiler.symbolic import expr
 from rushlight.sizes.size_text import ParseError
 
 Recipe = Callable[[Sequence[Any]], Any]  # makes a value from those of the leaves
-_NUMBER_KINDS: tuple[tuple[type, Any], ...] = (
-    (bool, (bool, np.bool_, torch.SymBool)),
-    (int, (int, np.integer, torch.SymInt)),
-    (float, (float, torch.SymFloat)),
-)
 _COMPARED = (str, bytes, complex, torch.device, range, slice, frozenset, np.generic)
 
 
@@ -58,12 +58,6 @@ class Leaf:
     shape: tuple[Any, ...] | None = None  # of a tensor, with None for each size that differs
     sources: Sequence[Tensor] = ()  # the tensors that it stands for
     is_natural: bool = False
-
-
-def number_kind(value: object) -> type | None:
-    if type(value).__module__ not in ("builtins", "torch", "numpy"):
-        return None  # such as a member of an IntEnum
-    return next((kind for kind, classes in _NUMBER_KINDS if isinstance(value, classes)), None)
 
 
 def _formulas(shape: Sequence[Any] | None) -> Hashable:
@@ -304,13 +298,10 @@ class Join:
     def layout(self, heads: Sequence[Packed | None], tails: Sequence[Any]) -> Layout | None:
         """One that suits every item, if any does."""
         layouts = [(path, head.layout) for path, head in enumerate(heads) if head]
-        for path, item in ((path, item) for path, tail in enumerate(tails) for item in tail):
-            if isinstance(item, Tensor):
-                layouts.append((path, Layout(item.dtype, tuple(item.shape), None)))
-            elif (kind := number_kind(item)) is not None:
-                layouts.append((path, Layout(lists.NUMBER_TYPES[kind], (), kind)))
-            else:
-                return None
+        try:
+            layouts += ((path, lists.layout_of(x)) for path, tail in enumerate(tails) for x in tail)
+        except TypeError:
+            return None
         if len({(x.dtype, len(x.shape), x.number) for _, x in layouts}) > 1:
             return None
         shape = self._shape([(path, x.shape) for path, x in layouts])

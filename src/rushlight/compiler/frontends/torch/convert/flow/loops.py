@@ -206,10 +206,16 @@ class DynamicLoop:
 
         def choose() -> _Mode:
             if is_after and first not in modes and self._size is not None and self._size <= 0:
+                self._tracer.empty_loops.add(self._place)
+                if self._place in self._tracer.plan.nonempty:
+                    raise RuntimeError("a loop did not run, so the results would have other types")
                 return first
             return next((x for x in modes[:-1] if values[0] == self._modes.index(x)), modes[-1])
 
         for end, mode in explorer.attempt(path, choose):
+            if mode is None:
+                paths.append((end, first))
+                continue
             explorer.resume(end)
             at = self._modes.index(mode)
             joins[at].apply(values[self._spans(joins)[at]])

@@ -30,6 +30,7 @@ class Stuck(BaseException):
     def __init__(self, problem: str, places: Sequence[Place] = ()) -> None:
         super().__init__(problem)
         self.places = places
+        self.earlier: Sequence[Stuck] = ()  # those that the trace went on after
 
 
 def is_models(file: str) -> bool:
@@ -49,6 +50,7 @@ class Plan:
         self.unmerged: set[Place] = set()  # branches and loops whose paths must stay apart
         self.plain: set[Place] = set()  # branches whose numbers and lists must not become dynamic
         self.unrolled: set[object] = set()  # loops that could have become the graph's, but failed
+        self.nonempty: set[Place] = set()  # loops that must run, or the results' types would differ
         self.splits: list[Expr] = []  # conditions on sizes, for each side of which all is traced
         self.is_used = False  # whether a trace has done anything that a plain one could not
         self.folds_constants = True  # whether PyTorch may know the values of one-element tensors

@@ -78,7 +78,9 @@ class Questions:
         self.trail: tuple[Turn, ...] = ()  # the branches that lead here, and are still open
         self.guards: list[Asked] = []
         self.merged_at: dict[sympy.Basic, Place] = {}  # the numbers that branches made
-        self.is_in_loop = False
+        self.empty_loops: set[Place] = set()  # those with a path on which they do not run
+        self.problems: list[Stuck] = []
+        self.is_in_loop = self.may_unroll = False
         self.boundary: CodeType | None = None  # of the function that runs statements
         self._blocks = events.METHOD
         self._guesses: Counter[Place] = Counter()
@@ -161,12 +163,26 @@ class Questions:
         if high - low < _MOST_VALUES and self.journal.owner is not None:
             number = torch.SymInt(node)
             return next((n for n in range(low, high) if number == n), high)
-        if not is_of_inputs(value):
-            self.give_up(
-                Stuck(f"needs a number that comes from data as a plain {node.pytype.__name__}")
+        example = self.known.example(value)
+        if is_of_inputs(value):
+            # It is not assumed, so that each other line that fixes the size is found too.
+            self._note(self._fixing(value), required=False)
+        else:
+            self.refuse(
+                f"needs a number that comes from data as a plain {node.pytype.__name__}, which a "
+                "trace cannot know. Keep it in a tensor, and use PyTorch's operators on it"
             )
-        self.guard(expr.equal(value, example := self.known.example(value)))
         return example
+
+    def _fixing(self, value: Expr) -> Condition:
+        """That it is what it is at this path's sizes, as `n == 5` for `float(n) == 5.0`."""
+        sizes, example = self.known.sizes, self.known.example(value)
+        match expr.symbols_in(value):
+            case [symbol] if value.kind is Kind.FLOAT:
+                others = (expr.substitute(value, {symbol: sizes[symbol] + n}) for n in (-1, 1))
+                if example not in others:
+                    return expr.equal(symbol, sizes[symbol])
+        return expr.equal(value, example)
 
     def _translated(self, node: Any) -> Any:
         try:
@@ -258,17 +274,28 @@ class Questions:
             )
             self.give_up(Stuck(problem, [fork.place for fork in forks]), forks)
 
+    def refuse(self, problem: str) -> None:
+        """The model cannot be compiled, but the trace goes on, to find its other problems."""
+        stuck = Stuck(problem, [self.caller.source_line()])
+        if self.may_unroll or self._strayed():
+            self.give_up(stuck)
+        self.plan.is_used = True
+        self.problems.append(stuck)
+
+    def _strayed(self) -> list[Place]:
+        """The branches on sizes at which this path left that of the example."""
+        turns = ((turn.fork, turn.fork.after[turn.side]) for turn in self.trail)
+        return [fork.place for fork, known in turns if known.sizes is not fork.before.sizes]
+
     def give_up(self, stuck: Stuck, forks: Sequence[Fork] = ()) -> NoReturn:
         """A branch on sizes that is to blame becomes a constraint. Failing that, the trace ends."""
         stuck.places = stuck.places or [self.caller.source_line()]
         if self.plan.is_outdated:
             raise Retry
-        strayed = (
-            x.fork for x in self.trail if x.fork.after[x.side].sizes is not x.fork.before.sizes
-        )
-        blamed = [x.place for x in forks if is_of_inputs(x.condition)] or [
-            x.place for x in strayed
-        ][-1:]
+        blamed = [x.place for x in forks if is_of_inputs(x.condition)] or self._strayed()[-1:]
+        if self.problems:  # what follows a made-up value may only seem to fail
+            self.problems[-1].earlier = self.problems[:-1]
+            raise self.problems[-1]
         if blamed:
             self.plan.guarded |= dict.fromkeys(blamed, stuck)
             raise Retry

@@ -16,7 +16,8 @@ from rushlight.compiler.frontends.torch.convert.values.text import Field, Text
 from rushlight.compiler.frontends.torch.sites import Place
 
 _STAND_INS = re.compile(
-    r"Sym(Int|Float|Bool)|symbolic|[fF]ake ?[tT]ensor|TensorList|Computed|data pointer|subclasses"
+    r"Sym(Int|Float|Bool)|symbolic|[fF]ake ?[tT]ensor|data pointer|subclasses"
+    r"|TensorList|Computed|list of dynamic length"
 )
 _SYMBOL = re.compile(r"\b((?:s|u|zuf)\d+)\b")
 

@@ -53,8 +53,12 @@ class ExpressionConverter(ast.NodeTransformer):
 
     def visit_BinOp(self, node: ast.BinOp) -> ast.expr:
         self.generic_visit(node)
-        is_remainder = isinstance(node.op, ast.Mod)
-        return runtime("percent", node.left, node.right) if is_remainder else node
+        match node:
+            case ast.BinOp(left, ast.Mod(), right):
+                return runtime("percent", left, right)
+            case ast.BinOp(ast.List() | ast.Tuple() as items, ast.Mult(), count):
+                return runtime("repeat", items, count)
+        return node
 
     def visit_JoinedStr(self, node: ast.JoinedStr) -> ast.expr:
         return runtime("text", *map(self.visit, node.values))
@@ -90,7 +94,8 @@ class ExpressionConverter(ast.NodeTransformer):
         return self._comprehension(node, "collect")
 
     def visit_GeneratorExp(self, node: ast.GeneratorExp) -> ast.expr:
-        return self._comprehension(node, "generate")
+        is_one_to_one = len(node.generators) == 1 and not node.generators[0].ifs
+        return self._comprehension(node, "map" if is_one_to_one else "generate")
 
     def _comprehension(self, node: ast.ListComp | ast.GeneratorExp, converter: str) -> ast.expr:
         if any(isinstance(x, ast.NamedExpr | ast.Await) for x in ast.walk(node)):

@@ -7,6 +7,19 @@ from typing import NamedTuple
 from rushlight.compiler.frontends.torch.convert.syntax.statements import Names
 
 SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
+_CONSUMERS = (
+    "sum",
+    "any",
+    "all",
+    "max",
+    "min",
+    "list",
+    "tuple",
+    "sorted",
+    "join",
+    "prod",
+    "extend",
+)
 _NONE: Names = frozenset()
 
 
@@ -50,10 +63,14 @@ def _bound(target: ast.AST) -> Names:
 
 def _captured(function: ast.FunctionDef) -> Names:
     """What is read later than it is written down: by nested functions, and generators that are
-    kept rather than passed straight to a call. And `self`, which `super()` reads unnamed.
+    not used up at once. And `self`, which `super()` reads unnamed.
     """
     nodes = list(own_nodes(function))
-    passed = {id(x) for node in nodes if isinstance(node, ast.Call) for x in node.args}
+    calls = (x for x in nodes if isinstance(x, ast.Call))
+    consuming = (
+        x for x in calls if getattr(x.func, "id", getattr(x.func, "attr", "")) in _CONSUMERS
+    )
+    passed = {id(x) for call in consuming for x in call.args}
     lazy = (x for x in nodes if isinstance(x, ast.GeneratorExp) and id(x) not in passed)
     receiver = [*function.args.posonlyargs, *function.args.args][: "super" in _reads([function])]
     return _reads([*(x for x in nodes if isinstance(x, SCOPES)), *lazy]) | {x.arg for x in receiver}

@@ -77,6 +77,7 @@ class Callees:
             **{("torch", name): x for name, x in self._pieces.items()},
             **{("torch", name): partial(self._on_list, x) for name, x in of_lists.items()},
             **{("builtins", name): partial(_on_sequence, x) for name, x in of_sequences.items()},
+            ("torch.nn.utils.rnn", "pad_sequence"): partial(self._on_list, sequences.pad_sequence),
             ("builtins", "len"): sequences.length,
             ("builtins", "range"): sequences.count_up,
             ("builtins", "enumerate"): sequences.numbered,
@@ -92,6 +93,8 @@ class Callees:
     def __call__(self, function: Any) -> Any:
         if type(function) is _MEMO:
             return partial(_past_memo, function)
+        if type(function) is MethodType and type(function.__func__) is _MEMO:
+            return partial(_past_memo, function.__func__, function.__self__)
         if not isinstance(function, _NAMED):
             return function
         converter = self._converter(function, getattr(function, "__self__", None))
@@ -117,22 +120,30 @@ class Callees:
 
     def _as(self, kind: type, items: Any) -> Any:
         items = sequences.iterable(items)
-        if not isinstance(items, TensorList):
+        if items.kind in (zip, enumerate):  # their items are tuples, which cannot be packed
             return Computed(items.size, items.item, kind)
-        return TensorList(items.head, items.tail, kind)
+        items = self._packed(items)
+        return (
+            TensorList(items.head, items.tail, kind)
+            if isinstance(items, TensorList)
+            else kind(items)
+        )
+
+    def _packed(self, items: DynamicSequence) -> Any:
+        """A `TensorList`, or a plain list on a path where there are no items."""
+        return items if isinstance(items, TensorList) else self.collect(items, lambda x: [(x,)])
 
     def _best(self, is_better: Function, items: Any, *others: Any, **kwargs: Any) -> Any:
         if others:
             return NotImplemented
         default = (kwargs["default"],) if "default" in kwargs else ()
-        items = sequences.iterable(items)
+        items = self._packed(sequences.iterable(items))
         return self._converted(folds.best)(items, is_better, kwargs.get("key"), default)
 
     def _on_list(self, function: Function, *args: Any, **kwargs: Any) -> Any:
         if not args or not isinstance(items := args[0], DynamicSequence):
             return NotImplemented
-        if not isinstance(items, TensorList) and items.kind is not range:
-            items = self.collect(items, lambda item: [(item,)])
+        items = items if items.kind is range else self._packed(items)
         if not isinstance(items, DynamicSequence):
             return NotImplemented  # no size gives it any items
         return function(items, *args[1:], **kwargs)

@@ -96,10 +96,30 @@ class _Indexed:
                 dtype := NUMBER_TYPES.get(kinds.pop())
             ):  # a table needs no branch
                 return torch.tensor(held, dtype=dtype)[self._in_range(key)].item()
-        return held[self._key(key)]
+        held, key = self._selected(key)
+        return held if key is ... and held is not self._held else held[key]
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        self._held[self._key(key)] = value
+        held, key = self._selected(key)
+        held[key] = value
+
+    def _selected(self, key: Any) -> tuple[Any, Any]:
+        """PyTorch takes no dynamic integer beside other indices, so those are applied first."""
+        key = self._key(key)
+        if type(key) is not tuple or torch.SymInt not in map(type, key):
+            return self._held, key
+        first, rest = [], []
+        for index in key:
+            is_mask = isinstance(index, torch.Tensor) and index.dtype in (torch.bool, torch.uint8)
+            if type(index) in (int, torch.SymInt):
+                first.append(index)
+            elif index is None or index is ... or type(index) is bool:
+                first += [...] if index is ... else []
+                rest.append(index)
+            else:
+                first += [slice(None)] * (index.ndim if is_mask else 1)
+                rest.append(index)
+        return self._held[tuple(first)], tuple(rest) or ...
 
     def __delitem__(self, key: Any) -> None:
         del self._held[self._key(key)]

@@ -3,10 +3,23 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
+from torch.fx.experimental.symbolic_shapes import guard_or_false
 
 NUMBER_TYPES = {bool: torch.bool, int: torch.int64, float: torch.float64}
+_NUMBER_KINDS: tuple[tuple[type, Any], ...] = (
+    (bool, (bool, np.bool_, torch.SymBool)),
+    (int, (int, np.integer, torch.SymInt)),
+    (float, (float, torch.SymFloat)),
+)
+
+
+def number_kind(value: object) -> type | None:
+    if type(value).__module__ not in ("builtins", "torch", "numpy"):
+        return None  # such as a member of an IntEnum
+    return next((kind for kind, classes in _NUMBER_KINDS if isinstance(value, classes)), None)
 
 
 def as_index(value: Any) -> Any:
@@ -91,6 +104,14 @@ class Layout(NamedTuple):
         return [size for size in self.shape if size is not None]
 
 
+def layout_of(item: Any) -> Layout:
+    if isinstance(item, Tensor):
+        return Layout(item.dtype, tuple(item.shape), None)
+    if (kind := number_kind(item)) is None:
+        raise TypeError("a list of dynamic length can hold only tensors or numbers")
+    return Layout(NUMBER_TYPES[kind], (), kind)
+
+
 class Packed(NamedTuple):
     """Equal items are stacked. Ragged ones have that axis first, and are concatenated along it."""
 
@@ -112,6 +133,25 @@ class Packed(NamedTuple):
         for low, high in ((0, start), (start, end), (end, self.rows.shape[0])):
             torch._check(low <= high)
         return self.rows.narrow(0, start, end - start).movedim(0, axis)  # type: ignore[arg-type]
+
+    def flipped(self) -> "Packed":
+        if self.ends is None:
+            return self._replace(rows=self.rows.flip(0))
+        starts = torch.nn.functional.pad(self.ends, (1, 0))[:-1]
+        lengths, total = (self.ends - starts).flip(0), self.rows.shape[0]
+        ends = lengths.cumsum(0)
+        shifts = (self.ends.flip(0) - ends).repeat_interleave(lengths, output_size=total)
+        return Packed(self.layout, self.rows[torch.arange(total) + shifts], ends)
+
+    def without(self, position: int) -> "Packed":
+        """The first item or the last."""
+        kept = slice(None, -1) if position else slice(1, None)
+        if self.ends is None:
+            return self._replace(rows=self.rows[kept])
+        if position:
+            end = torch.nn.functional.pad(self.ends, (1, 0))[-2]
+            return Packed(self.layout, self.rows[:end], self.ends[kept])
+        return Packed(self.layout, self.rows[self.ends[0] :], self.ends[kept] - self.ends[0])
 
     def stacked(self) -> Tensor:
         axis = self.layout.ragged_axis
@@ -162,19 +202,79 @@ class TensorList(DynamicSequence):
                 return item
         return self.head.item(position)
 
+    def packed(self) -> Packed:
+        return _concatenated([self.head, self.tail])
+
     def append(self, item: Any) -> None:
         self.tail += (item,)
 
     def extend(self, items: Iterable[Any]) -> None:
-        self.tail += tuple(items)
+        if isinstance(items, TensorList):
+            self.head, self.tail = _concatenated([self.head, self.tail, items.head]), items.tail
+        else:
+            self.tail += tuple(items)
+
+    def insert(self, position: int, item: Any) -> None:
+        if position != 0:
+            raise TypeError("a list of dynamic length takes new items only at its ends")
+        self.head = _concatenated([[item], self.head])
+
+    def reverse(self) -> None:
+        self.head, self.tail = self.packed().flipped(), ()
+
+    def pop(self, position: int = -1) -> Any:
+        if position not in (0, -1):
+            raise TypeError("a list of dynamic length gives up items only at its ends")
+        item = self[position]
+        if position and self.tail:
+            self.tail = self.tail[:-1]
+        else:
+            self.head, self.tail = self.packed().without(position), ()
+        return item
 
     def copy(self) -> "TensorList":
         return TensorList(self.head, self.tail, self.kind)
 
     def __add__(self, items: Iterable[Any]) -> "TensorList":
-        return TensorList(self.head, (*self.tail, *items), self.kind)
+        result = self.copy()
+        result.extend(items)
+        return result
+
+    def __radd__(self, items: Sequence[Any]) -> "TensorList":
+        return TensorList(_concatenated([items, self.head]), self.tail, self.kind)
 
     def __iadd__(self, items: Iterable[Any]) -> "TensorList":
         result = self if self.kind is list else self.copy()
         result.extend(items)
         return result
+
+
+def _concatenated(parts: Sequence[Packed | Sequence[Any]]) -> Packed:
+    """At least one of the parts is packed."""
+    layouts = [x.layout for x in parts if isinstance(x, Packed)]
+    layouts += (layout_of(item) for x in parts if not isinstance(x, Packed) for item in x)
+    first = layouts[0]
+    if len({(x.dtype, len(x.shape), x.number) for x in layouts}) > 1:
+        raise TypeError("the items of a list of dynamic length must have one type and rank")
+    # Sizes that may differ on further axes are required not to, by `torch.cat`.
+    ragged = [x.ragged_axis for x in layouts if x.ragged_axis is not None] or [
+        axis
+        for axis, size in enumerate(first.shape)
+        if not all(guard_or_false(x.shape[axis] == size) for x in layouts)
+    ]
+    shape = tuple(None if [axis] == ragged[:1] else n for axis, n in enumerate(first.shape))
+    if sum(n is None for n in shape) > 1 or len({x.ragged_axis for x in layouts} - {None}) > 1:
+        raise TypeError("the items of a list of dynamic length may differ in only one size")
+    layout, result = first._replace(shape=shape), None
+    for part in parts:
+        if not isinstance(part, Packed):
+            result = pack(layout, result, part)
+        elif result is None:
+            result = pack(layout, part, ())
+        else:
+            _, rows, ends = pack(layout, part, ())
+            if ends is not None and result.ends is not None:
+                ends = torch.cat([result.ends, ends + result.rows.shape[0]])
+            result = Packed(layout, torch.cat([result.rows, rows]), ends)
+    assert result is not None
+    return result

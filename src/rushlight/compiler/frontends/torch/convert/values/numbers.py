@@ -12,6 +12,7 @@ from torch import Tensor
 from rushlight.compiler.frontends.torch.internals import SYMBOLIC_NUMBERS
 
 Function = Callable[..., Any]
+_EXACT_DIGITS = 22  # a float64 holds the powers of ten up to this
 
 
 def is_dynamic(value: object) -> bool:
@@ -83,13 +84,33 @@ def _logarithm(x: Any, base: Any = None) -> Any:
     return natural(x) if base is None else natural(x) / natural(base)
 
 
+def _halves(x: Tensor) -> tuple[Tensor, Tensor]:
+    """Veltkamp's split, into parts whose products are exact."""
+    large = x * (2**27 + 1)
+    high = large - (large - x)
+    return high, x - high
+
+
+def _round_to_digits(x: Tensor, scale: Tensor) -> Tensor:
+    """Python rounds the exact product, so a tie of the rounded one goes by what it lost."""
+    scaled, (a, b), (c, d) = x * scale, _halves(x), _halves(scale)
+    lost = ((a * c - scaled) + a * d + b * c) + b * d
+    is_tie = ((scaled - scaled.round()).abs() == 0.5) & (lost != 0)
+    whole = torch.where(is_tie, scaled + 0.5 * lost.sign(), scaled.round())
+    return torch.where(scaled.abs() < 2**52, whole / scale, x)
+
+
+def _round(x: Any, digits: int | None = None) -> Any:
+    if isinstance(x, torch.SymFloat) and digits is not None and 0 <= digits <= _EXACT_DIGITS:
+        return _in_tensors(_round_to_digits)(x, 10.0**digits)
+    return NotImplemented
+
+
 BUILTINS: dict[str, Function] = {
     "int": _to_int,
     "float": _to_float,
     "divmod": lambda a, b: (a // b, a % b),
-    "round": lambda x, digits=None: (
-        round(x, digits) if isinstance(x, torch.SymInt) or digits is None else NotImplemented
-    ),
+    "round": _round,
 }
 
 MATH: dict[str, Function] = {

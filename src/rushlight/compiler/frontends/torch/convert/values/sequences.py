@@ -1,7 +1,8 @@
 """Makes and uses sequences of dynamic length. NotImplemented leaves a call to Python's own."""
 
-from collections.abc import Callable, Sized
+from collections.abc import Callable, Sequence, Sized
 from functools import reduce
+from types import GeneratorType
 from typing import Any
 
 import torch
@@ -83,6 +84,20 @@ def zipped(indexed: Callable[[Any], Any], *given: Any, strict: bool = False) -> 
     return Computed(size, lambda at: tuple(part.item(at) for part in parts), zip)
 
 
+def mapped(items: Any, parts: Callable[[Any], Any]) -> Any:
+    """A generator expression with one value for each item: see `expressions`."""
+    items = iterable(items)
+    if not isinstance(items, DynamicSequence):
+        return (parts(item)[0][0] for item in items)
+    return Computed(items.size, lambda at: parts(items.item(at))[0][0], GeneratorType)
+
+
+def repeated(items: Sequence[Any], count: Any) -> Any:
+    if not _is_dynamic(count) or len(items) != 1:
+        return items * count
+    return Computed(torch.sym_max(count, 0), lambda _: items[0], type(items))
+
+
 def unbind(input: Tensor, dim: int = 0) -> Any:
     size = input.shape[dim]
     return Computed(size, lambda at: input.select(dim, at)) if _is_dynamic(size) else NotImplemented
@@ -136,28 +151,10 @@ def to_list(x: Tensor) -> Any:
     )
 
 
-def _packed(items: TensorList) -> Packed:
-    layout, axis = items.head.layout, items.head.layout.ragged_axis
-    if layout.number:
-        return lists.pack(layout, items.head, items.tail)
-    if any(x.ndim != len(layout.shape) for x in items.tail):
-        raise RuntimeError("the tensors of a list have different ranks")
-    for x in items.tail if axis is None else ():
-        differs = (a for a, n in enumerate(layout.shape) if not _is_same(n, x.shape[a]))
-        if (axis := next(differs, None)) is not None:
-            layout = layout._replace(shape=(*layout.shape[:axis], None, *layout.shape[axis + 1 :]))
-            break
-    return lists.pack(layout, items.head, items.tail)
-
-
-def _is_same(a: Any, b: Any) -> bool:
-    return bool(torch.fx.experimental.symbolic_shapes.guard_or_false(a == b))
-
-
 def _filled(items: TensorList) -> Packed:
     if not items:
         raise RuntimeError("expected a non-empty list of tensors")
-    return _packed(items)
+    return items.packed()
 
 
 def _fresh(x: Tensor) -> Tensor:
@@ -190,13 +187,33 @@ def hstack(tensors: TensorList) -> Tensor:
     return concatenate(tensors, int(rank > 1)) if rank else stack(tensors)
 
 
+def pad_sequence(
+    sequences: TensorList,
+    batch_first: bool = False,
+    padding_value: float = 0.0,
+    padding_side: str = "right",
+) -> Tensor:
+    packed = _filled(sequences)
+    if packed.ends is None or packed.layout.ragged_axis:
+        padded = packed.stacked()
+    else:
+        starts = torch.nn.functional.pad(packed.ends, (1, 0))[:-1]
+        steps = torch.arange(as_index((packed.ends - starts).max()))
+        first = starts if padding_side == "right" else packed.ends - steps.shape[0]
+        positions = first[:, None] + steps
+        is_inside = (positions >= starts[:, None]) & (positions < packed.ends[:, None])
+        filler = packed.rows.new_full((1, *packed.rows.shape[1:]), padding_value)
+        padded = torch.cat([packed.rows, filler])[positions.where(is_inside, -1)]
+    return _fresh(padded if batch_first else padded.transpose(0, 1))
+
+
 def as_tensor(data: DynamicSequence, dtype: torch.dtype | None = None, **_: Any) -> Tensor:
     if data.kind is range:
         first, second = data.item(0), data.item(1)
         return torch.arange(data.size).mul(second - first).add(first).to(dtype or torch.int64)
     if not isinstance(data, TensorList):
         return torch.tensor(list(data), dtype=dtype)
-    rows = _packed(data).stacked()
+    rows = data.packed().stacked()
     if data.head.layout.number is float:
         dtype = dtype or torch.get_default_dtype()
     return _fresh(rows.reshape(data.size)).to(dtype or rows.dtype)
