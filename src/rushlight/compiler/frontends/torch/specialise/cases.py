@@ -59,6 +59,8 @@ class TracedMethod:
         try:
             return self._escalating(source)
         except Retry:
+            pass
+        finally:
             source.is_impatient = False
         try:
             return self._on_every_path(source, Plan(convert))
