@@ -48,8 +48,32 @@ def _lower(node: Node, wide: bool) -> Node | None:
     return build.cast(result, node.dtype)
 
 
+def _chosen_panels(b: Node) -> Node | None:
+    """Of a matrix that a call picks from a stack of weights. The stack is packed beforehand."""
+    views = []
+    while isinstance(b.op, ops.Reshape | ops.Permute) and not b.is_fixed:
+        views.append(b)
+        b = b.operands[0]
+    if b.is_fixed or not isinstance(b.op, ops.Slice) or b.op.size != 1:
+        return None
+    if not b.operands[0].is_fixed or b.op.axis != 0:
+        return None
+    stack = build.unsqueeze(b.operands[0], 1)
+    for view in reversed(views):
+        if isinstance(view.op, ops.Permute):
+            stack = build.permute(stack, (0, *(axis + 1 for axis in view.op.order)))
+        else:
+            stack = build.reshape(stack, (stack.shape[0], *view.shape))
+    if not stack.is_fixed:
+        return None
+    panels = b.graph.add(ops.Pack(), build.reshape(stack, (stack.shape[0], *stack.shape[-2:])))
+    return build.squeeze(b.graph.add(b.op, panels), [0])
+
+
 def _matmul(batch: Shape, a: Node, b: Node) -> Node:
     if all(size == 1 for size in b.shape[:-2]):
+        if (chosen := _chosen_panels(b)) is not None:
+            return a.graph.add(ops.Contract(1, b.shape[-1]), a, chosen)
         return contract(a, build.reshape(b, b.shape[-2:]))
     panels = a.graph.add(ops.Pack(), b)
     a, panels = (

@@ -40,9 +40,11 @@ def _plan(graph: Graph, form: WeightForm | None, exact: frozenset[str]) -> Plan:
     tied: dict[Node, WeightForm | None] = {}
     plan: Plan = {}
     for node in nodes:
-        if not isinstance(node.op, ops.Contract) or not node.operands[1].is_fixed:
+        if not isinstance(node.op, ops.Contract):
             continue
-        panels = node.operands[1]
+        panels = _stack_of(node.operands[1])
+        if not panels.is_fixed:
+            continue
         chosen = _usable(form, panels, exact)
         if chosen and chosen.bits and not _suits_integers(node):
             chosen = WeightForm.FLOAT16
@@ -68,6 +70,13 @@ def _plan(graph: Graph, form: WeightForm | None, exact: frozenset[str]) -> Plan:
             else:
                 plan[node] = partial(_float_lookup, node, chosen, False)
     return plan
+
+
+def _stack_of(panels: Node) -> Node:
+    """The panels of all the matrices that a call picks these from, or else themselves."""
+    while not panels.is_fixed and isinstance(panels.op, ops.Reshape | ops.Slice):
+        panels = panels.operands[0]
+    return panels
 
 
 def _usable(form: WeightForm | None, weight: Node, exact: frozenset[str]) -> WeightForm | None:
@@ -120,9 +129,13 @@ def _as_float(weight: Node, form: WeightForm | None) -> Node:
 
 
 def _float_product(node: Node, form: WeightForm, graph: Graph, copies: Mapping[Node, Node]) -> Node:
+    def stored(panels: Node) -> Node:
+        if panels.is_fixed and not isinstance(panels.op, ops.Expand):
+            return _as_float(panels, form)
+        return graph.add(panels.op, stored(panels.operands[0]))
+
     left, panels = (copies[x] for x in node.operands)
-    unrepeated = panels.operands[0] if isinstance(panels.op, ops.Expand) else panels
-    return graph.add(node.op, left, build.expand(_as_float(unrepeated, form), panels.shape))
+    return graph.add(node.op, left, stored(panels))
 
 
 def _float_lookup(

@@ -6,9 +6,8 @@ from rushlight.compiler.graph import DType, Node, build
 from rushlight.compiler.graph.build import apply, cast
 from rushlight.compiler.lowering.axes import broadcast_to, broadcastable, settle_ones
 from rushlight.compiler.lowering.promotion import result_type, widen
-from rushlight.compiler.lowering.registry import UnsupportedError, rule
-from rushlight.compiler.lowering.rules.data_dependent import size_from, upper_pairs
-from rushlight.compiler.lowering.rules.joining import unbind
+from rushlight.compiler.lowering.registry import rule
+from rushlight.compiler.lowering.rules.data_dependent import upper_pairs
 from rushlight.compiler.lowering.rules.pointwise import absolute, add, multiply, subtract
 from rushlight.compiler.lowering.rules.reductions import accumulate, vector_norm
 from rushlight.compiler.symbolic import Scalar, Size, expr
@@ -178,25 +177,6 @@ def _multiply_pair(first: _Term, second: _Term, needed: set[str]) -> _Term:
 @rule("_int_mm")
 def integer_matmul(a: Node, b: Node) -> Node:
     return matmul(cast(a, DType.INT32), cast(b, DType.INT32))
-
-
-@rule("_grouped_mm")
-def grouped_matmul(
-    x: Node, weights: Node, ends: Node | None, bias: Node | None, dtype: DType | None
-) -> Node:
-    """Each run of rows times its own matrix, as in a mixture of experts."""
-    if weights.rank != 3 or bias is not None:
-        raise UnsupportedError("it is supported for a stack of matrices, and without a bias")
-    if ends is None:
-        return cast(matmul(x, weights), dtype or x.dtype)
-    parts = []
-    start: Size = 0
-    for matrix, last in zip(unbind(weights, 0), unbind(ends, 0), strict=True):
-        end = size_from(last)
-        parts.append(matmul(build.narrow(x, 0, start, end - start), matrix))
-        start = end
-    product = build.pad(build.concat(parts, 0), [(0, x.shape[0] - start), (0, 0)])
-    return cast(product, dtype or x.dtype)
 
 
 def _distance(a: Node, b: Node, order: float) -> Node:

@@ -26,7 +26,7 @@ _SETTINGS = re.compile(
 # without a step for each frame.
 _UNTRACEABLE = frozenset(
     (
-        *("affine_grid_generator", "geqrf", "istft"),
+        *("affine_grid_generator", "geqrf", "istft", "_grouped_mm"),
         *("linalg_tensorinv", "linalg_tensorsolve", "linalg_lstsq"),
     )
 )
