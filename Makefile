@@ -94,6 +94,7 @@ bench: $(STAMPS)/rushlight $(STAMPS)/bench
 bench-shapes: $(STAMPS)/rushlight
 	$(BIN)/python -m benchmarks.sparse_attention
 	$(BIN)/python -m benchmarks.new_lengths
+	$(BIN)/python -m benchmarks.fourier
 
 bench-compile: $(STAMPS)/rushlight
 	$(BIN)/python -m benchmarks.compile_times

@@ -80,6 +80,7 @@ def test_rotary_positions_read_a_complex_buffer():
         assert_matches(model, Rotary(), rand(*shape))
 
 
+@pytest.mark.slow
 def test_complex_state_passes_through_branches_and_loops():
     class Turning(torch.nn.Module):
         def __init__(self):

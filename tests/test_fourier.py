@@ -55,9 +55,8 @@ def test_one_program_is_accurate_at_every_length(dtype):
             _assert_transforms(model, rows, n, dtype)
 
 
-@pytest.mark.parametrize(
-    "n", [34, *(pytest.param(n, marks=pytest.mark.slow) for n in (1, 2, 143, 400, 1009, 20000))]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("n", [1, 2, 34, 143, 400, 1009, 20000])
 def test_a_fixed_length_is_accurate(n):
     def function(x, z):
         return _transforms(fft, x, z)
@@ -130,6 +129,7 @@ def test_windows_that_leave_a_gap_are_an_error_as_in_pytorch():
         model(rand(5, 3), torch.hann_window(8))
 
 
+@pytest.mark.slow
 def test_fourier_mixing_and_convolution_take_any_length():
     def function(x, kernel):
         n = x.shape[1]

@@ -7,6 +7,7 @@ import numpy as np
 
 from rushlight.compiler.graph import DType, ops
 from rushlight.compiler.graph import build as b
+from rushlight.compiler.lowering.fourier import transform
 from rushlight.format.executable.weight_form import WeightForm
 from tests.compiler.sketch import sketch
 
@@ -63,6 +64,22 @@ def pads_and_concatenations(g, m, n):
     padded = b.pad(b.apply("exp", x), [(1, 2), (3, 20)], -1.0)
     cropped = b.pad(y, [(0, 0), (-1, n)], 5.0)
     return padded, cropped, b.concat([x, y * 2, b.flip(x, 1)], 1), b.concat([y] * 9 + [x], 1)
+
+
+@case(*MATRICES)
+def pairs_taken_apart_and_stacked(g, m, n):
+    def swapped(x):
+        return b.concat([b.take_range(x, 2, 1, 1), b.take_range(x, 2, 0, 1)], 2)
+
+    return swapped(g.input(m, n, 2)), swapped(g.input(m, n, 2, dtype=INT8))
+
+
+@case((0,), (1,), (9,))
+def fourier_transforms(g, rows):
+    return (
+        transform("real", 12, 0.5, g.input(rows, 12)),
+        transform("hermitian", 17, 1.0, g.input(rows, 9), g.input(rows, 9)),
+    )
 
 
 @case(*IMAGES, (1, 2, 2100))

@@ -37,7 +37,7 @@ def transform(signal: str, length: Size, scale: Scalar, *parts: Node) -> Node:
 def _is_smooth(count: Size) -> Condition:
     if not isinstance(count, int):
         return expr.equal(_SMOOTH % expr.maximum(count, 1), 0)
-    return math.prod((*SMALL_PRIMES, *LARGER_PRIMES)) ** count.bit_length() % count == 0
+    return pow(math.prod((*SMALL_PRIMES, *LARGER_PRIMES)), count.bit_length(), count) == 0
 
 
 def _smooth_size(least: Size) -> Size:

@@ -64,6 +64,9 @@ def pointwise(body: Body) -> Tiling:
     shape = body.root.shape
     along_rows = [node for node in body.graph.nodes if runs_along_rows(node)]
     if not along_rows:
+        if _joins_pairs(body):
+            axes, _ = _vector_axes(body, shape[:-1], _store_pair)
+            return sweep(body, shape[:-1], axes, PIECE, _store_pair)
         if _interleaves(body):
             return sweep(body, _swapped(shape), 1, PIECE, _store_swapped, downwards=True)
         axes, gathers = _vector_axes(body, shape, _store)
@@ -93,6 +96,19 @@ def _store_and_fetch(body: Body, index: Index) -> None:
         if node.shape == shape:
             body.prefetch(node, place, 1)
     _store(body, index)
+
+
+def _joins_pairs(body: Body) -> bool:
+    """Whether it stacks two tensors along the last axis, as complex numbers are stored."""
+    root = body.root
+    is_stack = isinstance(root.op, ops.Concat) and root.op.axis == root.rank - 1
+    reduces = any(isinstance(node.op, ops.Reduce) for node in body.graph.nodes)
+    return is_stack and root.rank > 1 and root.shape[-1] == 2 and not reduces
+
+
+def _store_pair(body: Body, index: Index) -> None:
+    first, second = (body.element(body.root, (*index, at)) for at in (0, 1))
+    body.put_pair(body.result, index, first, second)
 
 
 def _swapped(sizes: Shape) -> Shape:

@@ -144,8 +144,9 @@ class Workspace:
             body.count(0, pitch, BLOCK) as column,
         ):
             start = plane * self.plane
-            whole = [(back + start, pitch * n, column) for n in range(BLOCK)]
-            mixed = [(front + start, column * BLOCK, n * BLOCK) for n in range(BLOCK)]
+            lanes = [body.constant(n) for n in range(BLOCK)]
+            whole = [(back + start, pitch * n, column) for n in lanes]
+            mixed = [(front + start, column * BLOCK, n * BLOCK) for n in lanes]
             sources, targets = (whole, mixed) if inwards else (mixed, whole)
             vectors = _transposed([self.reals(*place) for place in sources])
             for vector, place in zip(vectors, targets, strict=True):

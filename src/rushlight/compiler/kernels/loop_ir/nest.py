@@ -57,6 +57,15 @@ def ravel(index: Sequence[Size], shape: Sequence[Size]) -> Size:
     return position
 
 
+def _is_every_other(offsets: Value | None) -> bool:
+    match offsets:
+        case Value(
+            op=LoopOp.MULTIPLY, args=(Value(op=LoopOp.RAMP), Value(op=LoopOp.CONSTANT, attribute=2))
+        ):
+            return True
+    return False
+
+
 class Nest(Builder):
     def __init__(self, unit: VectorUnit, facts: Facts, sizes: Sequence[Expr]) -> None:
         super().__init__(unit)
@@ -259,8 +268,29 @@ class Nest(Builder):
     def get(self, buffer: Buffer, *index: Size) -> Value:
         address, lanes, offsets = self.locate(buffer, index)
         mask = self.mask if lanes > 1 else None
-        bits = self.load(address, storage.stored_type(buffer.dtype), lanes, mask, offsets)
+        stored = storage.stored_type(buffer.dtype)
+        if mask is None and _is_every_other(offsets):
+            # The two loads overlap by one element, so that neither reads past the last lane's.
+            places = (self.offset(address, at, stored) for at in (0, lanes - 1))
+            low, high = (self.load(place, stored, lanes) for place in places)
+            bits = self.shuffle(low, high, [2 * n + (2 * n >= lanes) for n in range(lanes)])
+        else:
+            bits = self.load(address, stored, lanes, mask, offsets)
         return storage.from_stored(bits, buffer.dtype)
+
+    def put_pair(self, buffer: Buffer, index: Sequence[Size], first: Value, second: Value) -> None:
+        """Both elements along a last axis of 2, which `index` leaves out."""
+        address, lanes, offsets = self.locate(buffer, (*index, 0))
+        if self.mask is not None or not _is_every_other(offsets):
+            self.put(buffer, (*index, 0), first)
+            self.put(buffer, (*index, 1), second)
+            return
+        a, b = (
+            storage.to_stored(self.coerce(x, buffer.dtype.computed, lanes), buffer.dtype)
+            for x in (first, second)
+        )
+        in_turns = [lane + side for lane in range(lanes) for side in (0, lanes)]
+        self.emit(ir.Store(address, self.shuffle(a, b, in_turns)))
 
     def put(self, buffer: Buffer, index: Sequence[Size], value: Any) -> None:
         address, lanes, offsets = self.locate(buffer, index)

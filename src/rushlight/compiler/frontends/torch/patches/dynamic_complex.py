@@ -47,7 +47,7 @@ class DynamicComplex:
         return (self.real == real) & (self.imag == imag)
 
     def __ne__(self, other: object) -> Any:
-        return torch.sym_not(self == other)  # type: ignore[no-untyped-call]
+        return torch.sym_not(self == other)
 
     @classmethod
     def __torch_function__(cls, function: Any, types: Any, args: Any, kwargs: Any = None) -> Any:
