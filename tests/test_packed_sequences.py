@@ -74,3 +74,18 @@ def test_lengths_may_pass_through_numpy():
     shapes = {"x": "t, batch", "lengths": "batch"}
     model = compiled(function, rand(4, 2), torch.tensor([4, 2]), shapes=shapes)
     assert_matches(model, function, rand(6, 3), torch.tensor([2, 6, 3]))
+
+
+@pytest.mark.slow
+def test_lengths_may_be_a_list_and_the_total_length_a_constant():
+    class Fixed(nn.GRU):
+        def forward(self, x, lengths):
+            packed, _ = super().forward(pack_padded_sequence(x, lengths.tolist()))
+            return pad_packed_sequence(packed, total_length=12)[0]
+
+    torch.manual_seed(0)
+    module, shapes = Fixed(3, 2), {"x": "t, batch, 3", "lengths": "batch"}
+    model = compiled(module, rand(4, 2, 3), torch.tensor([4, 2]), shapes=shapes)
+    assert_matches(model, module, rand(14, 3, 3), torch.tensor([9, 6, 1]))
+    with pytest.raises(rushlight.RunError):
+        model(rand(14, 1, 3), torch.tensor([13]))

@@ -72,6 +72,10 @@ def _new(like: Any, *args: Any, **kwargs: Any) -> Any:
 def replacement(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     """What is to be called in place of one of PyTorch's functions."""
     if function is torch.tensor or function is torch.as_tensor or function is torch.asarray:
+        if args and hasattr(type(args[0]), "as_traced_tensor"):
+            return lambda data, dtype=None, **_: data.as_traced_tensor(
+                dtype
+            )  # a list of dynamic length
         return _tensor if _is_traced(args[0] if args else kwargs.get("data")) else function
     if function is torch.Tensor.new_tensor:
         return _new_tensor if _is_traced(args[1] if args[1:] else kwargs.get("data")) else function

@@ -69,7 +69,12 @@ def replacement(function: Any, args: Any) -> Any:
 
 def recurrent_forward(original: Any) -> Any:
     def forward(self: Any, input: Any, hx: Any = None) -> Any:
-        return (_run if isinstance(input, PackedSequence) else original)(self, input, hx)
+        # The layer lists its weights anew on finding fake ones, which would look like state.
+        lists = {name: getattr(self, name) for name in ("_flat_weights", "_flat_weight_refs")}
+        try:
+            return (_run if isinstance(input, PackedSequence) else original)(self, input, hx)
+        finally:
+            vars(self).update(lists)
 
     return forward
 

@@ -205,6 +205,13 @@ class TensorList(DynamicSequence):
     def packed(self) -> Packed:
         return _concatenated([self.head, self.tail])
 
+    def as_traced_tensor(self, dtype: torch.dtype | None = None) -> Tensor:
+        """As `torch.tensor`. The patch of that finds it by name, in code that is not converted."""
+        rows = self.packed().stacked()
+        if self.head.layout.number is float:
+            dtype = dtype or torch.get_default_dtype()
+        return rows.reshape(self.size).to(dtype or rows.dtype, copy=True)
+
     def append(self, item: Any) -> None:
         self.tail += (item,)
 

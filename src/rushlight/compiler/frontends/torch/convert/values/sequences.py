@@ -213,7 +213,4 @@ def as_tensor(data: DynamicSequence, dtype: torch.dtype | None = None, **_: Any)
         return torch.arange(data.size).mul(second - first).add(first).to(dtype or torch.int64)
     if not isinstance(data, TensorList):
         return torch.tensor(list(data), dtype=dtype)
-    rows = data.packed().stacked()
-    if data.head.layout.number is float:
-        dtype = dtype or torch.get_default_dtype()
-    return _fresh(rows.reshape(data.size)).to(dtype or rows.dtype)
+    return data.as_traced_tensor(dtype)
