@@ -14,7 +14,7 @@ from rushlight.compiler.frontends.torch.capture.source import Source
 from rushlight.compiler.frontends.torch.convert.flow.plan import Plan, Retry
 from rushlight.compiler.frontends.torch.convert.session import convert
 from rushlight.compiler.frontends.torch.fx.importer import Importer
-from rushlight.compiler.frontends.torch.specialise.escalation import Escalation
+from rushlight.compiler.frontends.torch.specialise.escalation import Escalation, Shortcut
 from rushlight.compiler.frontends.torch.specialise.sensitivity import Sensitivity, probe
 from rushlight.compiler.frontends.torch.specialise.variants import (
     Tracer,
@@ -75,7 +75,9 @@ class TracedMethod:
         """From a plain trace if that will do, and else from one that follows every path."""
         plan = Plan(convert)
         try:
-            plain = self._traced()
+            plain = self._traced(may_stop=True)
+        except Shortcut as shortcut:
+            return self._plain_as_fallback(source, plan, shortcut.sizes)
         except (CompileError, ShapeError) as failure:
             try:
                 return self._on_every_path(source, plan)
@@ -93,10 +95,26 @@ class TracedMethod:
             escalation.warn(error)
             return plain
 
-    def _on_every_path(self, source: ModuleSource, plan: Plan) -> Function:
+    def _plain_as_fallback(self, source: ModuleSource, plan: Plan, sizes: Sizes) -> Function:
+        tracer = self._tracer
+        try:
+            return self._on_every_path(source, plan, sizes)
+        except (CompileError, ShapeError) as error:
+            source.plan, self._tracer, self._sensitivity = None, tracer, None
+            try:
+                plain = self._traced()
+            except (CompileError, ShapeError) as failure:
+                shown = error if plan.is_used else failure
+                raise shown from shown.__cause__
+            self._escalation.warn(error)
+            return plain
+
+    def _on_every_path(
+        self, source: ModuleSource, plan: Plan, sizes: Sizes | None = None
+    ) -> Function:
         source.plan = plan
         self._start_again()
-        function = self._traced()
+        function = self._traced() if sizes is None else self._build(sizes)
         self._escalation.warn(None)
         return function
 
@@ -107,7 +125,7 @@ class TracedMethod:
     def _escalation(self) -> Escalation:
         return Escalation(self._declaration, self.variants, self.broken_by)
 
-    def _traced(self) -> Function:
+    def _traced(self, may_stop: bool = False) -> Function:
         *stand_ins, example = _trace_sizes(self._declaration, self.source.can_retrace)
         for sizes in stand_ins:
             try:
@@ -115,14 +133,19 @@ class TracedMethod:
             except RushlightError:
                 continue
             try:
-                return self._build(sizes)
+                return self._build(sizes, may_stop)
             except ShapeError:
                 continue
-        return self._build(example)
+        return self._build(example, may_stop)
 
-    def _build(self, sizes: Sizes) -> Function:
+    def _build(self, sizes: Sizes, may_stop: bool = False) -> Function:
         declaration = self._declaration
-        self.variants = general, *special = self._tracer.variants(sizes)
+        general, larger = self._tracer.general(sizes)
+        if may_stop and not general.imported.choices:
+            is_cut = Escalation(declaration, [general], general.leaves_out).has_branches
+            if larger or (is_cut and general.sizes == declaration.examples):
+                raise Shortcut(larger or general.sizes)
+        self.variants = _, *special = self._tracer.variants(general)
         if self._sensitivity is None and isinstance(source := self.source, ModuleSource):
             self._sensitivity = probe(source, self._tracer.lower, general)
             if self._sensitivity.to_contiguity:  # it may then differ where a size is 1

@@ -13,6 +13,13 @@ from rushlight.compiler.symbolic import Expr, expr
 _MOST_SPLITS = 3
 
 
+class Shortcut(BaseException):
+    """The general trace shows that every path must be followed, so the others are not made."""
+
+    def __init__(self, sizes: Sizes) -> None:
+        self.sizes = sizes  # to trace at
+
+
 class Escalation:
     def __init__(
         self,
@@ -43,6 +50,10 @@ class Escalation:
         return list(conditions)[:_MOST_SPLITS]
 
     @property
+    def has_branches(self) -> bool:
+        return any(self.cutting(lambda variant: variant.export.guards))
+
+    @property
     def is_needed(self) -> bool:
         general = self._variants[0]
         caught = (error for error, _ in general.export.record.coverage.raised.values())
@@ -53,7 +64,7 @@ class Escalation:
         return (
             any(isinstance(error, internals.DataDependentError) for error in caught)
             or any(not is_of_inputs(constraint.condition) for constraint in squeezes)
-            or any(self.cutting(lambda variant: variant.export.guards))
+            or self.has_branches
             or bool(self.splits)
         )
 

@@ -14,6 +14,7 @@ from rushlight.compiler.frontends.torch.capture.guards import Guard
 from rushlight.compiler.frontends.torch.capture.source import Export, Source
 from rushlight.compiler.frontends.torch.events import Branch
 from rushlight.compiler.frontends.torch.fx.importer import Imported, Importer
+from rushlight.compiler.frontends.torch.specialise.larger_sizes import without_ones
 from rushlight.compiler.graph.simplify import canonical_form
 from rushlight.compiler.signature.declaration import Sizes
 from rushlight.compiler.site import NOWHERE
@@ -77,6 +78,14 @@ class Variant:
 
         return [*filter(is_modest, found.values())][:_MOST_SIDES_TRIED]
 
+    def leaves_out(self, sizes: Sizes) -> bool:
+        """Whether its guards refuse sizes that no more specific variant would be traced for."""
+        facts, value = self.imported.graph.facts, expr.Substitution(sizes)
+        broken = [x.condition for x in self.imported.guards if value(x.condition) is False]
+        exceptions = {x for c in broken for part in parts(facts, c) for x in _few_exceptions(part)}
+        changed = sizes.items() - self.sizes.items()
+        return bool(broken) and all(x[1] > 2 and x not in exceptions for x in changed)
+
     def extends(self, other: Sizes) -> bool:
         return self.fixed.items() >= other.items()
 
@@ -97,11 +106,25 @@ class Tracer:
             raise result
         return result
 
-    def variants(self, sizes: Sizes) -> list[Variant]:
-        """The general variant, traced at `sizes`, and then the others, least specific first."""
+    def general(self, sizes: Sizes) -> tuple[Variant, Sizes | None]:
+        """Traced at `sizes`, or at larger ones if that makes it more general.
+
+        If the model takes another path at those, they come with the trace at `sizes`.
+        """
         general = self._variant(sizes, {})
-        variants = [general]
-        failures: list[Sizes] = []  # the sizes that have no variant
+        assumed = general.imported.guards[len(general.export.guards) :]
+        if assumed and self._source.can_retrace:
+            larger = without_ones(self._declaration, sizes, general.requirements, assumed)
+            with suppress(RushlightError):
+                other = general if larger == sizes else self._variant(larger, {})
+                if _result_types(other) == _result_types(general):
+                    return (other, None) if _holds(other, sizes) else (general, larger)
+        return general, None
+
+    def variants(self, general: Variant) -> list[Variant]:
+        """The general variant, and then the others, least specific first."""
+        variants, sizes = [general], general.sizes
+        untraced: list[Sizes] = []  # the sizes that have no variant
         if not self._source.can_retrace:
             return variants
         settled = self._settled_symbols(
@@ -114,20 +137,20 @@ class Tracer:
         if not _holds(general, examples):
             change = {symbol: value for symbol, value in examples.items() if value != sizes[symbol]}
             pending += self._allowed(0, general, change)
-        while pending and len(variants) + len(failures) <= MAX_TRACES:
+        while pending and len(variants) + len(untraced) <= MAX_TRACES:
             entry = min(pending, key=lambda entry: (entry[0], len(entry[1])))
             pending.remove(entry)
             fixed = entry[1]
             known = any(fixed == variant.fixed for variant in variants)
-            if known or any(fixed.items() >= failed.items() for failed in failures):
+            if known or any(fixed.items() >= failed.items() for failed in untraced):
                 continue
             try:
                 variant = self._variant({**sizes, **fixed}, fixed)
             except RushlightError:
-                failures.append(fixed)
+                untraced.append(fixed)
                 continue
             if _result_types(variant) != _result_types(general):
-                failures.append(fixed)
+                untraced.append(fixed)
                 continue
             variants.append(variant)
             pending += self._edges(variant)

@@ -1,5 +1,6 @@
 """Chooses what converted code calls in place of a function that knows only plain values."""
 
+import math
 import operator
 from collections.abc import Callable
 from functools import lru_cache, partial
@@ -107,6 +108,8 @@ class Callees:
                 return partial(self._on_list, partial(sequences.as_tensor, dtype=owner.dtype))
             method = sequences.to_list if name == "tolist" else self._pieces.get(name)
             return method and partial(method, owner)
+        if isinstance(owner, torch.Size) and name == "numel":
+            return partial(math.prod, owner)
         if isinstance(owner, dict | set) and name in ("get", "setdefault", "pop", "add", "discard"):
             return (
                 containers.keyed_method(function)
