@@ -365,3 +365,22 @@ def during_trace_of(function):
 
     program(noting, rand(9), shapes={"x": "n"}, check=False)
     return lengths.get_nowait()
+
+
+right_at("SymNode.evaluate", lambda x: x + 1 if x.shape[0] > 6 else x - 1)
+right_at("Verifier.check", lambda x: x * math.log2(x.shape[0]))
+right_at("guarding_hint_or_throw", lambda x: x[5:] + x if x.shape[0] == 6 else x, 5, 6)
+
+
+@needs("apply_runtime_assertion_pass")
+def a_size_from_data_is_read_on_one_side():
+    def function(x):
+        return x[x > 0].sum() if x.sum() > 0 else x.sum()
+
+    assert_matches(compiled(function, rand(5), check=False), function, rand(5).abs())
+
+
+@needs("FakeTensor.numpy")
+def the_trace_goes_on_past_numpy():
+    with pytest.raises(rushlight.CompileError, match="for 2 reasons"):
+        program(lambda x: torch.linalg.ldl_factor(x * x.numpy().sum())[0], rand(3, 3))

@@ -141,13 +141,19 @@ def evaluate_on_path(original: Any) -> Any:
     return evaluate
 
 
-def guess_on_path(original: Any) -> Any:
-    def guess(question: Any, default: bool) -> Any:
-        tracer = _tracer_of(question.node) if isinstance(question, torch.SymBool) else None
-        proven = tracer.proven(question.node) if tracer else None
-        return original(question, default) if proven is None else proven
+def guess(original: Any) -> Any:
+    def answer(question: Any, default: bool) -> Any:
+        if isinstance(question, torch.SymBool):
+            node, tracer = question.node, _tracer_of(question.node)
+            if tracer and (proven := tracer.proven(node)) is not None:
+                return proven
+            comparisons = node.expr.atoms(sympy.Eq, sympy.Ne) if node.hint is not None else ()
+            is_of_one = any(1 in comparison.args for comparison in comparisons)
+            if is_of_one and (tracer.example(node) if tracer else node.hint) is (not default):
+                return bool(question)
+        return original(question, default)
 
-    return guess
+    return answer
 
 
 def example_on_path(original: Any) -> Any:

@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-import sympy  # type: ignore[import-untyped]
 import torch
 from torch import Tensor
 from torch.fx.experimental import symbolic_shapes
@@ -44,17 +43,6 @@ def symbol_from_zero(original: Any) -> Any:
         return original(*args, **assumptions)
 
     return make
-
-
-def ones_as_in_example(original: Any) -> Any:
-    def guess(question: Any, default: bool) -> Any:
-        if isinstance(question, torch.SymBool) and question.node.hint is (not default):
-            comparisons = question.node.expr.atoms(sympy.Eq, sympy.Ne)
-            if any(1 in comparison.args for comparison in comparisons):
-                return bool(question)
-        return original(question, default)
-
-    return guess
 
 
 def attention(original: Any) -> Any:

@@ -139,8 +139,9 @@ PATCHES: dict[Phase, list[Patch]] = {
               "PyTorch would assume that no dynamic size is 0 or 1.", _switched_on),
         Patch(f"{_SHAPES}:make_symbol", "prefix idx", substitutes.symbol_from_zero,
               "SymPy would answer `size == 0` itself, and no guard would record it."),
-        Patch(f"{_SHAPES}:_guard_or", "a default", substitutes.ones_as_in_example,
-              "A size that is 1 in the example, as that of `x[:1]` is, must broadcast."),
+        Patch(f"{_SHAPES}:_guard_or", "a default", hooks.guess,
+              "A size that is 1 in the example, as that of `x[:1]` is, or on this side of a "
+              "branch, must broadcast."),
         Patch(f"{_SHAPES}:ShapeEnv.evaluate_expr", "self orig_expr hint fx_node",
               hooks.evaluate_expr, "Each guard needs its line, and some questions need no guard."),
         Patch("torch.fx.experimental.sym_node:SymNode.expect_true", "self", hooks.expect_true,
@@ -211,8 +212,6 @@ PATCHES: dict[Phase, list[Patch]] = {
     Phase.PATHS: [
         Patch("torch.fx.experimental.sym_node:SymNode.evaluate", "self", hooks.evaluate_on_path,
               "PyTorch would give the example's answer, and keep it for the other side."),
-        Patch(f"{_SHAPES}:_guard_or", "a default", hooks.guess_on_path,
-              "An operator must know what the branches around it have asked."),
         Patch(f"{_SHAPES}:guarding_hint_or_throw", "a", hooks.example_on_path,
               "Broadcasting goes by the example's sizes, which may not lead to this side."),
         Patch(f"{_FAKE}.numpy", None, _with(hooks.to_numpy),

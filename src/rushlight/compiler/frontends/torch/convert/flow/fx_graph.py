@@ -57,9 +57,9 @@ class FxGraph:
                 break
             node.stack_trace = 'File "{}", line {}'.format(*place)
 
-    def slot(self, value: Any) -> Any:
-        """How the tracer knows a tensor or a number, or None if it does not."""
-        return proxy_tensor.get_proxy_slot(value, self.tracer, None)
+    def slot(self, tensor: torch.Tensor) -> Any:
+        """How the tracer knows a tensor, or None if it does not."""
+        return proxy_tensor.get_proxy_slot(tensor, self.tracer, None)
 
     def set_slot(self, tensor: torch.Tensor, slot: Any) -> None:
         proxy_tensor.set_proxy_slot(tensor, self.tracer, slot)
@@ -105,7 +105,7 @@ class FxGraph:
             if isinstance(operand, torch.Tensor) and (slot := self.slot(operand)) is not None:
                 given[at] = slot.proxy
             elif isinstance(operand, internals.SYMBOLIC_NUMBERS):
-                if (slot := self.slot(operand)) is not None:
+                if (slot := self.tracer.symnode_tracker.get(operand)) is not None:
                     given[at] = slot.force()
                 else:
                     given[at], formulas[at] = None, internals.formula(operand)

@@ -49,7 +49,9 @@ def definition(code: CodeType) -> ast.FunctionDef | ast.Lambda | None:
     linecache.checkcache(code.co_filename)
     tree, codes = _file_of(code)
     twins = (x for x in codes if x.co_firstlineno == code.co_firstlineno)
-    twin = next((x for x in twins if _meaning(x) == _meaning(code)), None)
+    # pytest rewrites `assert` as it imports a test, with names that no source can spell.
+    is_rewritten = any("@" in name for x in codes_within(code) for name in x.co_names)
+    twin = next((x for x in twins if is_rewritten or _meaning(x) == _meaning(code)), None)
     if twin is None:
         return None
     spans = [(line, start) for line, _, start, end in twin.co_positions() if line and end]
