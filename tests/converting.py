@@ -12,12 +12,12 @@ from tests.compiling import as_numpy, assert_matches, compiled, rand
 ROWS = [rand(n, 4) for n in (5, 1, 2, 8, 17, 40)] + [-rand(5, 4).abs(), rand(6, 4).abs()]
 
 
-def right(source, inputs=ROWS, shape="n, 4", **options):
+def right(source, inputs=ROWS, shape="n, 4", name="x", **options):
     """Compiles with no warning, and then matches eager on each input, or raises where that does."""
     source = source.eval() if isinstance(source, torch.nn.Module) else source
     with warnings.catch_warnings():
         warnings.filterwarnings("error", "The compiled model takes")
-        model = compiled(source, inputs[0], shapes={"x": shape}, **options)
+        model = compiled(source, inputs[0], shapes={name: shape}, **options)
     for x in inputs:
         try:
             source(x.clone())

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import nn
 
 import rushlight
-from tests.compiling import assert_matches, compiled, described, rand
+from tests.compiling import Function, assert_matches, compiled, described, rand
 from tests.converting import ROWS, cases, right
 
 
@@ -108,7 +108,17 @@ def test_it_matches_eager_on_both_sides(function):
     right(function)
 
 
-def test_a_function_with_no_source_may_branch(tmp_path):
+def test_a_layer_may_raise_on_one_side():
+    class Checked(nn.Module):
+        def forward(self, x):
+            if x.sum() < -9:
+                raise ValueError("too low")
+            return x
+
+    right(nn.Sequential(Function(lambda x: x), Checked(), Checked(), nn.ReLU()), name="input")
+
+
+def test_a_function_with_no_source_may_branch():
     namespace = {}
     exec("def function(x): return x * 2 if x.sum() > 0 and x.shape[0] > 3 else -x", namespace)
     right(namespace["function"])

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 
 from rushlight.compiler.frontends.torch import internals
 from rushlight.compiler.frontends.torch.capture.guards import Guard
@@ -39,7 +40,7 @@ class Escalation:
                 if isinstance(condition, Expr) and not guard.required:
                     others = (known.sizes_where(expr.negate(condition), n) for n in (3, 1))
                     if any(sizes and self._refuses(sizes) for sizes in others):
-                        yield guard
+                        yield replace(guard, condition=condition)
                 known = known.assuming(condition) or known
 
     @property

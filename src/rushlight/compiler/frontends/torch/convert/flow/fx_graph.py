@@ -1,7 +1,8 @@
 """Works on the graph that PyTorch is building: tags its nodes with blocks, and adds events."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -49,6 +50,15 @@ class FxGraph:
             if symbol in self._births:
                 break
             self._births[symbol] = block
+
+    @contextmanager
+    def keeping_modules(self) -> Iterator[None]:
+        """The tracer does not notice that an exception has left a module."""
+        entered = self.tracer.module_stack.copy()
+        try:
+            yield
+        finally:
+            self.tracer.module_stack = entered
 
     def locate(self, place: Place) -> None:
         """Gives a source line to the nodes that have no block yet."""

@@ -79,7 +79,7 @@ class Explorer:
         while owner.pending:
             self.resume(path)
             value, is_fatal = None, False
-            with self.tracer.journal.running(owner):
+            with self.tracer.journal.running(owner), self.tracer.graph.keeping_modules():
                 try:
                     with tracing_with(self.tracer.recording):
                         value = action()

@@ -38,6 +38,18 @@ def is_models(file: str) -> bool:
     return is_layer or sites.is_users(file)
 
 
+def _referrers(codes: Iterable[CodeType]) -> list[object]:
+    """Servers call `gc.freeze()` before they fork, which hides the functions that exist by then."""
+    if not gc.get_freeze_count():
+        return gc.get_referrers(*codes)
+    gc.collect()  # or the garbage would be frozen too
+    gc.unfreeze()
+    try:
+        return gc.get_referrers(*codes)
+    finally:
+        gc.freeze()
+
+
 class Plan:
     def __init__(self, convert: Callable[[CodeType], CodeType | None]) -> None:
         self._convert = convert
@@ -80,7 +92,7 @@ class Plan:
     @contextmanager
     def installed(self) -> Iterator[None]:
         """Within, each function that was wanted has its converted code."""
-        for holder in gc.get_referrers(*self._wanted) if self._wanted else ():
+        for holder in _referrers(self._wanted) if self._wanted else ():
             if type(holder) is FunctionType and holder.__code__ in self._wanted:
                 self._functions.append((holder, self._wanted[holder.__code__]))
         self._wanted.clear()
