@@ -32,6 +32,11 @@ _WHOLE_KINDS = (
     "no rule or decomp",
     "gradients",
 )
+# Repeated rows make a matrix singular, and then rounding alone decides what these give.
+_NEED_FULL_RANK = (
+    *("lu", "linalg.lu", "linalg.lu_factor_ex", "linalg.inv_ex", "linalg.solve_ex"),
+    *("qr", "linalg.qr", "linalg.cond", "pinverse"),
+)
 _CUSTOM = "it is a custom operator, which the host must supply"
 
 
@@ -55,6 +60,15 @@ def _resized(x: torch.Tensor, shape: Sequence[int]) -> torch.Tensor:
         x = x.index_select(axis, torch.arange(new) * old // max(new, 1))
     # Tolerances suit the example's sizes. Sums of products of sixteenths are exact at any size.
     return (x * 16).round() / 16 if x.is_floating_point() else x
+
+
+def _resized_matrices(x: torch.Tensor, shape: Sequence[int]) -> torch.Tensor:
+    """Repeats each matrix along the diagonal, which keeps its rank full."""
+    if x.dim() < 2 or not x.numel():
+        return _resized(x, shape)
+    x, (rows, columns) = _resized(x, (*shape[:-2], *x.shape[-2:])), x.shape[-2:]
+    i, j = torch.arange(shape[-2])[:, None], torch.arange(shape[-1])
+    return x[..., i % rows, j % columns].where(i // rows == j // columns, 0)
 
 
 def _dynamic_dimensions(program: ExportedProgram) -> list[list[bool]]:
@@ -123,9 +137,10 @@ class _Trial:
         tensors, passed = self.samples[number].tensors, False
         # With `unsafe`, eager reads out of bounds where it would otherwise reject the sizes.
         unchecked = self.samples[number].arguments(tensors)[1].get("unsafe")
+        resize = _resized_matrices if self.entry.name in _NEED_FULL_RANK else _resized
         for change in _OTHER_SIZES if any(map(any, dynamic)) and not unchecked else ():
             resized = [
-                _resized(
+                resize(
                     x, [change(n) if free else n for n, free in zip(x.shape, frees, strict=True)]
                 )
                 for x, frees in zip(tensors, dynamic, strict=True)
