@@ -8,6 +8,7 @@ from typing import Any
 
 import sympy  # type: ignore[import-untyped]
 import torch
+from torch._subclasses import fake_tensor
 from torch.fx.experimental import proxy_tensor
 from torch.utils._sympy import numbers as _numbers
 
@@ -25,6 +26,7 @@ class FxGraph:
         mode: Any = proxy_tensor.get_proxy_mode()
         self.tracer = mode.tracer
         self._fake_mode: Any = torch._guards.detect_fake_mode()
+        self._fake_mode.cache_enabled = False  # its shapes could be those of another path
         self.environment: Any = self._fake_mode.shape_env
         self.tracer.record_stack_traces = False  # `locate` is much quicker
         self.events: list[Event] = []
@@ -36,7 +38,6 @@ class FxGraph:
             self.tag(self.block)
             self.block = block
             self._fake_mode.epoch += 1  # or `x.item()` would give the number of another block
-            self.environment.fake_tensor_cache.clear()  # its shapes are those of another path
 
     def tag(self, block: int) -> None:
         """Gives a block to all that was added since the last time."""
@@ -89,7 +90,14 @@ class FxGraph:
 
     def twin(self, tensor: torch.Tensor) -> torch.Tensor:
         """Another object for the same tensor. To be called within an operator."""
-        twin: torch.Tensor = torch.ops.aten.detach.default(tensor)
+        twin: torch.Tensor
+        if isinstance(tensor, fake_tensor.FakeTensor) and tensor.constant is None:
+            # The fake operator is slow, and asks whether sizes are 0 or 1, which would be branches.
+            with fake_tensor.in_kernel_invocation_manager(self._fake_mode):
+                meta = torch.ops.aten.detach.default(tensor)
+            twin = fake_tensor.FakeTensor(self._fake_mode, meta, tensor.device)
+        else:
+            twin = torch.ops.aten.detach.default(tensor)
         if (slot := self.slot(tensor)) is not None:
             self.set_slot(twin, slot)
         return twin

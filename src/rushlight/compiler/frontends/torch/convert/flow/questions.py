@@ -95,7 +95,7 @@ class Questions:
     def meaning(self, number: Any) -> Any:
         """One of PyTorch's numbers or formulas in our terms. Raises ParseError if it has none."""
         formula = internals.formula(number)
-        for symbol in sorted(getattr(formula, "free_symbols", ()), key=str):
+        for symbol in sorted(getattr(formula, "free_symbols", ()), key=lambda x: x.name):
             if symbol not in self.translate.values:
                 ranges = self.graph.environment.var_to_range[symbol]
                 low, high = map(internals.finite, (ranges.lower, ranges.upper))
