@@ -28,6 +28,17 @@ def test_a_count_of_chunks_that_is_1_in_the_example_stays_dynamic():
             assert_matches(model, function, rand(*shape))
 
 
+def test_a_count_of_windows_that_is_1_in_the_example_stays_dynamic():
+    def across_windows(x):
+        windows = F.unfold(x, 2, stride=2).reshape(x.shape[0], 3, 4, -1)
+        windows = windows * windows.softmax(-1)
+        return F.fold(windows.reshape(x.shape[0], 12, windows.shape[3]), x.shape[2:], 2, stride=2)
+
+    model = compiled(across_windows, rand(2, 3, 2, 2), shapes={"x": "batch, 3, height, width"})
+    for shape in ((2, 3, 2, 2), (1, 3, 4, 2), (3, 3, 7, 12)):
+        assert_matches(model, across_windows, rand(*shape))
+
+
 class Patches(nn.Module):
     def __init__(self):
         super().__init__()
@@ -56,3 +67,13 @@ def test_the_product_of_some_sizes_stays_dynamic():
     images = rand(3, 5, 2)
     images[1] = 0
     assert_matches(model, blank_images, images)
+
+
+def test_differences_along_a_length_that_comes_from_data():
+    def steps(x):
+        kept = x[x > 0]
+        return kept.diff(prepend=kept[:1] - 1), kept.diff(2, append=x), (kept > 1).diff()
+
+    model = compiled(steps, rand(9), shapes={"x": "length"})
+    for x in (rand(9), rand(30), torch.tensor([1.0, -1, -2])):
+        assert_matches(model, steps, x)

@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from functools import partial, reduce
 
-from rushlight.compiler.graph import Node, build
+from rushlight.compiler.graph import DType, Node, build
 from rushlight.compiler.graph.build import apply
 from rushlight.compiler.lowering.axes import fixed, require_at_most
 from rushlight.compiler.lowering.promotion import promote_types
 from rushlight.compiler.lowering.registry import rule
+from rushlight.compiler.lowering.rules.pointwise import subtract
 from rushlight.compiler.lowering.rules.views import flatten, select
 from rushlight.compiler.symbolic import Facts, Scalar, Size, expr
 
@@ -33,6 +34,19 @@ def concatenate(parts: Sequence[Node], dim: int) -> Node:
 @rule("stack")
 def stack(parts: Sequence[Node], dim: int) -> Node:
     return concatenate([build.unsqueeze(x, dim) for x in parts], dim)
+
+
+@rule("diff")
+def differences(x: Node, order: int, dim: int, before: Node | None, after: Node | None) -> Node:
+    """PyTorch's decomposition asks how long the dimension is, which data may decide."""
+    if order:
+        x = concatenate([part for part in (before, x, after) if part is not None], dim)
+    for _ in range(fixed(order, "the order of the differences")):
+        count = expr.maximum(x.shape[dim] - 1, 0)
+        earlier, later = (build.take_range(x, dim, start, count) for start in (0, 1))
+        is_bool = x.dtype is DType.BOOL
+        x = apply("not_equal", later, earlier) if is_bool else subtract(later, earlier)
+    return x
 
 
 def settled(facts: Facts, count: Size) -> int:

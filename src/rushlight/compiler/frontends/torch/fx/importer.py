@@ -1,6 +1,6 @@
 """Turns one export into a graph: its inputs and weights, its body, and what it returns."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple
 
 import torch
@@ -89,12 +89,7 @@ class Importer:
             raise CompileError(f"A result of the model cannot be compiled: {error}.") from None
         _record_updates(graph, tensors)
         result, names = _outputs(graph, export.result, leaves)
-        differences = [
-            Guard(expr.equal(*pair), site, required=False)
-            for pair, site in walk.differences.items()
-            if not any(is_fresh(symbol) for size in pair for symbol in expr.symbols_in(size))
-        ]
-        guards = [*export.guards, *(g for g in differences if not graph.facts.proves(g.condition))]
+        guards = [*export.guards, *_differences(graph, walk)]
         real = split_complex(graph)
         return Imported(real, guards, result, names, _paths(graph), walk.sees_strides, walk.choices)
 
@@ -150,6 +145,16 @@ class Importer:
         if tensor.numel() <= _LARGEST_LITERAL:
             return graph.add(ops.Literal(kind, tuple(tensor.flatten().tolist())))
         return graph.add(ops.Parameter(kind, self._table.literal_path(tensor)))
+
+
+def _differences(graph: Graph, walk: Walk) -> Iterator[Guard]:
+    """That PyTorch's sizes are ours. Its 1 is kept even if it is required: see `larger_sizes`."""
+    for (ours, theirs), site in walk.differences.items():
+        if not any(is_fresh(symbol) for size in (ours, theirs) for symbol in expr.symbols_in(size)):
+            condition = expr.equal(ours, theirs)
+            is_required = graph.facts.proves(condition)
+            if not is_required or theirs == 1:
+                yield Guard(condition, site, is_required)
 
 
 def _record_updates(graph: Graph, tensors: dict[Node, Reference]) -> None:

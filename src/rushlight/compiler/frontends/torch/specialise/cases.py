@@ -77,6 +77,7 @@ class TracedMethod:
         try:
             plain = self._traced(may_stop=True)
         except Shortcut as shortcut:
+            plan.splits = shortcut.splits
             return self._plain_as_fallback(source, plan, shortcut.sizes)
         except (CompileError, ShapeError) as failure:
             try:
@@ -141,10 +142,12 @@ class TracedMethod:
     def _build(self, sizes: Sizes, may_stop: bool = False) -> Function:
         declaration = self._declaration
         general, larger = self._tracer.general(sizes)
-        if may_stop and not general.imported.choices:
+        if may_stop:
             is_cut = Escalation(declaration, [general], general.leaves_out).has_branches
             if larger or (is_cut and general.sizes == declaration.examples):
-                raise Shortcut(larger or general.sizes)
+                # A size of 1 gets a variant of its own, and so needs no split.
+                alone = Escalation(declaration, [general], lambda other: min(other.values()) > 1)
+                raise Shortcut(larger or general.sizes, alone.splits)
         self.variants = _, *special = self._tracer.variants(general)
         if self._sensitivity is None and isinstance(source := self.source, ModuleSource):
             self._sensitivity = probe(source, self._tracer.lower, general)

@@ -17,8 +17,8 @@ _MOST_SPLITS = 3
 class Shortcut(BaseException):
     """The general trace shows that every path must be followed, so the others are not made."""
 
-    def __init__(self, sizes: Sizes) -> None:
-        self.sizes = sizes  # to trace at
+    def __init__(self, sizes: Sizes, splits: list[Expr]) -> None:
+        self.sizes, self.splits = sizes, splits  # to trace with
 
 
 class Escalation:
