@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from rushlight.compiler.frontends.torch.capture import failures
+from rushlight.compiler.frontends.torch.capture.failures import together
 from rushlight.compiler.frontends.torch.capture.guards import Guard
 from rushlight.compiler.frontends.torch.capture.source import Export, Source
 from rushlight.compiler.frontends.torch.events import Branch
@@ -131,7 +131,7 @@ class Tracer:
             [*general.requirements, *general.imported.guards], sizes, {}
         )
         if problems := self._fixings(settled, ()):
-            raise ShapeError(failures.together(problems))
+            raise ShapeError(together(problems))
         examples = self._declaration.examples
         pending = list(self._edges(general))
         if not _holds(general, examples):
@@ -168,7 +168,7 @@ class Tracer:
             problems += [str(error)] if isinstance(error, CompileError) else []
         if problems:
             is_of_sizes = all(_FIXES in problem for problem in problems)
-            raise (ShapeError if is_of_sizes else CompileError)(failures.together(problems))
+            raise (ShapeError if is_of_sizes else CompileError)(together(problems))
         return self._without_idle_bounds(variant) if self._source.can_retrace else variant
 
     def _without_idle_bounds(self, variant: Variant) -> Variant:
