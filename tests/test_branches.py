@@ -97,6 +97,12 @@ class Branches:
         y = x[:1] if len(x) < 3 else x
         return y + x if len(x) != 2 else y
 
+    def a_flag_that_is_a_bool_or_a_tensor(x):
+        found = False
+        for i in range(8):
+            found = found or (x[0, i % 4] > i / 4 and i > 2)
+        return x + (1 if found else 0)
+
     def many_in_a_row(x):
         for i in range(12):
             x = x - 0.25 if x[0, i % 4] > 0 else x + 0.5
@@ -155,7 +161,7 @@ def test_other_threads_run_the_function_as_it_was():
     results = []
 
     def function(x, is_outer=True):
-        if is_outer and torch.compiler.is_compiling():
+        if is_outer:
             thread = threading.Thread(target=lambda: results.append(function(-ROWS[7], False)))
             thread.start()
             thread.join()

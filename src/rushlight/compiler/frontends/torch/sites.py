@@ -25,7 +25,9 @@ _FRAME = re.compile(r'File "(.*)", line (\d+)')
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 _OURS = os.path.dirname(errors.__file__) + os.sep
 # A saved program has the paths of the machine that exported it.
-_TORCH = re.compile(rf"^{re.escape(os.path.dirname(torch.__file__))}/|(^|-packages/)(torch|sympy|numpy)/")
+_TORCH = re.compile(
+    rf"^{re.escape(os.path.dirname(torch.__file__))}/|(^|-packages/)(torch|sympy|numpy)/"
+)
 
 
 @lru_cache(maxsize=1024)

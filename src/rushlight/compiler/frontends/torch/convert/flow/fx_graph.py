@@ -31,6 +31,7 @@ class FxGraph:
         self.tracer.record_stack_traces = False  # `locate` is much quicker
         self.events: list[Event] = []
         self.block = events.METHOD
+        self.is_building = False  # what PyTorch then asks about sizes is no question of the model's
         self._births: dict[sympy.Basic, int] = {}  # each symbol's block
 
     def enter(self, block: int) -> None:
@@ -112,9 +113,18 @@ class FxGraph:
         self.environment.constrain_symbol_range(internals.formula(number), *ends)
         return number
 
+    @contextmanager
+    def _building(self) -> Iterator[None]:
+        outer, self.is_building = self.is_building, True
+        try:
+            with proxy_tensor.disable_proxy_modes_tracing():
+                yield
+        finally:
+            self.is_building = outer
+
     def tensor(self, shape: Sequence[Any], dtype: torch.dtype) -> torch.Tensor:
         """A new contiguous tensor, which is not in the graph."""
-        with proxy_tensor.disable_proxy_modes_tracing():
+        with self._building():
             return torch.ops.aten.empty.memory_format(shape, dtype=dtype)  # type: ignore[no-any-return]
 
     def add(self, event: Event, operands: Sequence[Any], results: Sequence[Any] = ()) -> None:
@@ -132,7 +142,7 @@ class FxGraph:
         self.events.append(replace(event, formulas=formulas))
         arguments = len(self.events) - 1, given
         proxy = self.tracer.create_proxy("call_function", events.EVENT, arguments, {})
-        with proxy_tensor.disable_proxy_modes_tracing():
+        with self._building():
             proxy_tensor.track_tensor_tree(list(results), proxy, constant=None, tracer=self.tracer)
         self.tag(self.block)
 

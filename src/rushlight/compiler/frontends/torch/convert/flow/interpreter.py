@@ -9,6 +9,7 @@ from typing import Any
 from rushlight.compiler.frontends.torch import sites
 from rushlight.compiler.frontends.torch.convert.flow.heap import Variables
 from rushlight.compiler.frontends.torch.convert.flow.loops import DynamicLoop
+from rushlight.compiler.frontends.torch.convert.flow.modes import funnelled
 from rushlight.compiler.frontends.torch.convert.flow.paths import Explorer, Path, forks_of
 from rushlight.compiler.frontends.torch.convert.flow.plan import Retry, Stuck
 from rushlight.compiler.frontends.torch.convert.flow.tracer import Tracer
@@ -29,6 +30,7 @@ from rushlight.compiler.frontends.torch.trace_function import tracing_with
 
 # With more iterations left, a fixed range that is left early on some path becomes a loop.
 _MOST_UNROLLED = 8
+_MOST_APART = 5  # paths, before alike ones are merged though they are sides of different branches
 _END: Any = object()
 
 
@@ -72,6 +74,8 @@ class Call:
     ) -> list[Path]:
         ends = [x for path in paths for x in (run(path) if path.exit is Exit.NONE else [path])]
         ends = self._explorer.merged(ends, depth)
+        if sum(end.exit is Exit.NONE for end in ends) > _MOST_APART:
+            ends = funnelled(self._explorer, ends, depth)
         going = [end for end in ends if end.exit is Exit.NONE]
         self._tracer.limit_paths(len(going), forks_of(going, depth))
         return ends

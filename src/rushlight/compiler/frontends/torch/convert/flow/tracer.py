@@ -62,7 +62,7 @@ class Tracer(Questions):
 
     def evaluate(self, node: Any, is_free: bool) -> Any:
         """`is_free` if the answer can show only in the shapes and strides of some results."""
-        if is_free:
+        if is_free or self.graph.is_building:
             return self.example(node)
         if self._answers is None:
             return self.answer(node)
