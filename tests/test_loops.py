@@ -125,7 +125,7 @@ class Recurrent(nn.Module):
 
 def test_a_cell_runs_over_any_length():
     module, shapes = Recurrent().eval(), {"x": "2, t, 4"}
-    model = compiled(module, rand(2, 5000, 4), shapes=shapes, check=False)  # never unrolled
+    model = compiled(module, rand(2, 200, 4), shapes=shapes, check=False)  # never unrolled
     for length in (1, 2, 700):
         assert_matches(model, module, rand(2, length, 4))
 

@@ -38,6 +38,7 @@ class Guard:
     required: bool  # the model fails without it; otherwise the model takes another path
     quotation: str = ""
     reason: str = ""  # why the other path was not compiled, if that was tried
+    is_inner: bool = False  # a constraint of a branch or a loop, which a call meets only there
 
 
 class GuardQuery(NamedTuple):

@@ -2,6 +2,7 @@
 
 from collections import ChainMap, deque
 from collections.abc import Sequence
+from contextlib import nullcontext
 from functools import reduce
 from typing import Any
 
@@ -13,6 +14,7 @@ from rushlight.compiler.frontends.torch.capture.source import Export
 from rushlight.compiler.frontends.torch.events import Branch, Check, Entry, Loop
 from rushlight.compiler.frontends.torch.fidelity.endless import MOST_ITERATIONS
 from rushlight.compiler.frontends.torch.sympy_translation import Translator
+from rushlight.compiler.frontends.torch.trace_function import tracing_with
 from rushlight.compiler.signature.declaration import Sizes
 from rushlight.compiler.symbolic import Expr, expr
 
@@ -29,7 +31,8 @@ class Playback:
         graph, symbols = self._module.graph, self._export.symbols
         values: Values = ChainMap({theirs: self._sizes(ours) for theirs, ours in symbols.items()})
         values.update(zip(graph.find_nodes(op="placeholder"), inputs, strict=True))
-        return self._run(events.METHOD, values, graph.output_node().args[0])
+        with tracing_with(None):  # its loops have their own limit
+            return self._run(events.METHOD, values, graph.output_node().args[0])
 
     def _value(self, operand: Any, values: Values) -> Any:
         def of_node(node: torch.fx.Node) -> Any:
@@ -52,7 +55,7 @@ class Playback:
     def _call(self, node: torch.fx.Node, values: Values) -> Any:
         args, kwargs = self._value((node.args, node.kwargs), values)
         dtype = node.meta.get(events.AUTOCAST)
-        with torch.autocast("cpu", dtype, enabled=dtype is not None):
+        with torch.autocast("cpu", dtype) if dtype else nullcontext():
             return node.target(*args, **kwargs)  # type: ignore[operator]
 
     def _run(self, block: int, outer: Values, results: Sequence[Any], entry: Any = ()) -> list[Any]:

@@ -166,7 +166,9 @@ class BlockWalker(Walker):
         return BlockWalker(walk, scope.graph, self._events, (self, scope))
 
     def _run_within(self, inner: BlockWalker, block: int, operands: Sequence[Any]) -> list[Any]:
+        known = len(self.walk.choices)
         inner._run(block)
+        self.walk.choices[known:] = (replace(x, is_inner=True) for x in self.walk.choices[known:])
         self.walk.sees_strides |= inner.walk.sees_strides
         return read(inner._resolved(operands))  # type: ignore[no-any-return]
 

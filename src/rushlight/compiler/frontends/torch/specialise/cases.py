@@ -33,6 +33,7 @@ from rushlight.sizes.solver import move
 
 _LARGEST_STAND_IN = 64
 _MOST_STAND_INS = 3
+_MOST_SPLITS = 3  # each doubles the model
 
 
 @dataclass
@@ -53,74 +54,50 @@ class TracedMethod:
         self._sensitivity: Sensitivity | None = None
 
     def build(self) -> Function:
+        """From a plain trace if that will do, and else from one that follows every path."""
         if not isinstance(source := self.source, ModuleSource):
             return self._traced()
+        plan, plainly, sizes, would_unroll = Plan(convert), self._tracer, None, False
         source.is_impatient = True
         try:
-            return self._escalating(source)
+            plain = self._traced(may_stop=True)
+            if not self._escalation.is_needed:
+                return plain
+            plan.splits = self._escalation.splits[:_MOST_SPLITS]
+        except Shortcut as shortcut:
+            sizes = shortcut.sizes
         except Retry:
+            would_unroll = not self._declaration.optional  # only to find that it fixes a size
+        except (CompileError, ShapeError):
             pass
         finally:
             source.is_impatient = False
         try:
-            return self._on_every_path(source, Plan(convert))
-        except (CompileError, ShapeError):
-            if not self._declaration.optional and source.plan and source.plan.is_used:
-                raise
-        source.plan = None
-        self._start_again()
-        return self._escalating(source)
-
-    def _escalating(self, source: ModuleSource) -> Function:
-        """From a plain trace if that will do, and else from one that follows every path."""
-        plan = Plan(convert)
-        try:
-            plain = self._traced(may_stop=True)
-        except Shortcut as shortcut:
-            plan.splits = shortcut.splits
-            return self._plain_as_fallback(source, plan, shortcut.sizes)
-        except (CompileError, ShapeError) as failure:
-            try:
-                return self._on_every_path(source, plan)
-            except (CompileError, ShapeError) as error:
-                shown = error if plan.is_used else failure
-                raise shown from shown.__cause__
-        if not (escalation := self._escalation).is_needed:
-            return plain
-        plan.splits, before = escalation.splits, vars(self).copy()
-        try:
-            return self._on_every_path(source, plan)
-        except (CompileError, ShapeError) as error:
-            source.plan = None
-            vars(self).update(before)
-            escalation.warn(error)
-            return plain
-
-    def _plain_as_fallback(self, source: ModuleSource, plan: Plan, sizes: Sizes) -> Function:
-        tracer = self._tracer
-        try:
             return self._on_every_path(source, plan, sizes)
-        except (CompileError, ShapeError) as error:
-            source.plan, self._tracer, self._sensitivity = None, tracer, None
-            try:
-                plain = self._traced()
-            except (CompileError, ShapeError) as failure:
-                shown = error if plan.is_used else failure
-                raise shown from shown.__cause__
-            self._escalation.warn(error)
-            return plain
+        except (CompileError, ShapeError) as caught:
+            error = caught
+        if would_unroll and plan.is_used:
+            raise error
+        source.plan, self._tracer, self._sensitivity = None, plainly, None
+        try:
+            plain = self._traced()
+        except (CompileError, ShapeError) as failure:
+            shown = error if plan.is_used else failure
+            raise shown from shown.__cause__
+        self._escalation.warn(error)
+        return plain
 
-    def _on_every_path(
-        self, source: ModuleSource, plan: Plan, sizes: Sizes | None = None
-    ) -> Function:
+    def _on_every_path(self, source: ModuleSource, plan: Plan, sizes: Sizes | None) -> Function:
         source.plan = plan
-        self._start_again()
-        function = self._traced() if sizes is None else self._build(sizes)
+        while True:
+            self._tracer, self._sensitivity = Tracer(source, self._tracer.lower), None
+            function = self._traced() if sizes is None else self._build(sizes)
+            more = [x for x in self._escalation.splits if x not in plan.splits]
+            if not more or len(plan.splits) >= _MOST_SPLITS:
+                break
+            plan.splits += more[: _MOST_SPLITS - len(plan.splits)]
         self._escalation.warn(None)
         return function
-
-    def _start_again(self) -> None:
-        self._tracer, self._sensitivity = Tracer(self.source, self._tracer.lower), None
 
     @property
     def _escalation(self) -> Escalation:
@@ -145,9 +122,7 @@ class TracedMethod:
         if may_stop:
             is_cut = Escalation(declaration, [general], general.leaves_out).has_branches
             if larger or (is_cut and general.sizes == declaration.examples):
-                # A size of 1 gets a variant of its own, and so needs no split.
-                alone = Escalation(declaration, [general], lambda other: min(other.values()) > 1)
-                raise Shortcut(larger or general.sizes, alone.splits)
+                raise Shortcut(larger or general.sizes)
         self.variants = _, *special = self._tracer.variants(general)
         if self._sensitivity is None and isinstance(source := self.source, ModuleSource):
             self._sensitivity = probe(source, self._tracer.lower, general)

@@ -11,14 +11,12 @@ from rushlight.compiler.frontends.torch.specialise.variants import Variant
 from rushlight.compiler.signature.declaration import Declaration, Sizes
 from rushlight.compiler.symbolic import Expr, expr
 
-_MOST_SPLITS = 3
-
 
 class Shortcut(BaseException):
     """The general trace shows that every path must be followed, so the others are not made."""
 
-    def __init__(self, sizes: Sizes, splits: list[Expr]) -> None:
-        self.sizes, self.splits = sizes, splits  # to trace with
+    def __init__(self, sizes: Sizes) -> None:
+        self.sizes = sizes  # to trace with
 
 
 class Escalation:
@@ -38,8 +36,9 @@ class Escalation:
             for guard in guards(variant):
                 condition = known.facts.simplify(guard.condition)
                 if isinstance(condition, Expr) and not guard.required:
+                    is_inner = guard.is_inner and variant is self._variants[0]
                     others = (known.sizes_where(expr.negate(condition), n) for n in (3, 1))
-                    if any(sizes and self._refuses(sizes) for sizes in others):
+                    if any(sizes and (is_inner or self._refuses(sizes)) for sizes in others):
                         yield replace(guard, condition=condition)
                 known = known.assuming(condition) or known
 
@@ -48,7 +47,7 @@ class Escalation:
         """The conditions on which an operator copies or not, where a later write shows which."""
         found = self.cutting(lambda variant: variant.imported.choices)
         conditions = dict.fromkeys(x.condition for x in found if isinstance(x.condition, Expr))
-        return list(conditions)[:_MOST_SPLITS]
+        return list(conditions)
 
     @property
     def has_branches(self) -> bool:
