@@ -19,7 +19,8 @@ Step = Callable[[Scope, Node, Size, Size, Size], Node]
 def _clamped(table: Node, position: Node, most: Size) -> Size:
     """An element that is known to be from 0 to `most`, in a form that shows it."""
     value = expr.to_integer(build.item(build.gather(table, 0, position)))
-    return expr.maximum(expr.minimum(value, most), 0)
+    clamped: Size = expr.maximum(expr.minimum(value, most), 0)
+    return clamped
 
 
 def _for_each_group(ends: Node, total: Size, result: Node, step: Step) -> Node:

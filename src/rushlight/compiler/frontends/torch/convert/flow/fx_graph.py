@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import sympy  # type: ignore[import-untyped]
 import torch
@@ -25,7 +25,7 @@ class FxGraph:
     def __init__(self) -> None:
         mode: Any = proxy_tensor.get_proxy_mode()
         self.tracer = mode.tracer
-        self._fake_mode: Any = torch._guards.detect_fake_mode()
+        self._fake_mode = cast(Any, torch._guards.detect_fake_mode())
         self._fake_mode.cache_enabled = False  # its shapes could be those of another path
         self.environment: Any = self._fake_mode.shape_env
         self.tracer.record_stack_traces = False  # `locate` is much quicker
