@@ -1,5 +1,6 @@
 """Python's `if`, on sizes and on data, compiles both sides. A side that raises is a check."""
 
+import contextlib
 import threading
 import warnings
 
@@ -213,6 +214,25 @@ def test_a_side_that_cannot_be_compiled_stays_a_constraint_with_a_warning():
     with warnings.catch_warnings():
         warnings.filterwarnings("error", "The compiled model takes")
         compiled(function, rand(5), shapes={"x": "n"}, where="n < 10")
+
+
+def test_state_that_is_kept_only_at_large_sizes_is_not_dropped():
+    class Remembering(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.level = torch.zeros(())
+
+        def forward(self, x):
+            if x.shape[0] > 5000:
+                self.level = x.mean()
+            return x + self.level
+
+    module = Remembering()
+    with warnings.catch_warnings(action="ignore"):
+        model = compiled(module, rand(5), shapes={"x": "n"})
+    with contextlib.suppress(rushlight.ShapeError):
+        assert_matches(model, module, rand(5001) + 1)
+    assert_matches(model, module, rand(7))
 
 
 def test_a_traced_path_that_differs_is_refused_without_the_check():

@@ -16,13 +16,15 @@ class Traced(NamedTuple):
     attachments: Mapping[str, bytes] = {}
 
 
-def trace(request: Method) -> Traced:
-    """`request` holds the arguments of `compile`."""
+def trace(request: Method, prefers_plain: bool = False) -> Traced:
+    """`request` holds the arguments of `compile`. With `prefers_plain`, a branch on sizes is a
+    constraint where it can be, for a target that has no control flow.
+    """
     from rushlight.compiler.frontends.torch import frontend  # only a PyTorch model needs PyTorch
 
     if isinstance(request.module, GrowingMethod):
         request = request.module
-    module, oracles = frontend.trace(request)
+    module, oracles = frontend.trace(request, prefers_plain)
     module = promote_state(module)
     if isinstance(request, GrowingMethod):
         module = grow_state(module, request)

@@ -98,7 +98,7 @@ def export_coreml(
 
 def _trace(request: Method) -> Traced:
     if not hub.is_source(request.module):
-        return trace(request)
+        return trace(request, prefers_plain=True)
     pretrained = hub.load(request)
     if pretrained.task is Task.GENERATION:
         raise CompileError(

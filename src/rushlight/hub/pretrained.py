@@ -67,7 +67,7 @@ class Pretrained:
         def attempt(methods: dict[str, LimitedMethod]) -> Traced:
             names = ["forward"] if forward_only else list(methods)
             refined = {name: refine(methods[name], self._request) for name in names}
-            module, oracles, _ = trace(Method(refined))
+            module, oracles, _ = trace(Method(refined), prefers_plain=forward_only)
             length = module.functions[0].signature.inputs[0].shape[-1]
             if self._tokenizer is not None and isinstance(length, int):
                 self._choose_padding(methods["forward"])

@@ -22,13 +22,15 @@ from rushlight.compiler.method import GrowingMethod, Method
 from rushlight.errors import CompileError, ShapeError
 
 
-def trace(request: Method) -> tuple[Module, list[Oracle]]:
+def trace(request: Method, prefers_plain: bool = False) -> tuple[Module, list[Oracle]]:
     """With an oracle for each method that the compiled model will have.
 
     Only a model that does not compile otherwise is searched for state that changes shape.
     """
     sources = sources_of(request)
     modules = {k: x for k, x in sources.items() if type(x) is ModuleSource and not x.is_ours}
+    for source in sources.values():
+        source.prefers_plain = prefers_plain
     try:
         return _trace(request, sources)
     except SeedingError:

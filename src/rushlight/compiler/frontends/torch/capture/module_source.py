@@ -106,8 +106,8 @@ class ModuleSource(Source):
 
         def call_once(inputs: list[Any]) -> tuple[list[Any], pytree.TreeSpec]:
             leaves, tree = self._call(inputs, shown.order)
-            for change in self._snapshots[-1].changes() if self.plan else ():
-                record.changed_on_paths.setdefault(change.place.name, set()).add(type(change.new))
+            if self.plan:
+                record.changed_on_paths += (x.place.name for x in self._snapshots[-1].changes())
             return assignments.end(leaves), tree
 
         def call_model(inputs: list[Any]) -> list[Any]:

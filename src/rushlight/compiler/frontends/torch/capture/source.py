@@ -28,8 +28,8 @@ class CallRecord:
 
     coverage: Coverage = field(default_factory=Coverage)
     changed: list[str] = field(default_factory=list)  # the names of Python's variables
-    # In a trace of every path, those that any path changes, each with the types of its new values.
-    changed_on_paths: dict[str, set[type]] = field(default_factory=dict)
+    # In a trace of every path, those that any path changes.
+    changed_on_paths: list[str] = field(default_factory=list)
     memos: list[Any] = field(default_factory=list)  # the functions under `lru_cache` that ran
     contiguities: set[bool] = field(default_factory=set)  # what `is_contiguous` told it
     has_read_strides: bool = False
@@ -56,6 +56,7 @@ class Export:
 class Source(ABC):
     declaration: Declaration
     can_retrace: bool
+    prefers_plain = False  # whether a plain trace will do even if it refuses sizes
 
     @abstractmethod
     def export(self, sizes: Sizes, fixed: Collection[Expr]) -> Export:

@@ -93,7 +93,8 @@ class Session:
 
         try:
             explorer = Explorer(tracer, {}, [model, *self.globals])
-            ends = explorer.attempt(explorer.here(), split_and_call)
+            tracer.lasting = (start := explorer.here()).heap
+            ends = explorer.attempt(start, split_and_call)
             if tracer.plan.is_outdated:
                 raise Retry
             placeholders = tracer.graph.tracer.graph.find_nodes(op="placeholder")

@@ -60,7 +60,8 @@ def verify(writer: Caller, variant: Variant, reader: Caller, names: list[str]) -
             raise failures.python_state([*dict(plants)], error)
         tested.update(name for name, _ in plants)
 
-    unseen = _hard_to_reach(variant)
+    # What some path changes is taken for state, unless an eager call shows what it is.
+    unseen = set(variant.export.record.changed_on_paths)
     for way in [(variant.sizes, 0), *writes]:
         with writer.source.preserved(), reader.source.preserved():
             fresh = writer.source.snapshot()
@@ -111,18 +112,6 @@ def _other_ways(caller: Caller, variant: Variant) -> list[tuple[Sizes, int]]:
     ways = [(sizes, 0) for sizes in variant.side_sizes]
     ways += ((variant.sizes, turn) for turn in EXTREME_TURNS if _turns_on_data(variant))
     return [way for way in ways if caller.fresh(*way) is not None]
-
-
-def _hard_to_reach(variant: Variant) -> set[str]:
-    """What some path changes, to be taken for state unless an eager call shows what it is.
-
-    Where only sizes lead there, a tensor or a size is taken for a cache that is made larger.
-    """
-    cached = () if _turns_on_data(variant) else (torch.Tensor, torch.SymInt)
-    changed = variant.export.record.changed_on_paths
-    return {
-        name for name, kinds in changed.items() if not all(issubclass(x, cached) for x in kinds)
-    }
 
 
 def verify_timeless(caller: Caller) -> None:

@@ -58,10 +58,10 @@ class TracedMethod:
         if not isinstance(source := self.source, ModuleSource):
             return self._traced()
         plan, plainly, sizes, would_unroll = Plan(convert), self._tracer, None, False
-        source.is_impatient = True
+        source.is_impatient = not source.prefers_plain
         try:
-            plain = self._traced(may_stop=True)
-            if not self._escalation.is_needed:
+            plain = self._traced(may_stop=not source.prefers_plain)
+            if source.prefers_plain or not self._escalation.is_needed:
                 return plain
             plan.splits = self._escalation.splits[:_MOST_SPLITS]
         except Shortcut as shortcut:

@@ -12,6 +12,7 @@ import torch
 from rushlight.compiler.frontends.torch.capture.failures import together
 from rushlight.compiler.frontends.torch.capture.guards import Guard
 from rushlight.compiler.frontends.torch.capture.source import Export, Source
+from rushlight.compiler.frontends.torch.convert.flow.knowledge import is_modest
 from rushlight.compiler.frontends.torch.events import Branch
 from rushlight.compiler.frontends.torch.fx.importer import Imported, Importer
 from rushlight.compiler.frontends.torch.specialise.larger_sizes import without_ones
@@ -27,7 +28,7 @@ _MOST_FIXED_AT_ONCE = 3
 _MOST_BOUNDS_TRIED = 2
 _MOST_LINES_SHOWN = 8
 _FIXES = "is declared dynamic, but the model fixes it at"
-_MOST_SIDES_TRIED, _LARGEST_TRIED = 8, 1025
+_MOST_SIDES_TRIED = 8
 # Besides the elementwise operators.
 _BROADCASTING = frozenset(
     (
@@ -70,13 +71,7 @@ class Variant:
         found = {
             tuple(x.items()): x for event in branches for x in event.examples if x != self.sizes
         }
-
-        def is_modest(sizes: Sizes) -> bool:
-            return all(
-                n <= max(2 * self.sizes[symbol], _LARGEST_TRIED) for symbol, n in sizes.items()
-            )
-
-        return [*filter(is_modest, found.values())][:_MOST_SIDES_TRIED]
+        return [x for x in found.values() if is_modest(x, self.sizes)][:_MOST_SIDES_TRIED]
 
     def leaves_out(self, sizes: Sizes) -> bool:
         """Whether its guards refuse sizes that no more specific variant would be traced for."""

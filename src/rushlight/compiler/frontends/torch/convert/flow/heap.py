@@ -173,6 +173,12 @@ class Heap:
     def __contains__(self, value: object) -> bool:
         return id(value) in self.held
 
+    def differs(self, other: "Heap", within: "Heap") -> bool:
+        """Whether one of the objects that `within` holds has other contents in the two."""
+        shared = self.held.keys() & other.held.keys() & within.held.keys()
+        pairs = (zip(self.held[key][1], other.held[key][1], strict=True) for key in shared)
+        return not all(_is_same(*parts) for pair in pairs for parts in pair)
+
     def restore(self) -> None:
         for value, contents in self.held.values():
             fill(value, contents)

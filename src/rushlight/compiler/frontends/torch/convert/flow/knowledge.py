@@ -13,6 +13,7 @@ from rushlight.errors import ShapeError
 
 _ANY_SIZE = 64  # stands for a size from data: large enough for most windows to fit
 _NEARBY = 130
+_LARGEST_TRIED = 1025
 _FEW = (1, 2, 3, 4, 5, 7, 8, 16, 17, 32, 64)
 
 
@@ -21,8 +22,13 @@ def is_of_inputs(value: Scalar) -> bool:
     return not any(map(is_fresh, expr.symbols_in(value)))
 
 
+def is_modest(sizes: Sizes, example: Sizes) -> bool:
+    """Whether an eager call at these sizes is quick enough to be made while compiling."""
+    return all(n <= max(2 * example[symbol], _LARGEST_TRIED) for symbol, n in sizes.items())
+
+
 def _candidates(condition: Condition, around: int) -> list[int]:
-    constants = {abs(int(x)) for n in walk(condition) for x in n.args if _is_modest(x)}
+    constants = {abs(int(x)) for n in walk(condition) for x in n.args if _is_small_number(x)}
     near = {n + step for n in (around, *constants) for step in (-2, -1, 0, 1, 2)}
     multiples = {(around // n + step) * n for n in constants if n for step in (0, 1)}
     powers = {2**n for n in range(21)}
@@ -30,7 +36,7 @@ def _candidates(condition: Condition, around: int) -> list[int]:
     return sorted(values, key=lambda n: (n < 2, abs(n - around), n))
 
 
-def _is_modest(value: object) -> bool:
+def _is_small_number(value: object) -> bool:
     return isinstance(value, int | float) and abs(value) < 2**31
 
 

@@ -14,7 +14,11 @@ from rushlight.compiler.frontends.torch.convert.flow import raising
 from rushlight.compiler.frontends.torch.convert.flow.heap import Heap
 from rushlight.compiler.frontends.torch.convert.flow.join import Join, Leaf, UnmergeableError
 from rushlight.compiler.frontends.torch.convert.flow.journal import Owner, WouldChoose
-from rushlight.compiler.frontends.torch.convert.flow.knowledge import Knowledge, is_of_inputs
+from rushlight.compiler.frontends.torch.convert.flow.knowledge import (
+    Knowledge,
+    is_modest,
+    is_of_inputs,
+)
 from rushlight.compiler.frontends.torch.convert.flow.plan import Stuck
 from rushlight.compiler.frontends.torch.convert.flow.questions import Fork, Turn
 from rushlight.compiler.frontends.torch.convert.flow.tracer import Tracer
@@ -89,9 +93,21 @@ class Explorer:
                     if raising.is_the_traces(error, is_fatal):
                         raising.recover(self.tracer, error)
             ends.append((self.here(is_fatal), value))
+            self._refuse_untried_state(path, ends[-1][0])
             going = [end for end, _ in ends if not end.is_fatal]
             self.tracer.limit_paths(len(going), forks_of(going, len(path.trail)))
         return ends
+
+    def _refuse_untried_state(self, before: Path, after: Path) -> None:
+        """Only eager calls can tell a cache from state, and none is made at very large sizes."""
+        tracer = self.tracer
+        is_tried = after.is_fatal or is_modest(after.known.sizes, tracer.example_sizes)
+        if not is_tried and tracer.lasting and after.heap.differs(before.heap, tracer.lasting):
+            problem = (
+                "keeps a value for later calls, at sizes too large to try whether that is only a "
+                "cache. Fill it before you compile, or compute it in each call"
+            )
+            tracer.give_up(Stuck(problem))
 
     def branches(self, path: Path, action: Callable[[], Any]) -> bool:
         """Whether there is more than one way through an action, which is not kept in the trace."""

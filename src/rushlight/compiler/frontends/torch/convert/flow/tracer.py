@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import torch
 
 from rushlight.compiler.frontends.torch import events, internals, schemas
+from rushlight.compiler.frontends.torch.convert.flow.heap import Heap
 from rushlight.compiler.frontends.torch.convert.flow.knowledge import Knowledge
 from rushlight.compiler.frontends.torch.convert.flow.plan import Plan, Retry, Stuck
 from rushlight.compiler.frontends.torch.convert.flow.questions import Caller, Questions
@@ -50,7 +51,8 @@ def _mapped(function: Callable[[Any], Any], result: Any) -> Any:
 class Tracer(Questions):
     def __init__(self, plan: Plan, caller: Caller, known: Knowledge, translate: Translator) -> None:
         super().__init__(plan, caller, known, translate)
-        self.sharing = Sharing()
+        self.sharing, self.example_sizes = Sharing(), known.sizes
+        self.lasting: Heap | None = None  # the objects that outlive the call
         self.recording: Any = None  # the trace function, under which only the model's code runs
         self.reads: list[tuple[int, int]] = []  # a storage, and the block that made the tensor
         self._answers: dict[Any, Any] | None = None  # for the operator that is running, if any
