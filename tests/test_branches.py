@@ -18,7 +18,31 @@ def summary(x):
     return x.sum(0) if x.sum() > 0 else x
 
 
+FACTOR = 1
+
+
+def set_factor(factor):
+    global FACTOR
+    FACTOR = factor
+
+
+def scaled(x):
+    return x * FACTOR
+
+
+def on_one_side(x):
+    set_factor(2)
+    if x[0, 0] > 0:
+        set_factor(3)
+    y = scaled(x)
+    set_factor(1)
+    return y
+
+
 class Branches:
+    def a_global_that_only_callees_name(x):
+        return x if x.sum() > 0 else on_one_side(x)
+
     def padding(x):
         extra = -x.shape[0] % 4
         if extra > 0:

@@ -1,5 +1,6 @@
 """Python's `for` and `while` become loops of the graph, where sizes or data decide their length."""
 
+import contextlib
 import dataclasses
 
 import pytest
@@ -97,6 +98,15 @@ class Loops:
             means.append(x.mean(0))
         return torch.stack(means)
 
+    def a_work_list(x):
+        queue, total = [row for row in x], x[0] * 0  # noqa: C416
+        while queue:
+            item = queue.pop()
+            total = total + item
+            if item.abs().max() > 1:
+                queue.append(item / 2)
+        return total
+
     def a_write_to_the_first_value(x):
         first = state = x[0].clone()
         for row in x:
@@ -187,3 +197,28 @@ def test_a_write_to_an_item_of_a_list_is_refused():
 
     with pytest.raises(rushlight.CompileError, match="Clone the tensor"):
         compiled(function, ROWS[0], shapes={"x": "n, 4"}, check=False)
+
+
+def test_a_list_that_grows_on_one_side_under_its_own_loop_is_refused():
+    def function(x):
+        queue = [x[0]]
+        for item in queue:
+            if item.abs().max() > 1:
+                queue.append(item / 2)
+        return torch.stack(queue)
+
+    with pytest.raises(rushlight.CompileError, match="changes the length of the list"):
+        compiled(function, ROWS[0], shapes={"x": "n, 4"}, check=False)
+
+
+def test_a_write_to_a_tensor_that_only_a_later_iteration_picks_is_not_lost():
+    def function(x):
+        other, current, count = x[0].clone(), x[0] * 2, 0
+        for _ in x:
+            current += 1
+            current = other if count == 1 else current * 1
+            count += 1  # noqa: SIM113
+        return other
+
+    with contextlib.suppress(rushlight.CompileError):
+        right(function, check=False)

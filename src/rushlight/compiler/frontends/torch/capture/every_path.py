@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
-from types import CodeType
+from functools import partial
+from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
 from typing import Any
 
 from rushlight.compiler.frontends.torch import sites
@@ -22,6 +23,7 @@ from rushlight.errors import CompileError
 
 # Each round converts a function or changes the plan, so this is only reached by a fault.
 _MOST_ROUNDS = 200
+_CODE = (ModuleType, FunctionType, BuiltinFunctionType, type)
 
 
 def planned(plan: Plan, export: Callable[[], Export], source: Source, sizes: Sizes) -> Export:
@@ -53,10 +55,22 @@ def start(
             translate.learn(value if axis is None else value.shape[axis], ours)
     facts = declaration.facts(sizes, fixed)
     recorder.tracer = Tracer(plan, recorder, Knowledge(declaration, facts, sizes), translate)
-    names: dict[int, tuple[dict[str, Any], dict[str, None]]] = {}
-    for code, variables in known_globals.items():
-        names.setdefault(id(variables), (variables, {}))[1].update(dict.fromkeys(code.co_names))
-    return Session(recorder.tracer, [Variables(held, tuple(used)) for held, used in names.values()])
+    return Session(recorder.tracer, partial(_variables, known_globals))
+
+
+def _variables(functions: Mapping[CodeType, dict[str, Any]]) -> list[Variables]:
+    """The global variables that functions name, other than modules, classes and functions."""
+    found: dict[int, tuple[dict[str, Any], dict[str, None]]] = {}
+    for code, own in functions.items():
+        named = (own.get(name) for name in code.co_names)
+        modules = (vars(x) for x in named if type(x) is ModuleType)
+        for held in (
+            own,
+            *(x for x in modules if sites.is_own_code(x.get("__file__") or "<frozen")),
+        ):
+            names = (name for name in code.co_names if not isinstance(held.get(name, len), _CODE))
+            found.setdefault(id(held), (held, {}))[1].update(dict.fromkeys(names))
+    return [Variables(held, tuple(names)) for held, names in found.values() if names]
 
 
 def completed(export: Export, tracer: Tracer) -> Export:

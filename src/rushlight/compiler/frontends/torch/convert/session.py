@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from rushlight.compiler.frontends.torch import events
+from rushlight.compiler.frontends.torch.convert.flow.heap import Variables
 from rushlight.compiler.frontends.torch.convert.flow.interpreter import Call
 from rushlight.compiler.frontends.torch.convert.flow.join import UnmergeableError
 from rushlight.compiler.frontends.torch.convert.flow.paths import Explorer, forks_of
@@ -73,9 +74,9 @@ class _Runtime:
 
 
 class Session:
-    def __init__(self, tracer: Tracer, globals: Sequence[Any]) -> None:
-        """`globals` are the `Variables` that the model's own functions are known to name."""
-        self.tracer, self.globals = tracer, globals
+    def __init__(self, tracer: Tracer, find_globals: Callable[[], list[Variables]]) -> None:
+        """`find_globals` gives those that the model's own functions have named so far."""
+        self.tracer, self._find_globals, self.globals = tracer, find_globals, find_globals()
         self.calls: list[Call] = []
 
     def run(
@@ -95,7 +96,11 @@ class Session:
             explorer = Explorer(tracer, {}, [model, *self.globals])
             tracer.lasting = (start := explorer.here()).heap
             ends = explorer.attempt(start, split_and_call)
-            if tracer.plan.is_outdated:
+            # A variable that was first met in this trace was not kept apart between the paths.
+            has_new_globals = [x.names for x in self._find_globals()] != [
+                x.names for x in self.globals
+            ]
+            if tracer.plan.is_outdated or (has_new_globals and tracer.graph.events):
                 raise Retry
             placeholders = tracer.graph.tracer.graph.find_nodes(op="placeholder")
             for end, result in filter(lambda pair: pair[1], ends):

@@ -150,7 +150,7 @@ def parts_of(value: Any) -> Iterable[Any]:
         return value.func, value.args, value.keywords
     if kind is FunctionType and sites.is_own_code(value.__code__.co_filename):
         return value.__closure__ or ()
-    return _class_variables(kind) if _has_attributes(kind) else ()
+    return _class_variables(kind) if _has_attributes(kind) else ()  # type: ignore[arg-type]
 
 
 class Heap:

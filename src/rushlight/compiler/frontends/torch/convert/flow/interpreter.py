@@ -24,7 +24,11 @@ from rushlight.compiler.frontends.torch.convert.syntax.statements import (
     Statement,
     Suite,
 )
-from rushlight.compiler.frontends.torch.convert.values.lists import DynamicSequence, dynamic_range
+from rushlight.compiler.frontends.torch.convert.values.lists import (
+    Computed,
+    DynamicSequence,
+    dynamic_range,
+)
 from rushlight.compiler.frontends.torch.convert.values.sequences import iterable
 from rushlight.compiler.frontends.torch.trace_function import tracing_with
 
@@ -136,7 +140,15 @@ class Call:
             ends = self._while(loop, path)
         else:
             headers = self._attempt(path, lambda: iterable(self._thunks[loop.header]()))
+            start = len(self._tracer.journal)
             ends = [x for end, items in headers for x in self._for(loop, end, items)]
+            is_of_list = not all(isinstance(items, Computed) for _, items in headers)
+            if loop.resizes_items and is_of_list and self._tracer.journal.has("block", start):
+                problem = (
+                    "branches in a `for` that changes the length of the list that it is over. Use "
+                    "`while`, with an index or with pop()"
+                )
+                self._tracer.give_up(Stuck(problem, [self._place_of(loop)]))
         paths = []
         for end in ends:
             if end.exit in (Exit.NONE, Exit.FINISH) and loop.orelse:
@@ -161,16 +173,21 @@ class Call:
         ends = (x for start in starts for x in self._suite(loop.body, start))
         return [replace(x, exit=Exit.NONE) if x.exit is Exit.CONTINUE else x for x in ends]
 
+    def _place_of(self, loop: Repeat) -> sites.Place:
+        """That of a comprehension, or of a function like `sum`, is the line that called it."""
+        code = self._thunks[loop.header].__code__
+        is_models = sites.is_users(code.co_filename)
+        return (
+            (code.co_filename, code.co_firstlineno)
+            if is_models
+            else self._tracer.caller.source_line()
+        )
+
     def _dynamic(self, loop: Repeat, items: DynamicSequence | None, path: Path) -> list[Path]:
         def iterate(start: Path, counter: Any) -> list[Path]:
             return self._iteration(loop, lambda: items is not None and items.item(counter), start)
 
-        code = self._thunks[loop.header].__code__
-        place = code.co_filename, code.co_firstlineno
-        if not sites.is_users(
-            place[0]
-        ):  # it is a comprehension's, or that of a function like `sum`
-            place = self._tracer.caller.source_line()
+        place = self._place_of(loop)
         size, start = None if items is None else items.size, self._with_only(loop.carried, path)
         ends = DynamicLoop(self._explorer, size, iterate, place, bool(loop.orelse)).run(start)
         return [replace(x, exit=Exit.FINISH) if x.exit is Exit.NONE else x for x in ends]

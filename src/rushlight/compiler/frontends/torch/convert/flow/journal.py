@@ -48,6 +48,10 @@ class Journal:
         """None where nothing could be run again, and so no choice can be made."""
         return self._owners[-1]
 
+    def has(self, key: str, start: int) -> bool:
+        """Whether such a step has been taken since the log had that length."""
+        return any(step.key == key for step in self._log[start:])
+
     def step(self, key: object, action: Callable[[], Result]) -> Result:
         step = self._script.popleft() if self._script else _Step(key, action())
         if step.key != key:

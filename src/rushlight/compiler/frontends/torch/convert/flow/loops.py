@@ -123,7 +123,10 @@ class DynamicLoop:
 
     def _form(self) -> list[Any]:
         self._modes.settle()
-        return [len(self._entered), *(join.form for join in self._modes.joins)]
+        shared = [
+            self._tracer.sharing.older(x.sources, self._first_block) for x in self._modes.leaves
+        ]
+        return [len(self._entered), shared, *(join.form for join in self._modes.joins)]
 
     def _last_trial(self, inside: Path) -> _Trial:
         tracer, form = self._tracer, self._form()

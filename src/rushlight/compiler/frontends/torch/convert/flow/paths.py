@@ -244,7 +244,7 @@ class Explorer:
             for axis, size in enumerate(leaf.shape)
         ]
         tensor = self.tracer.graph.tensor(shape, leaf.kind)
-        self.tracer.sharing.merge(tensor, leaf.sources, place)
+        self.tracer.sharing.merge(tensor, leaf.sources, place, self.tracer.graph.block)
         return tensor
 
     def _stand_in(

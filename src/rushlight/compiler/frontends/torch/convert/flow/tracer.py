@@ -51,7 +51,7 @@ def _mapped(function: Callable[[Any], Any], result: Any) -> Any:
 class Tracer(Questions):
     def __init__(self, plan: Plan, caller: Caller, known: Knowledge, translate: Translator) -> None:
         super().__init__(plan, caller, known, translate)
-        self.sharing, self.example_sizes = Sharing(), known.sizes
+        self.sharing, self.example_sizes = Sharing(self.graph.block_of), known.sizes
         self.lasting: Heap | None = None  # the objects that outlive the call
         self.recording: Any = None  # the trace function, under which only the model's code runs
         self.reads: list[tuple[int, int]] = []  # a storage, and the block that made the tensor

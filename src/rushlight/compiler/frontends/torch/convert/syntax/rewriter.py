@@ -36,6 +36,8 @@ from rushlight.compiler.frontends.torch.convert.syntax.statements import (
 
 _ARGUMENT = "_rushlight_argument"
 _INTROSPECTION = frozenset(("locals", "vars", "eval", "exec"))  # a thunk has other locals
+_ITERATORS = ("enumerate", "zip", "reversed", "iter")
+_RESIZING = ("append", "extend", "insert", "pop", "remove", "clear")
 _JUMPS = (ast.Return, ast.Break, ast.Continue)
 
 
@@ -156,6 +158,24 @@ def _has_plain_flow(function: ast.FunctionDef) -> bool:
     return True
 
 
+def _resizes_items(loop: ast.For) -> bool:
+    def sources(node: ast.expr) -> list[str]:
+        if isinstance(node, ast.Call) and getattr(node.func, "id", "") in _ITERATORS:
+            return [source for argument in node.args for source in sources(argument)]
+        return [ast.unparse(node)]
+
+    def resized(node: ast.AST) -> ast.expr | None:
+        match node:
+            case ast.Call(ast.Attribute(owner, name)) if name in _RESIZING:
+                return owner
+            case ast.AugAssign(owner, ast.Add()) | ast.Subscript(owner, ctx=ast.Del()):
+                return owner
+        return None
+
+    owners = filter(None, (resized(x) for statement in loop.body for x in ast.walk(statement)))
+    return not {*map(ast.unparse, owners)}.isdisjoint(sources(loop.iter))
+
+
 class _Converter(ExpressionConverter):
     """Converts one function, and through others of its kind those that it defines."""
 
@@ -235,11 +255,12 @@ class _Converter(ExpressionConverter):
                 suites = self._suite(body), self._suite(orelse)
                 return Repeat(live, self._test(test), None, *suites, self._liveness.carried[node])
             case ast.For(target, iterable, body, orelse):
+                resizes = _resizes_items(node)
                 assign = ast.Assign([target], ast.Name(_ARGUMENT, ast.Load()))
                 assign = self.visit(ast.copy_location(assign, target))
                 header = self._value(iterable), self._thunk(assign, target, _ARGUMENT)
                 suites = self._suite(body), self._suite(orelse)
-                return Repeat(live, *header, *suites, self._liveness.carried[node])
+                return Repeat(live, *header, *suites, self._liveness.carried[node], resizes)
             case ast.With():
                 node.items = [*map(self.visit, node.items)]
                 node.body = self._handed_back(node.body)

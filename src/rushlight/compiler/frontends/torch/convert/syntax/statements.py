@@ -58,6 +58,7 @@ class Repeat(Statement):
     body: Suite
     orelse: Suite
     carried: Names  # the variables that a later iteration or statement may read
+    resizes_items: bool = False  # whether the body adds to or takes from what the loop is over
 
 
 @dataclass(frozen=True, eq=False)
