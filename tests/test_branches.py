@@ -39,7 +39,17 @@ def on_one_side(x):
     return y
 
 
+class Settings:
+    gain = 1
+
+
 class Branches:
+    def an_attribute_of_a_class(x):
+        Settings.gain = 1
+        if x.sum() > 0:
+            Settings.gain = 2
+        return x * Settings.gain
+
     def a_global_that_only_callees_name(x):
         return x if x.sum() > 0 else on_one_side(x)
 

@@ -36,6 +36,25 @@ class Numbers:
     def next_power_of_two(x):
         return F.pad(x, (0, 0, 0, 2 ** math.ceil(math.log2(len(x))) - len(x)))
 
+    def bits(x):
+        return torch.ones(1 << (2 * len(x) - 1).bit_length())
+
+    def infinity_as_a_start(x):
+        best = -math.inf
+        for row in x:
+            if row.sum().item() > best:
+                best = row.sum().item()
+        return x * best
+
+    def a_root_that_may_raise(x):
+        try:
+            return x * math.sqrt(x.sum().item())
+        except ValueError:
+            return x
+
+    def closeness(x):
+        return x + 1 if torch.allclose(x, x.abs()) or x[:2].equal(x) else x
+
     def types(x):
         n = len(x)
         return x * (type(n) is int) + isinstance(n / 2, float) + ((n > 4) is True)

@@ -1,6 +1,7 @@
 """What still cannot be compiled is refused at once, with each cause and its own way out."""
 
 import importlib.util
+import itertools
 
 import numpy as np
 import pytest
@@ -69,3 +70,21 @@ def test_a_source_file_that_changed_after_its_import_is_not_used(tmp_path):
     module.__spec__.loader.exec_module(module)
     path.write_text("def function(x):\n    return x + len(x)  # now\n")
     assert "code that has no source" in refusal(module.function, rushlight.ShapeError)
+
+
+def test_an_iterator_cannot_be_carried_by_a_loop():
+    def function(x):
+        counter, total = itertools.count(), x[0]
+        for row in x:
+            total = total + row * next(counter)
+        return total
+
+    assert "a variable holds an iterator" in refusal(function)
+
+
+def test_recursion_that_doubles_is_given_up():
+    def function(x):
+        half = x.shape[0] // 2
+        return x.sum(0) if half < 1 else function(x[:half]) * function(x[half:])
+
+    assert "calls itself more than 32 times" in refusal(function, rushlight.ShapeError)

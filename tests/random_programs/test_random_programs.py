@@ -1,4 +1,4 @@
-"""The generator and the judge of random programs. `make random-programs` judges the compiler."""
+"""The generator and the judge of random programs. `make random-programs` judges 1,000 of them."""
 
 import inspect
 
@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import rushlight
-from tests.random_programs.judge import compare
+from tests.random_programs.judge import compare, judge
 from tests.random_programs.program import Case, generate, run_eagerly
 
 
@@ -61,3 +61,9 @@ def test_the_judge_tells_right_from_refused_from_wrong(model, if_eager_returns, 
     x, y = torch.full((2, 2), 100.0), torch.ones(2)
     assert compare([Case((x, y), [x + y])], model).outcome == if_eager_returns
     assert compare([Case((x, y), ValueError())], model).outcome == if_eager_raises
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_the_compiler_is_right_about_the_first_programs(seed):
+    verdict = judge(seed)
+    assert verdict.outcome == "right", verdict.reason

@@ -384,3 +384,40 @@ def a_size_from_data_is_read_on_one_side():
 def the_trace_goes_on_past_numpy():
     with pytest.raises(rushlight.CompileError, match="for 2 reasons"):
         program(lambda x: torch.linalg.ldl_factor(x * x.numpy().sum())[0], rand(3, 3))
+
+
+def a_division_by_zero_reaches_its_handler(kind):
+    def function(x):
+        try:
+            return x * (kind(3) / kind(x.shape[0] - 8))
+        except ZeroDivisionError:
+            return x
+
+    model = compiled(function, rand(5), shapes={"x": "n"}, check=False)
+    assert_matches(model, function, rand(8))
+
+
+def a_float_from_data_may_be_nan_or_infinite(compare, other):
+    def function(x):
+        value = x.sum().item()
+        return (
+            torch.ones(1) if compare(value, value if other is None else other) else torch.zeros(1)
+        )
+
+    model = compiled(function, rand(1), check=False)
+    for value in (1, math.nan, math.inf, -math.inf):
+        assert_matches(model, function, torch.full((1,), float(value)))
+
+
+for _name, _kind in (("int", operator.pos), ("float", torch.sym_float)):
+    needs(f"SymNode.{_name}_truediv")(partial(a_division_by_zero_reaches_its_handler, _kind))
+for _name, _other in {
+    "eq": None,
+    "ne": None,
+    "lt": math.inf,
+    "le": None,
+    "gt": -math.inf,
+    "ge": None,
+}.items():
+    _scenario = partial(a_float_from_data_may_be_nan_or_infinite, getattr(operator, _name), _other)
+    needs(f"SymFloat.__{_name}__")(_scenario)

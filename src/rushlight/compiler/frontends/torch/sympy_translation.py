@@ -161,7 +161,7 @@ def _translate(node: sympy.Basic, args: list[Any]) -> Any:
         return bool(node)
     if isinstance(node, sympy.Integer):
         return int(node)
-    if isinstance(node, sympy.Rational | sympy.Float):
+    if isinstance(node, sympy.Rational | sympy.Float) or node in (sympy.oo, -sympy.oo, sympy.nan):
         return float(node)
     function = _SYMPY_FUNCTIONS.get(type(node).__name__)
     if function is None:

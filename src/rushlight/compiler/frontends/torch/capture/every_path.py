@@ -23,7 +23,6 @@ from rushlight.errors import CompileError
 
 # Each round converts a function or changes the plan, so this is only reached by a fault.
 _MOST_ROUNDS = 200
-_CODE = (ModuleType, FunctionType, BuiltinFunctionType, type)
 
 
 def planned(plan: Plan, export: Callable[[], Export], source: Source, sizes: Sizes) -> Export:
@@ -59,7 +58,7 @@ def start(
 
 
 def _variables(functions: Mapping[CodeType, dict[str, Any]]) -> list[Variables]:
-    """The global variables that functions name, other than modules, classes and functions."""
+    """The global variables that functions name, and that may hold the model's values."""
     found: dict[int, tuple[dict[str, Any], dict[str, None]]] = {}
     for code, own in functions.items():
         named = (own.get(name) for name in code.co_names)
@@ -68,9 +67,18 @@ def _variables(functions: Mapping[CodeType, dict[str, Any]]) -> list[Variables]:
             own,
             *(x for x in modules if sites.is_own_code(x.get("__file__") or "<frozen")),
         ):
-            names = (name for name in code.co_names if not isinstance(held.get(name, len), _CODE))
+            names = (name for name in code.co_names if _may_change(held.get(name, len)))
             found.setdefault(id(held), (held, {}))[1].update(dict.fromkeys(names))
     return [Variables(held, tuple(names)) for held, names in found.values() if names]
+
+
+def _may_change(value: object) -> bool:
+    if isinstance(value, FunctionType):
+        has_values = bool(vars(value) or value.__defaults__ or value.__closure__)
+        return has_values and sites.is_own_code(value.__code__.co_filename)
+    if isinstance(value, type):
+        return sites.is_own_class(value)
+    return not isinstance(value, ModuleType | BuiltinFunctionType)
 
 
 def completed(export: Export, tracer: Tracer) -> Export:
@@ -78,8 +86,15 @@ def completed(export: Export, tracer: Tracer) -> Export:
     known = tracer.translate.values.items()
     symbols = {theirs: ours for theirs, ours in known if theirs.is_Symbol and is_of_inputs(ours)}
     reasons = {place: failures.unfollowed(stuck) for place, stuck in tracer.plan.guarded.items()}
+    plain = dict.fromkeys(tracer.fixings, failures.NEEDS_A_NUMBER)
     guards = [
-        Guard(condition, site, required, sites.quotation(place), reasons.get(place, ""))
+        Guard(
+            condition,
+            site,
+            required,
+            sites.quotation(place),
+            reasons.get(place, plain.get(place, "")),
+        )
         for condition, site, required, place in dict.fromkeys(tracer.guards)
     ]
     problems = [*map(failures.told, tracer.problems)]

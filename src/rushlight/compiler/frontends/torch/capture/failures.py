@@ -14,6 +14,10 @@ from rushlight.errors import CompileError, RushlightError, ShapeError
 
 _MOST_LISTED = 3
 _MOST_PLACES = 8
+NEEDS_A_NUMBER = (
+    "That needs a plain number, as NumPy's arrays, the loops of a generator function and code that "
+    "has no source do. torch.arange(n), torch.zeros(n) and a loop that fills a list do not."
+)
 _THEIR_SYMBOL = re.compile(r"\b(s|u|zuf|zf)\d+\b")
 _ABOUT_SHAPES = re.compile(
     r"\b(shapes?|sizes?|dimensions?|dim|broadcast|channels)\b", re.IGNORECASE
@@ -170,7 +174,8 @@ def unfaithful(forks: Sequence[sites.Place], sizes: Sizes, problem: str) -> Comp
     if not forks:
         return CompileError(
             f"{opening}\nThe model uses something that a trace freezes, such as the clock, a "
-            "random number from Python or NumPy, or a library's state. Pass it in as an input."
+            "random number from Python or NumPy, an iterator, or a library's state, also one that "
+            "it changes within a branch or a loop. Pass it in, or hold it in a variable."
         )
     own_first = sorted(forks, key=lambda place: not sites.is_own_code(place[0]))[:_MOST_LISTED]
     places = "".join(f"\n  {sites.site_at(x)}{sites.quotation(x)}" for x in own_first)

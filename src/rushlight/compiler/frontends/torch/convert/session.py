@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from rushlight.compiler.frontends.torch import events
+from rushlight.compiler.frontends.torch import events, sites
 from rushlight.compiler.frontends.torch.convert.flow.heap import Variables
 from rushlight.compiler.frontends.torch.convert.flow.interpreter import Call
 from rushlight.compiler.frontends.torch.convert.flow.join import UnmergeableError
@@ -22,6 +22,7 @@ from rushlight.compiler.frontends.torch.convert.values import containers, sequen
 from rushlight.compiler.frontends.torch.convert.values.calls import Callees
 from rushlight.compiler.signature.pytree import TreeSpec
 
+_MOST_RECURSIONS = 32
 _SESSION: ContextVar["Session | None"] = ContextVar("session", default=None)
 
 
@@ -61,7 +62,20 @@ class _Runtime:
     def run(self, position: int, thunks: Sequence[FunctionType]) -> Any:
         session = _SESSION.get()
         assert session is not None
-        session.calls.append(Call(session.tracer, self._bodies[position], thunks, session.globals))
+        body = self._bodies[position]
+        is_fold = bool(thunks) and not sites.is_users(thunks[0].__code__.co_filename)
+        if (
+            session.tracer.trail
+            and not is_fold
+            and any(call.body is body for call in session.calls)
+        ):
+            session.recursions += 1
+        if session.recursions > _MOST_RECURSIONS:
+            problem = (
+                f"calls itself more than {_MOST_RECURSIONS} times under branches. Write a loop"
+            )
+            session.tracer.give_up(Stuck(problem))
+        session.calls.append(Call(session.tracer, body, thunks, session.globals))
         try:
             return session.calls[-1].run()
         finally:
@@ -78,6 +92,7 @@ class Session:
         """`find_globals` gives those that the model's own functions have named so far."""
         self.tracer, self._find_globals, self.globals = tracer, find_globals, find_globals()
         self.calls: list[Call] = []
+        self.recursions = 0
 
     def run(
         self, model: object, call: Callable[[], tuple[list[Any], TreeSpec]]

@@ -111,6 +111,17 @@ def proxy_call(original: Any) -> Any:
     return call
 
 
+def is_in_own_code() -> bool:
+    """Whether the user's own Python is running, and not a library, an operator or the tracer."""
+    recorder = _TRACE.get().recorder
+    is_building = recorder.tracer is not None and recorder.tracer.graph.is_building
+    return (
+        recorder.is_at_top_level()
+        and not is_building
+        and sites.is_own_code(recorder.source_line()[0])
+    )
+
+
 def _tracer_of(node: Any) -> "Tracer | None":
     """What answers the questions about a number, if PyTorch is not to."""
     tracer = _TRACE.get().recorder.tracer
@@ -218,7 +229,7 @@ def is_contiguous(original: Any) -> Any:
             reason = _Asked.TO_GUARD if with_guards else _Asked.OF_STRIDES
             return _asking(reason, original, *args, **kwargs)
 
-        return _TRACE.get().recorder.contiguity(ask) if _is_asked_by_model() else ask(False)
+        return _TRACE.get().recorder.contiguity(ask) if is_asked_by_model() else ask(False)
 
     return method
 
@@ -231,7 +242,7 @@ def contiguous(tensor: Any, memory_format: Any = torch.contiguous_format) -> Any
 
 def stride(original: Any) -> Any:
     def method(*args: Any, **kwargs: Any) -> Any:
-        _TRACE.get().recorder.has_read_strides |= _is_asked_by_model()
+        _TRACE.get().recorder.has_read_strides |= is_asked_by_model()
         return original(*args, **kwargs)
 
     return method
@@ -241,7 +252,7 @@ def as_python_number(kind: type) -> Callable[[Any], Any]:
     """`isinstance` asks for `__class__` once the type itself has not matched."""
 
     def attribute(number: object, name: str) -> Any:
-        if name == "__class__" and _is_asked_by_model():
+        if name == "__class__" and is_asked_by_model():
             return kind
         return object.__getattribute__(number, name)
 
@@ -251,7 +262,7 @@ def as_python_number(kind: type) -> Callable[[Any], Any]:
 def as_size_text(original: Any) -> Any:
     def spell(size: Any) -> Any:
         text = original(size)
-        return _SizeText(text, size) if _is_asked_by_model() else text
+        return _SizeText(text, size) if is_asked_by_model() else text
 
     return spell
 
@@ -270,7 +281,7 @@ def data(original: Any) -> property:
     return property(read, assign)
 
 
-def _is_asked_by_model() -> bool:
+def is_asked_by_model() -> bool:
     """Whether the model itself called the replacement that is running."""
     frame = sys._getframe(3)  # past the replacement, and what chose it for this thread
     while frame.f_back and frame.f_code is ABCMeta.__instancecheck__.__code__:

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.fx.experimental import symbolic_shapes
 from torch.utils._sympy.functions import Max
 
-from rushlight.compiler.frontends.torch.internals import SYMBOLIC_NUMBERS, settled_formula
+from rushlight.compiler.frontends.torch.internals import settled_formula
 from rushlight.compiler.patching import per_thread, swapped
 
 
@@ -52,10 +52,6 @@ def attention(original: Any) -> Any:
         return original(*args, **kwargs)
 
     return attend
-
-
-def square_root(original: Any) -> Any:
-    return lambda x: torch.sym_sqrt(x) if isinstance(x, SYMBOLIC_NUMBERS) else original(x)
 
 
 def round_integer(original: Any) -> Any:

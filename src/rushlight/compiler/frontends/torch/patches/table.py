@@ -20,6 +20,7 @@ from rushlight.compiler.frontends.torch.patches import (
     hooks,
     isolation,
     packed_sequences,
+    python_numbers,
     randomness,
     sparse,
     substitutes,
@@ -185,7 +186,13 @@ PATCHES: dict[Phase, list[Patch]] = {
               float_division.float_remainder, "PyTorch simplifies `%` as if on integers."),
         Patch("torch.utils._sympy.value_ranges:SymPyValueRangeAnalysis.python_mod", None,
               float_division.remainder_range, "PyTorch takes `n % 1.5` to be at most 0.5."),
-        Patch("math:sqrt", None, substitutes.square_root, "It would fix a dynamic size."),
+        Patch("math:sqrt", None, python_numbers.square_root, "It would fix a dynamic size."),
+        *(Patch(f"torch.fx.experimental.sym_node:SymNode.{name}", "self other",
+                python_numbers.checked_division, "It would give infinity where Python raises.")
+          for name in ("int_truediv", "float_truediv")),
+        *(Patch(f"torch:SymFloat.__{name}__", None, python_numbers.comparison(name),
+                "PyTorch takes a float from data to be neither NaN nor infinite.")
+          for name in ("eq", "ne", "lt", "le", "gt", "ge")),
         Patch("torch.nn.functional:scaled_dot_product_attention", None, substitutes.attention,
               "It refuses a dynamic flag, as in `is_causal=length > 1`."),
         Patch("torch._export.non_strict_utils:_NonStrictTorchFunctionHandler._override",

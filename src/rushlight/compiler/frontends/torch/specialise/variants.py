@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from rushlight.compiler.frontends.torch.capture.failures import together
+from rushlight.compiler.frontends.torch.capture.failures import NEEDS_A_NUMBER, together
 from rushlight.compiler.frontends.torch.capture.guards import Guard
 from rushlight.compiler.frontends.torch.capture.source import Export, Source
 from rushlight.compiler.frontends.torch.convert.flow.knowledge import is_modest
@@ -71,7 +71,9 @@ class Variant:
         found = {
             tuple(x.items()): x for event in branches for x in event.examples if x != self.sizes
         }
-        return [x for x in found.values() if is_modest(x, self.sizes)][:_MOST_SIDES_TRIED]
+        return [x for x in found.values() if is_modest(x, self.sizes) and _holds(self, x)][
+            :_MOST_SIDES_TRIED
+        ]
 
     def leaves_out(self, sizes: Sizes) -> bool:
         """Whether its guards refuse sizes that no more specific variant would be traced for."""
@@ -375,11 +377,7 @@ def _value_under(condition: Condition, symbol: Expr) -> Any:
 
 def _fixed_message(symbol: Expr, place: str, value: int, guards: Sequence[Guard]) -> str:
     lines = "".join(f"\n  Required by {x.site}.{x.quotation}" for x in guards[:_MOST_LINES_SHOWN])
-    reasons = "".join(f"\n{guard.reason}" for guard in guards if guard.reason)
-    advice = (
-        ""
-        if all(guard.required for guard in guards)
-        else " Or keep it dynamic there: torch.arange(n) and torch.zeros(n) do, where NumPy's "
-        "arrays and code that has no source need a plain number."
-    )
-    return f"{symbol} ({place}) {_FIXES} {value}.{lines}{reasons}\nDeclare it as {value}.{advice}"
+    reasons = "".join(f"\n{reason}" for reason in dict.fromkeys(x.reason for x in guards) if reason)
+    if not reasons and not all(guard.required for guard in guards):
+        reasons = f"\n{NEEDS_A_NUMBER}"
+    return f"{symbol} ({place}) {_FIXES} {value}.{lines}{reasons}\nDeclare it as {value}."

@@ -149,7 +149,9 @@ def parts_of(value: Any) -> Iterable[Any]:
     if kind is partial:
         return value.func, value.args, value.keywords
     if kind is FunctionType and sites.is_own_code(value.__code__.co_filename):
-        return value.__closure__ or ()
+        return *(value.__closure__ or ()), vars(value), value.__defaults__, value.__kwdefaults__
+    if issubclass(kind, type):
+        return _class_variables(value)
     return _class_variables(kind) if _has_attributes(kind) else ()  # type: ignore[arg-type]
 
 

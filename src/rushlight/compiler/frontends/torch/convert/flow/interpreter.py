@@ -42,10 +42,11 @@ class Call:
     def __init__(
         self, tracer: Tracer, body: Body, thunks: Sequence[FunctionType], outside: Sequence[Any]
     ) -> None:
-        self._tracer, self._body, self._thunks = tracer, body, thunks
+        self._tracer, self.body, self._thunks = tracer, body, thunks
         cells: dict[str, CellType] = {}
         for thunk in thunks:
             cells.update(zip(thunk.__code__.co_freevars, thunk.__closure__ or (), strict=True))
+        self._cells = list(cells.values())
         self._own = {name: cells.pop(name) for name in sorted(body.variables & cells.keys())}
         outside = [*outside, *cells.values()]
         if thunks and sites.is_own_code(thunks[0].__code__.co_filename):
@@ -54,13 +55,13 @@ class Call:
         self._explorer = Explorer(tracer, self._own, outside)
 
     def run(self) -> Any:
-        self._scope(self._body.suite)
+        self._scope(self.body.suite)
         return self._explorer.result.cell_contents
 
     def run_inner(self, position: int) -> None:
         """A suite of a `with` or a `try`. After a jump, the `else` of a `try` is skipped."""
         if self._explorer.exit is Exit.NONE:
-            self._scope(self._body.inner[position])
+            self._scope(self.body.inner[position])
 
     def _scope(self, suite: Suite) -> None:
         with self._tracer.journal.running(None), tracing_with(None):
@@ -86,14 +87,15 @@ class Call:
 
     def _attempt(self, path: Path, action: Callable[[], Any]) -> list[tuple[Path, Any]]:
         ends = self._explorer.attempt(path, action)
-        held = (x for cell in self._own.values() for x in path.heap[cell].items.values())
-        if sum(not end.is_fatal for end, _ in ends) > 1 and any(
-            isinstance(x, Iterator) for x in held
-        ):
+        if sum(not end.is_fatal for end, _ in ends) > 1 and self._holds_iterator(path):
             forks = forks_of([end for end, _ in ends], len(path.trail))
             problem = "branches while a variable holds an iterator, which cannot be wound back"
             self._tracer.give_up(Stuck(f"{problem}. Make it a list", [forks[0].place]), forks)
         return ends
+
+    def _holds_iterator(self, path: Path) -> bool:
+        held = (x for cell in self._cells for x in path.heap[cell].items.values())
+        return any(isinstance(x, Iterator) for x in held)
 
     def _forget(self, live: Names) -> None:
         for name, cell in self._own.items():
@@ -189,6 +191,9 @@ class Call:
 
         place = self._place_of(loop)
         size, start = None if items is None else items.size, self._with_only(loop.carried, path)
+        if sites.is_users(self._thunks[0].__code__.co_filename) and self._holds_iterator(start):
+            problem = "has a loop of dynamic length while a variable holds an iterator"
+            self._tracer.give_up(Stuck(f"{problem}. Count in an integer, or index a list", [place]))
         ends = DynamicLoop(self._explorer, size, iterate, place, bool(loop.orelse)).run(start)
         return [replace(x, exit=Exit.FINISH) if x.exit is Exit.NONE else x for x in ends]
 

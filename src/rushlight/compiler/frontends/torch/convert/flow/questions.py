@@ -79,6 +79,7 @@ class Questions:
         self.guards: list[Asked] = []
         self.merged_at: dict[sympy.Basic, Place] = {}  # the numbers that branches made
         self.empty_loops: set[Place] = set()  # those with a path on which they do not run
+        self.fixings: set[Place] = set()  # where a size was needed as a plain number
         self.problems: list[Stuck] = []
         self.is_in_loop = self.may_unroll = False
         self.boundary: CodeType | None = None  # of the function that runs statements
@@ -167,6 +168,7 @@ class Questions:
         if is_of_inputs(value):
             # It is not assumed, so that each other line that fixes the size is found too.
             self._note(self._fixing(value), required=False)
+            self.fixings.add(self.caller.source_line())
         else:
             self.refuse(
                 f"needs a number that comes from data as a plain {node.pytype.__name__}, which a "

@@ -8,6 +8,8 @@ import traceback
 from collections.abc import Sequence
 from typing import Any
 
+from torch._subclasses.fake_tensor import DataDependentOutputException
+
 from rushlight.compiler.frontends.torch import sites
 from rushlight.compiler.frontends.torch.convert.flow.plan import Retry, Stuck, is_models
 from rushlight.compiler.frontends.torch.convert.flow.tracer import Tracer
@@ -50,7 +52,7 @@ def is_the_traces(error: BaseException, is_fatal: bool) -> bool:
 def recover(tracer: Tracer, error: Exception) -> None:
     """Changes the plan so that the next trace may get past the error, or else gives up."""
     codes = [frame.f_code for frame, _ in traceback.walk_tb(error.__traceback__)]
-    if _STAND_INS.search(str(error)):
+    if _STAND_INS.search(str(error)) or isinstance(error, DataDependentOutputException):
         if tracer.plan.wants(reversed(codes)):
             raise Retry
         tracer.keep_plain(tracer.merged_at.values())

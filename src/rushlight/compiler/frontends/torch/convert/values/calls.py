@@ -72,10 +72,11 @@ class Callees:
             "max": partial(self._best, operator.gt),
             "min": partial(self._best, operator.lt),
         }
-        self._pieces = {name: getattr(sequences, name) for name in ("split", "chunk", "unbind")}
+        self._methods = {name: getattr(sequences, name) for name in ("split", "chunk", "unbind")}
+        self._methods |= {"allclose": numbers.are_close, "equal": numbers.are_equal}
         self._functions: dict[tuple[str, str], Function] = {
             **numbers.CONVERTERS,
-            **{("torch", name): x for name, x in self._pieces.items()},
+            **{("torch", name): x for name, x in self._methods.items()},
             **{("torch", name): partial(self._on_list, x) for name, x in of_lists.items()},
             **{("builtins", name): partial(_on_sequence, x) for name, x in of_sequences.items()},
             ("torch.nn.utils.rnn", "pad_sequence"): partial(self._on_list, sequences.pad_sequence),
@@ -106,8 +107,10 @@ class Callees:
         if isinstance(owner, torch.Tensor):
             if name == "new_tensor":
                 return partial(self._on_list, partial(sequences.as_tensor, dtype=owner.dtype))
-            method = sequences.to_list if name == "tolist" else self._pieces.get(name)
+            method = sequences.to_list if name == "tolist" else self._methods.get(name)
             return method and partial(method, owner)
+        if isinstance(owner, torch.SymInt) and name == "bit_length":
+            return partial(numbers.bit_length, owner)
         if isinstance(owner, torch.Size) and name == "numel":
             return partial(math.prod, owner)
         if isinstance(owner, dict | set) and name in ("get", "setdefault", "pop", "add", "discard"):

@@ -59,6 +59,20 @@ def _integer_root(n: Any) -> Any:
     return root - torch.sym_ite(root * root > n, 1, 0)
 
 
+def bit_length(n: Any) -> Any:
+    n = torch.sym_max(n, -n)
+    bits = math.floor(torch._sym_log2(torch.sym_float(torch.sym_max(n, 1))))  # type: ignore[attr-defined]
+    return torch.sym_max(bits, 0) + torch.sym_min(n, 1)
+
+
+def are_close(*args: Any, **kwargs: Any) -> Any:
+    return torch.isclose(*args, **kwargs).all().item()
+
+
+def are_equal(input: Tensor, other: Tensor) -> Any:
+    return input.shape == other.shape and (input == other).all().item()
+
+
 _TRIGONOMETRY = ("sin", "cos", "tan", "sinh", "cosh", "tanh", "asin", "acos", "atan")
 _OF_FLOATS: dict[str, Function] = {
     **{name: _in_tensors(getattr(torch, name)) for name in _TRIGONOMETRY},
