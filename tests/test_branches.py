@@ -1,6 +1,7 @@
 """Python's `if`, on sizes and on data, compiles both sides. A side that raises is a check."""
 
 import contextlib
+import queue
 import threading
 import warnings
 
@@ -193,18 +194,19 @@ def test_a_method_keeps_super_private_names_and_state():
 
 
 def test_other_threads_run_the_function_as_it_was():
-    results = []
+    results = queue.SimpleQueue()
 
     def function(x, is_outer=True):
         if is_outer:
-            thread = threading.Thread(target=lambda: results.append(function(-ROWS[7], False)))
+            thread = threading.Thread(target=lambda: results.put(function(-ROWS[7], False)))
             thread.start()
             thread.join()
         return x if x.sum() > 0 else x * len(x)
 
     right(function)
-    assert results
-    assert all(torch.equal(result, -ROWS[7] * 6) for result in results)
+    found = [results.get() for _ in range(results.qsize())]
+    assert len(found) > 2  # one for each trace, at least
+    assert all(torch.equal(result, -ROWS[7] * 6) for result in found)
 
 
 def test_an_assertion_on_data_raises_the_models_message():
@@ -231,7 +233,10 @@ def test_a_raise_on_sizes_is_a_constraint_with_the_models_message():
 
 
 def test_a_check_within_pytorch_raises_its_message():
-    model = right(lambda x: torch.distributions.Normal(x, x[:1]).log_prob(x * 2), ROWS[::-1])
+    def function(x):
+        return torch.distributions.Normal(x, x[:1], validate_args=True).log_prob(x * 2)
+
+    model = right(function, ROWS[::-1])
     with pytest.raises(rushlight.RunError, match="Expected parameter scale"):
         model(ROWS[6])
 

@@ -123,7 +123,7 @@ def test_a_returned_cache_names_the_option_that_drops_it():
 
 
 def test_code_that_cannot_be_traced_is_reported_with_its_line():
-    with pytest.raises(rushlight.CompileError, match=r"(?s)test_models\.py:\d+.*custom_op"):
+    with pytest.raises(rushlight.CompileError, match=r"(?s)custom_op.*test_models\.py:\d+"):
         program(lambda x: torch.from_numpy(np.sort(x.numpy())), rand(3))
 
 

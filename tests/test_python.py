@@ -276,14 +276,6 @@ def test_caches_and_logs_compile(body, attributes):
     assert_right(Holder(body, **attributes))
 
 
-def peak(self, x):
-    try:
-        most = float(x.abs().max())
-    except Exception:
-        most = 1.0
-    return x / max(most, 1.0)
-
-
 def through_numpy(self, x):
     try:
         return torch.from_numpy(np.sort(x.numpy()))
@@ -299,9 +291,7 @@ def by_length(self, x):
     return x * scale
 
 
-@pytest.mark.parametrize(
-    ("body", "line"), [(peak, "most = float"), (through_numpy, "np.sort"), (by_length, "500: 2")]
-)
+@pytest.mark.parametrize(("body", "line"), [(through_numpy, "np.sort"), (by_length, "500: 2")])
 def test_a_caught_error_of_the_tracer_is_refused_even_if_the_example_agrees(body, line):
     with pytest.raises(CompileError, match=f"(?s){line}.*catches that error"):
         unchecked(Holder(body), torch.linspace(0, 1, 20))

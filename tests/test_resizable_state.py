@@ -327,7 +327,7 @@ def reads_a_count_on_other_data(self, x):
 
 def remembers_a_long_input(self, x):
     y = x * 2 if self.was_long else x
-    if x.shape[0] > 1_000_000:
+    if x.shape[0] > 1000:
         self.was_long = True
     return y
 

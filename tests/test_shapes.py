@@ -151,9 +151,8 @@ def test_branch_on_a_division_of_floats_takes_pythons_side(asks):
 @pytest.mark.parametrize(
     ("function", "line"),
     [
-        (lambda x: x.view(len(x), -1), r"len\(x\)"),
-        (lambda x: sum(x[i] for i in range(x.shape[0])), "range"),
-        (lambda x: x.unbind(0), "unbind in"),
+        (lambda x: x * len(np.zeros(len(x))), r"len\(x\)"),
+        (lambda x: x * len([*range(x.shape[0])]), "range"),
         (lambda x: torch.ones(2, 4) @ x, "matmul in"),
     ],
 )

@@ -3,6 +3,7 @@
 import ast
 import contextlib
 import io
+import linecache
 import re
 import shlex
 import subprocess
@@ -54,6 +55,8 @@ def run(block, namespace):
 def _run_python(block, namespace):
     source = "\n" * block.line + block.text  # so that tracebacks have the page's lines
     statements, lines = ast.parse(source, str(block.page)).body, source.splitlines()
+    # As a notebook does, so that the compiler finds the source of a model.
+    linecache.cache[str(block.page)] = len(source), None, source.splitlines(True), str(block.page)
     for statement in statements if block.mark != "fragment" else ():
         claim = _claim(
             lines[statement.end_lineno - 1].encode()[statement.end_col_offset :].decode()

@@ -71,9 +71,9 @@ def test_a_bad_call_is_explained_and_harms_nothing(bag, saved, ids, weights, err
 def test_an_unsupported_operator_is_named_with_its_line():
     class Spectrum(nn.Module):
         def forward(self, x):
-            return torch.linalg.eigvalsh(x)
+            return torch.linalg.eigvals(x)
 
-    with pytest.raises(CompileError, match=r"(?s)eigvalsh.*test_errors.py:\d+"):
+    with pytest.raises(CompileError, match=r"(?s)eigvals.*test_errors.py:\d+"):
         rushlight.compile(Spectrum().eval(), (torch.eye(3),), **OPTIONS)
 
 

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from rushlight.compiler.frontends.torch.tensors import TORCH_DTYPES
 from tests.compiler.lowering.symbolic_call import assert_matches
 
-DTYPES = list(TORCH_DTYPES.values())
+DTYPES = [dtype for dtype in TORCH_DTYPES.values() if not dtype.is_complex]  # those have no `<`
 EDGES = torch.tensor(
     [0, -0.0, 1e-20, 1e-6, 0.3, 0.5, 0.999, 1, 2.5, 7, 19, 21, 30, 80, torch.inf, torch.nan]
 )

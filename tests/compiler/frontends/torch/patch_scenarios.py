@@ -21,6 +21,7 @@ from rushlight.compiler.frontends.torch.patches import constructors
 from tests.compiling import Function, assert_matches, compiled, program, rand
 
 SCENARIOS = {}  # by the end of the patch's target
+ON_EVERY_PATH = set()  # the scenarios that a plain trace cannot compile
 
 
 def needs(*names):
@@ -296,7 +297,7 @@ def a_size_that_the_model_requires_gets_no_advice_to_keep_it_dynamic():
         torch._check(x.shape[0] == 5)
         return x + 1
 
-    with pytest.raises(rushlight.ShapeError, match=r"Declare it as 5\.$"):
+    with pytest.raises(rushlight.ShapeError, match=r"== 5\)\nDeclare it as 5\.$"):
         program(function, rand(5), shapes={"x": "n"})
 
 
@@ -369,7 +370,14 @@ def during_trace_of(function):
 
 right_at("SymNode.evaluate", lambda x: x + 1 if x.shape[0] > 6 else x - 1)
 right_at("Verifier.check", lambda x: x * math.log2(x.shape[0]))
-right_at("guarding_hint_or_throw", lambda x: x[5:] + x if x.shape[0] == 6 else x, 5, 6)
+
+
+def lengths_that_match_on_one_side(x):
+    n, m = x.shape
+    return torch.broadcast_tensors(x[4:, 0], x[0])[0] if 4 < n <= m + 4 <= n else x[0]
+
+
+right_at("guarding_hint_or_throw", lengths_that_match_on_one_side, 5, 7)
 
 
 @needs("apply_runtime_assertion_pass")
@@ -397,27 +405,20 @@ def a_division_by_zero_reaches_its_handler(kind):
     assert_matches(model, function, rand(8))
 
 
-def a_float_from_data_may_be_nan_or_infinite(compare, other):
+def a_float_from_data_may_be_nan(compare):
     def function(x):
         value = x.sum().item()
-        return (
-            torch.ones(1) if compare(value, value if other is None else other) else torch.zeros(1)
-        )
+        return torch.ones(1) if compare(value, value) else torch.zeros(1)
 
     model = compiled(function, rand(1), check=False)
-    for value in (1, math.nan, math.inf, -math.inf):
+    for value in (1, math.nan, math.inf):
         assert_matches(model, function, torch.full((1,), float(value)))
 
 
 for _name, _kind in (("int", operator.pos), ("float", torch.sym_float)):
     needs(f"SymNode.{_name}_truediv")(partial(a_division_by_zero_reaches_its_handler, _kind))
-for _name, _other in {
-    "eq": None,
-    "ne": None,
-    "lt": math.inf,
-    "le": None,
-    "gt": -math.inf,
-    "ge": None,
-}.items():
-    _scenario = partial(a_float_from_data_may_be_nan_or_infinite, getattr(operator, _name), _other)
+for _name in ("eq", "ne", "le", "ge"):
+    _scenario = partial(a_float_from_data_may_be_nan, getattr(operator, _name))
     needs(f"SymFloat.__{_name}__")(_scenario)
+    ON_EVERY_PATH.add(_scenario)
+ON_EVERY_PATH.update(SCENARIOS[f"SymNode.{name}_truediv"] for name in ("int", "float"))

@@ -8,7 +8,7 @@ from torch.utils import _python_dispatch
 from rushlight import CompileError
 from rushlight.compiler.frontends.torch.patches import isolation, table
 from rushlight.compiler.frontends.torch.specialise import cases
-from tests.compiler.frontends.torch.patch_scenarios import SCENARIOS
+from tests.compiler.frontends.torch.patch_scenarios import ON_EVERY_PATH, SCENARIOS
 
 every_patch = pytest.mark.parametrize(
     ("phase", "patch"),
@@ -20,12 +20,17 @@ every_patch = pytest.mark.parametrize(
 )
 
 
+def refuse(*_):
+    raise CompileError("only a plain trace is allowed")
+
+
 @every_patch
 def test_its_scenario_passes_with_it_and_fails_without(phase, patch, monkeypatch):
     ending = "." + patch.target.replace(":", ".")
     (scenario,) = (x for name, x in SCENARIOS.items() if ending.endswith(f".{name}"))
-    if phase is not table.Phase.PATHS:  # converted code can do without some, but costs more traces
-        monkeypatch.setattr(cases, "convert", lambda code: None)
+    # Following every path gets by without some of the patches, but costs more traces.
+    if phase is not table.Phase.PATHS and scenario not in ON_EVERY_PATH:
+        monkeypatch.setattr(cases.TracedMethod, "_on_every_path", refuse)
     scenario()
     symbolic_shapes._maybe_evaluate_static_worker.cache_clear()
     monkeypatch.setitem(table.PATCHES, phase, [x for x in table.PATCHES[phase] if x is not patch])

@@ -5,6 +5,7 @@ from __future__ import annotations
 import operator
 from collections import deque
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import reduce
 from typing import Any
@@ -22,6 +23,7 @@ from rushlight.compiler.graph.control_flow import Scope
 from rushlight.compiler.lowering.references import Reference, as_references, as_tensor, read
 from rushlight.compiler.lowering.registry import UnsupportedError
 from rushlight.compiler.signature.declaration import Sizes
+from rushlight.compiler.site import Site
 from rushlight.compiler.symbolic import Condition, Scalar, expr, is_fresh
 from rushlight.compiler.symbolic.parser import truth
 from rushlight.errors import ShapeError
@@ -131,7 +133,19 @@ class BlockWalker(Walker):
             for pair, place in list(self.walk.differences.items()):
                 if self._outer or any(is_fresh(s) for x in pair for s in expr.symbols_in(x)):
                     del self.walk.differences[pair]
+                    self._offer_variant(pair, place)
                     facts.require(expr.equal(*pair), place)
+
+    def _offer_variant(self, pair: tuple[Any, Any], site: Site) -> None:
+        """Sizes that differ only where an input's is below 3 get traces of their own there."""
+        if self._outer is not None:
+            return self._outer[0]._offer_variant(pair, site)
+        facts, symbols = self.graph.facts.fork(), expr.symbols_in(expr.equal(*pair))
+        if not any(map(is_fresh, symbols)):
+            with suppress(ShapeError):
+                facts.assume(expr.every(expr.at_most(3, symbol) for symbol in symbols))
+                if facts.proves_equal(*pair):
+                    self.walk.differences.setdefault(pair, site)
 
     def _evaluate(self, node: torch.fx.Node, values: dict[torch.fx.Node, Any]) -> Any:
         if node.target is not events.EVENT:
@@ -175,6 +189,7 @@ class BlockWalker(Walker):
     def _check(self, event: Check, asked: Any, *numbers: Any) -> list[Any]:
         if not event.texts:
             if (required := self.walk.translate.attempt(asked)) is not None:
+                self._offer_variant((expr.to_integer(required), 1), event.site)
                 self.graph.facts.require(required)
             return []
         condition = truth(self._resolved(asked))

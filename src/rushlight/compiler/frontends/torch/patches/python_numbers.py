@@ -3,11 +3,10 @@
 from collections.abc import Callable
 from typing import Any
 
-import sympy  # type: ignore[import-untyped]
 import torch
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 
-from rushlight.compiler.frontends.torch.internals import SYMBOLIC_NUMBERS
+from rushlight.compiler.frontends.torch.internals import SYMBOLIC_NUMBERS, formula
 from rushlight.compiler.frontends.torch.patches import hooks
 
 
@@ -35,7 +34,7 @@ def square_root(original: Any) -> Any:
 
 
 def comparison(name: str) -> Callable[[Any], Any]:
-    """SymPy takes a float from data to be finite, and so decides `v != v` and `v > -inf` itself."""
+    """SymPy takes a float from data to be finite, and so decides `v != v` and `v == inf` itself."""
 
     def replace(original: Any) -> Any:
         def compare(a: Any, b: Any) -> Any:
@@ -46,8 +45,8 @@ def comparison(name: str) -> Callable[[Any], Any]:
                 or not hooks.is_asked_by_model()
             ):
                 return result
-            formula = result.node.expr if isinstance(result, torch.SymBool) else sympy.true
-            if formula.free_symbols and not formula.has(sympy.oo, -sympy.oo, sympy.nan):
+            is_open = isinstance(result, torch.SymBool) and result.node.expr.free_symbols
+            if is_open and formula(a) != formula(b):
                 return result
             tensors = (torch.full((), x, dtype=torch.float64) for x in (a, b))
             return getattr(torch, name)(*tensors).item()

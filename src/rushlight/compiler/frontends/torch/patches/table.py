@@ -192,7 +192,7 @@ PATCHES: dict[Phase, list[Patch]] = {
           for name in ("int_truediv", "float_truediv")),
         *(Patch(f"torch:SymFloat.__{name}__", None, python_numbers.comparison(name),
                 "PyTorch takes a float from data to be neither NaN nor infinite.")
-          for name in ("eq", "ne", "lt", "le", "gt", "ge")),
+          for name in ("eq", "ne", "le", "ge")),
         Patch("torch.nn.functional:scaled_dot_product_attention", None, substitutes.attention,
               "It refuses a dynamic flag, as in `is_causal=length > 1`."),
         Patch("torch._export.non_strict_utils:_NonStrictTorchFunctionHandler._override",
