@@ -45,6 +45,12 @@ class Settings:
 
 
 class Branches:
+    def an_attribute_of_a_function(x):
+        summary.gain = 1
+        if x.sum() > 0:
+            summary.gain = 2
+        return x * summary.gain
+
     def an_attribute_of_a_class(x):
         Settings.gain = 1
         if x.sum() > 0:

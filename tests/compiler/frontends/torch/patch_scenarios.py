@@ -374,7 +374,7 @@ right_at("Verifier.check", lambda x: x * math.log2(x.shape[0]))
 
 def lengths_that_match_on_one_side(x):
     n, m = x.shape
-    return torch.broadcast_tensors(x[4:, 0], x[0])[0] if 4 < n <= m + 4 <= n else x[0]
+    return torch.broadcast_tensors(x[4:, 0], x[0])[0] if m > 2 and n - m > 3 and n - m < 5 else x[0]
 
 
 right_at("guarding_hint_or_throw", lengths_that_match_on_one_side, 5, 7)

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
 from typing import Any
 
@@ -54,7 +53,7 @@ def start(
             translate.learn(value if axis is None else value.shape[axis], ours)
     facts = declaration.facts(sizes, fixed)
     recorder.tracer = Tracer(plan, recorder, Knowledge(declaration, facts, sizes), translate)
-    return Session(recorder.tracer, partial(_variables, known_globals))
+    return Session(recorder.tracer, known_globals, _variables)
 
 
 def _variables(functions: Mapping[CodeType, dict[str, Any]]) -> list[Variables]:
@@ -74,8 +73,7 @@ def _variables(functions: Mapping[CodeType, dict[str, Any]]) -> list[Variables]:
 
 def _may_change(value: object) -> bool:
     if isinstance(value, FunctionType):
-        has_values = bool(vars(value) or value.__defaults__ or value.__closure__)
-        return has_values and sites.is_own_code(value.__code__.co_filename)
+        return sites.is_own_code(value.__code__.co_filename)
     if isinstance(value, type):
         return sites.is_own_class(value)
     return not isinstance(value, ModuleType | BuiltinFunctionType)

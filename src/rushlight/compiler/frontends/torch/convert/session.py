@@ -1,7 +1,7 @@
 """One trace that follows every path: what converted code calls, and how the model is started."""
 
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
 from functools import cache
 from types import CodeType, FunctionType
@@ -88,11 +88,25 @@ class _Runtime:
 
 
 class Session:
-    def __init__(self, tracer: Tracer, find_globals: Callable[[], list[Variables]]) -> None:
-        """`find_globals` gives those that the model's own functions have named so far."""
-        self.tracer, self._find_globals, self.globals = tracer, find_globals, find_globals()
+    def __init__(
+        self,
+        tracer: Tracer,
+        functions: Mapping[CodeType, Any],
+        globals_of: Callable[[Mapping[CodeType, Any]], list[Variables]],
+    ) -> None:
+        """`functions` are the model's own that have run, to which this trace may add."""
+        self.tracer, self._functions, self._globals_of = tracer, functions, globals_of
+        self._known_functions, self.globals = len(functions), globals_of(functions)
         self.calls: list[Call] = []
         self.recursions = 0
+
+    def _has_new_globals(self) -> bool:
+        """A variable that was first met in this trace was not kept apart between the paths."""
+        if len(self._functions) == self._known_functions:
+            return False
+        return [x.names for x in self._globals_of(self._functions)] != [
+            x.names for x in self.globals
+        ]
 
     def run(
         self, model: object, call: Callable[[], tuple[list[Any], TreeSpec]]
@@ -111,11 +125,7 @@ class Session:
             explorer = Explorer(tracer, {}, [model, *self.globals])
             tracer.lasting = (start := explorer.here()).heap
             ends = explorer.attempt(start, split_and_call)
-            # A variable that was first met in this trace was not kept apart between the paths.
-            has_new_globals = [x.names for x in self._find_globals()] != [
-                x.names for x in self.globals
-            ]
-            if tracer.plan.is_outdated or (has_new_globals and tracer.graph.events):
+            if tracer.plan.is_outdated or (tracer.graph.events and self._has_new_globals()):
                 raise Retry
             placeholders = tracer.graph.tracer.graph.find_nodes(op="placeholder")
             for end, result in filter(lambda pair: pair[1], ends):
