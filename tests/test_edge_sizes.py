@@ -61,6 +61,7 @@ def test_a_question_behind_a_harmless_one_is_still_asked():
         assert_matches(model, net, rand(*shape))
 
 
+@pytest.mark.slow
 def test_past_the_limit_of_traces_the_branches_are_compiled():
     def net(x):
         return x + sum(2**axis for axis in range(5) if x.shape[axis] == 1)

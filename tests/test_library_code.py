@@ -1,5 +1,6 @@
 """Kinds of code that the models of transformers have."""
 
+import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
@@ -52,6 +53,7 @@ class Patches(nn.Module):
         return (x @ x.transpose(1, 2)).softmax(-1) @ x
 
 
+@pytest.mark.slow
 def test_positions_are_interpolated_for_other_images():
     module = Patches().eval()
     model = compiled(module, rand(2, 1, 12, 12), shapes={"x": "batch, 1, height, width"})

@@ -209,6 +209,7 @@ def test_fractional_pooling_is_pytorchs(function, shape, sizes):
     assert_matches_with_our_draws(model, function, x.where(x < 1, torch.nan))
 
 
+@pytest.mark.slow
 def test_a_model_may_sample_in_a_python_loop_and_keep_what_it_drew():
     class Walk(nn.Module):
         def __init__(self):

@@ -82,6 +82,7 @@ def test_an_iterator_cannot_be_carried_by_a_loop():
     assert "a variable holds an iterator" in refusal(function)
 
 
+@pytest.mark.slow
 def test_recursion_that_doubles_is_given_up():
     def function(x):
         half = x.shape[0] // 2
