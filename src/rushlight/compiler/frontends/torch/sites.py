@@ -12,6 +12,8 @@ from functools import lru_cache
 from queue import Queue
 from types import ModuleType, SimpleNamespace
 
+import numpy as np
+import sympy  # type: ignore[import-untyped]
 import torch
 
 from rushlight import errors
@@ -25,9 +27,8 @@ _FRAME = re.compile(r'File "(.*)", line (\d+)')
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 _OURS = os.path.dirname(errors.__file__) + os.sep
 # A saved program has the paths of the machine that exported it.
-_TORCH = re.compile(
-    rf"^{re.escape(os.path.dirname(torch.__file__))}/|(^|-packages/)(torch|sympy|numpy)/"
-)
+_FOLDERS = "|".join(re.escape(x.__path__[0]) for x in (torch, sympy, np))
+_TORCH = re.compile(rf"^({_FOLDERS})/|(^|-packages/)(torch|sympy|numpy)/")
 
 
 @lru_cache(maxsize=1024)
