@@ -26,7 +26,7 @@ def square_root(original: Any) -> Any:
     def root(x: Any) -> Any:
         if not isinstance(x, SYMBOLIC_NUMBERS):
             return original(x)
-        if free_unbacked_symbols(x) and hooks.is_in_own_code() and x < 0:
+        if free_unbacked_symbols(x) and hooks.is_in_own_code() and torch.sym_float(x) < 0:
             raise ValueError("math domain error")
         return torch.sym_sqrt(x)
 
