@@ -11,6 +11,8 @@ from torch import nn
 import rushlight
 from tests.compiling import assert_matches, compiled, rand
 from tests.converting import ROWS, cases, right
+from tests.random_programs.judge import judge
+from tests.random_programs.program import generate
 
 
 @dataclasses.dataclass
@@ -222,3 +224,10 @@ def test_a_write_to_a_tensor_that_only_a_later_iteration_picks_is_not_lost():
 
     with contextlib.suppress(rushlight.CompileError):
         right(function, check=False)
+
+
+@pytest.mark.slow
+def test_a_loop_that_never_ends_on_an_empty_input_does_not_stop_the_compile():
+    with generate(113) as program:  # it doubles `x[::2]` until that has two rows
+        assert "while rest.size(0) < 2" in program.source
+    assert judge(113).outcome == "right"

@@ -35,6 +35,8 @@ from rushlight.compiler.frontends.torch.trace_function import tracing_with
 # With more iterations left, a fixed range that is left early on some path becomes a loop.
 _MOST_UNROLLED = 8
 _MOST_APART = 5  # paths, before alike ones are merged though they are sides of different branches
+# Iterations of a `while` at a size of 0, where one that doubles a tensor would never end.
+_MOST_WHEN_EMPTY = 128
 _END: Any = object()
 
 
@@ -216,8 +218,12 @@ class Call:
                 return self._dynamic(loop, None, path)
             return self._iteration(loop, bool, path)
 
-        paths, depth = [start], len(start.trail)
+        paths, depth, done = [start], len(start.trail), 0
         while going := sum(path.exit is Exit.NONE for path in paths):
+            if (done := done + 1) > _MOST_WHEN_EMPTY and 0 in start.known.sizes.values():
+                self._explorer.enter(start)
+                problem = "has a loop that does not end where an input is empty"
+                self._tracer.give_up(Stuck(problem, [self._place_of(loop)]))
             if going < len(paths) and loop not in self._tracer.plan.unrolled:
                 return self._rolled(loop, None, paths, depth)
             paths = self._advanced(paths, run, depth)
