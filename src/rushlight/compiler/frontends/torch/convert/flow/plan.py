@@ -67,9 +67,6 @@ class Plan:
         self.is_used = False  # whether a trace has done anything that a plain one could not
         self.folds_constants = True  # whether PyTorch may know the values of one-element tensors
 
-    def converts(self, code: CodeType) -> bool:
-        return code in self._made
-
     def wants(self, stack: Iterable[CodeType]) -> bool:
         """Notes the innermost function that is not yet converted, if any can be."""
         codes = [code for code in stack if is_models(code.co_filename)]

@@ -37,12 +37,13 @@ def is_caught(error: Exception) -> bool:
 
 def is_the_traces(error: BaseException, is_fatal: bool) -> bool:
     """Of the errors that the model handles, only those that are surely the trace's count."""
-    *_, (frame, _) = traceback.walk_tb(error.__traceback__)
     last = error.__traceback__
-    while last is not None and last.tb_next is not None:
+    assert last is not None, "it has been raised"
+    while last.tb_next is not None:
         last = last.tb_next
-    is_explicit = last and frame.f_code.co_code[last.tb_lasti] == dis.opmap["RAISE_VARARGS"]
-    if (is_explicit and is_models(frame.f_code.co_filename)) or "NoneType" in str(error):
+    code = last.tb_frame.f_code
+    is_explicit = code.co_code[last.tb_lasti] == dis.opmap["RAISE_VARARGS"]
+    if (is_explicit and is_models(code.co_filename)) or "NoneType" in str(error):
         return False
     is_special = type(error).__module__.startswith(("torch.", "rushlight.", "sympy."))
     is_internal = isinstance(error, NotImplementedError | RecursionError | AssertionError)
